@@ -1,0 +1,165 @@
+#include "attention.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace spec {
+namespace {
+
+// Queries that share one read of the cache.
+constexpr int kMaxQueries = 36;
+
+// The extra line keeps the queries' scores out of each other's cache sets.
+int score_stride(const Batch::Sequence& sequence) {
+  return static_cast<int>(round_up(sequence.first_slot + sequence.rows, kPagePositions)) + 16;
+}
+
+}  // namespace
+
+Batch::Batch(const std::vector<Span>& spans, const std::vector<float>& frequencies, float magnitude)
+    : pairs(static_cast<int>(frequencies.size())) {
+  for (const auto& [cache, committed, parents, fresh] : spans) {
+    const int pending = static_cast<int>(parents.size());
+    require(cache && committed >= 0 && committed < 1 << 30 && fresh > 0 && fresh <= pending, "a span is out of range");
+    for (const Sequence& other : sequences) require(other.cache != cache, "a sequence is in the pass twice");
+    sequences.push_back({cache, static_cast<int>(contexts.size()), fresh, committed + pending - fresh});
+
+    std::vector<Context> all;
+    for (int row = 0; row < pending; row++) {
+      require(parents[row] >= -1 && parents[row] < row, "a row must come after its parent");
+      Context context = parents[row] < 0 ? Context{committed, {}} : all[parents[row]];
+      if (context.direct == committed + row) context.direct++;
+      else context.tail.push_back(committed + row);
+      all.push_back(std::move(context));
+    }
+    contexts.insert(contexts.end(), all.end() - fresh, all.end());
+  }
+  rotations.resize(contexts.size() * 2 * pairs);
+  float* rotation = rotations.data();
+  for (const Context& context : contexts) {
+    const float position = static_cast<float>(context.direct + context.tail.size() - 1);
+    for (int pair = 0; pair < pairs; pair++) {
+      const float angle = position * frequencies[pair];
+      rotation[pair] = std::cos(angle) * magnitude;
+      rotation[pairs + pair] = std::sin(angle) * magnitude;
+    }
+    rotation += 2 * pairs;
+  }
+}
+
+// Some of the queries of one sequence and key/value head, which are numbered row by row.
+struct Attention::Job {
+  const Batch::Sequence* sequence;
+  int kv_head, first, count;
+};
+
+Attention::Attention(std::shared_ptr<Device> device, int layer, int heads, int kv_heads, int head_size,
+                     bool adjacent_pairs, std::optional<Norm> query_norm, std::optional<Norm> key_norm)
+    : device_(std::move(device)), layer_(layer), heads_(heads), kv_heads_(kv_heads), head_size_(head_size),
+      adjacent_pairs_(adjacent_pairs), query_norm_(std::move(query_norm)), key_norm_(std::move(key_norm)) {
+  require(layer >= 0 && head_size > 0 && kv_heads > 0 && heads > 0 && heads % kv_heads == 0, "the head counts do not fit");
+  for (const auto& norm : {query_norm_, key_norm_})
+    require(!norm || norm->weight.size() == static_cast<size_t>(head_size), "a norm does not fit its head");
+}
+
+void Attention::position_head(const float* head, const std::optional<Norm>& norm, const Batch& batch, int row,
+                              float* out) const {
+  if (norm) device_->kernels.rms_norm(head, norm->weight.data(), norm->epsilon, head_size_, out);
+  else std::copy_n(head, head_size_, out);
+  const int pairs = batch.pairs;
+  const float *cosine = batch.rotations.data() + static_cast<size_t>(row) * 2 * pairs, *sine = cosine + pairs;
+  const auto turn = [&](int pair, float& a, float& b) {
+    const float turned = a * cosine[pair] - b * sine[pair];
+    b = a * sine[pair] + b * cosine[pair];
+    a = turned;
+  };
+  if (adjacent_pairs_) for (int pair = 0; pair < pairs; pair++) turn(pair, out[2 * pair], out[2 * pair + 1]);
+  else for (int pair = 0; pair < pairs; pair++) turn(pair, out[pair], out[pairs + pair]);
+}
+
+void Attention::store(const Rows& qkv, const Batch& batch, const Batch::Sequence& sequence, int kv_head,
+                      float* scratch) const {
+  Half *key = reinterpret_cast<Half*>(scratch + head_size_), *value = key + head_size_;
+  for (int i = 0; i < sequence.rows; i++) {
+    const int row = sequence.first_row + i;
+    const float* source = qkv.row(row) + (heads_ + kv_head) * head_size_;
+    position_head(source, key_norm_, batch, row, scratch);
+    device_->kernels.to_halves(scratch, head_size_, key);
+    device_->kernels.to_halves(source + kv_heads_ * head_size_, head_size_, value);
+    sequence.cache->write(layer_, kv_head, sequence.first_slot + i, key, value);
+  }
+}
+
+void Attention::attend(const Rows& qkv, const Batch& batch, const Job& job, float* scratch, Rows& out) const {
+  const KvCache& cache = *job.sequence->cache;
+  const int group = heads_ / kv_heads_, padded = cache.padded_size;
+  const auto row_of = [&](int i) { return job.sequence->first_row + (job.first + i) / group; };
+  const auto column_of = [&](int i) { return (job.kv_head * group + (job.first + i) % group) * head_size_; };
+  float *vectors = scratch, *output = vectors + job.count * padded, *scores = output + job.count * padded;
+  const float scale = 1.0f / std::sqrt(static_cast<float>(head_size_));
+
+  Query queries[kMaxQueries];
+  for (int i = 0; i < job.count; i++) {
+    const Batch::Context& context = batch.contexts[row_of(i)];
+    queries[i] = {context.direct, static_cast<int>(context.tail.size()), context.tail.data()};
+    float* vector = vectors + i * padded;
+    position_head(qkv.row(row_of(i)) + column_of(i), query_norm_, batch, row_of(i), vector);
+    for (int d = 0; d < head_size_; d++) vector[d] *= scale;
+  }
+  device_->kernels.attend({cache.pages(layer_), cache.head_offset(job.kv_head), head_size_, padded, job.count, queries,
+                           vectors, scores, score_stride(*job.sequence), output});
+  for (int i = 0; i < job.count; i++) std::copy_n(output + i * padded, head_size_, out.row(row_of(i)) + column_of(i));
+}
+
+std::vector<Attention::Job> Attention::plan(const Batch& batch) const {
+  // With few key/value heads, their queries are split further so that every thread has work.
+  const int units = kv_heads_ * static_cast<int>(batch.sequences.size());
+  const int least_pieces = (device_->pool.size() + units - 1) / units;
+  std::vector<Job> jobs;
+  for (int kv_head = 0; kv_head < kv_heads_; kv_head++) {
+    for (const Batch::Sequence& sequence : batch.sequences) {
+      const int queries = sequence.rows * (heads_ / kv_heads_);
+      const int pieces = std::max(least_pieces, (queries + kMaxQueries - 1) / kMaxQueries);
+      const int step = (queries + pieces - 1) / pieces;
+      for (int first = 0; first < queries; first += step)
+        jobs.push_back({&sequence, kv_head, first, std::min(step, queries - first)});
+    }
+  }
+  return jobs;
+}
+
+Rows Attention::apply(const Rows& qkv, const Batch& batch) const {
+  require(qkv.count > 0 && static_cast<size_t>(qkv.count) == batch.contexts.size(), "the rows are not the batch's");
+  require(qkv.width == (heads_ + 2 * kv_heads_) * head_size_ && 2 * batch.pairs <= head_size_, "the rows do not fit the heads");
+  Device& device = *device_;
+  std::lock_guard<std::mutex> lock(device.mutex);
+  size_t scratch_size = 0;
+  for (const Batch::Sequence& sequence : batch.sequences) {
+    KvCache& cache = *sequence.cache;
+    require(cache.device == device_ && layer_ < cache.layers && cache.heads == kv_heads_ && cache.head_size == head_size_,
+            "the cache belongs to another model");
+    cache.reserve(sequence.first_slot + sequence.rows);
+    // Rounded up, so that a growing context seldom reallocates.
+    scratch_size = std::max(scratch_size, kMaxQueries * round_up(2 * cache.padded_size + score_stride(sequence), 1024));
+  }
+  for (Buffer<float>& scratch : device.thread_scratch) scratch.reserve(scratch_size);
+
+  Rows out(qkv.count, heads_ * head_size_);
+  const std::vector<Job> jobs = plan(batch);
+  const int sequences = static_cast<int>(batch.sequences.size());
+  // A job that is alone on its head stores that head's rows itself, which saves a barrier.
+  const bool alone = jobs.size() == static_cast<size_t>(kv_heads_) * sequences;
+  if (!alone) {
+    device.pool.run(kv_heads_ * sequences, [&](int task, int thread) {
+      store(qkv, batch, batch.sequences[task % sequences], task / sequences, device.thread_scratch[thread].data());
+    });
+  }
+  device.pool.run(static_cast<int>(jobs.size()), [&](int task, int thread) {
+    float* scratch = device.thread_scratch[thread].data();
+    if (alone) store(qkv, batch, *jobs[task].sequence, jobs[task].kv_head, scratch);
+    attend(qkv, batch, jobs[task], scratch, out);
+  });
+  return out;
+}
+
+}  // namespace spec

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <tuple>
+
+#include "kv_cache.h"
+
+namespace spec {
+
+// One sequence's part of a pass: its cache, how many positions are committed, the parent of each
+// uncommitted row (-1 for the committed text), and how many of those rows are new in this pass.
+using Span = std::tuple<std::shared_ptr<KvCache>, int, std::vector<int>, int>;
+
+// What every layer needs to know about a pass's rows: their slots, contexts and rotations.
+struct Batch {
+  Batch(const std::vector<Span>& spans, const std::vector<float>& frequencies, float magnitude);
+
+  struct Sequence {
+    std::shared_ptr<KvCache> cache;
+    int first_row, rows, first_slot;
+  };
+  struct Context {
+    int direct;  // as in Query
+    std::vector<int> tail;
+  };
+
+  std::vector<Sequence> sequences;
+  std::vector<Context> contexts;  // one for each row
+  int pairs;
+  std::vector<float> rotations;  // [row][cosine, sine][pairs]
+};
+
+// Normalises and rotates queries and keys, stores keys and values, and attends.
+class Attention {
+ public:
+  Attention(std::shared_ptr<Device> device, int layer, int heads, int kv_heads, int head_size, bool adjacent_pairs,
+            std::optional<Norm> query_norm, std::optional<Norm> key_norm);
+
+  // A row of `qkv` is the query heads, then the key heads, then the value heads.
+  Rows apply(const Rows& qkv, const Batch& batch) const;
+
+ private:
+  struct Job;
+  std::vector<Job> plan(const Batch& batch) const;
+  void position_head(const float* head, const std::optional<Norm>& norm, const Batch& batch, int row, float* out) const;
+  void store(const Rows& qkv, const Batch& batch, const Batch::Sequence& sequence, int kv_head, float* scratch) const;
+  void attend(const Rows& qkv, const Batch& batch, const Job& job, float* scratch, Rows& out) const;
+
+  std::shared_ptr<Device> device_;
+  int layer_, heads_, kv_heads_, head_size_;
+  bool adjacent_pairs_;
+  std::optional<Norm> query_norm_, key_norm_;
+};
+
+}  // namespace spec

@@ -1,0 +1,92 @@
+// The module spec.kernels._native. Its Python signatures are in _native.pyi.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "attention.h"
+#include "linear.h"
+#include "top_k.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using namespace spec;
+
+namespace {
+
+template <class T, int Dimensions>
+using Input = nb::ndarray<const T, nb::ndim<Dimensions>, nb::c_contig, nb::device::cpu>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using DevicePtr = std::shared_ptr<Device>;
+
+Rows rows_from(Input<float, 2> array) {
+  Rows rows(static_cast<int>(array.shape(0)), static_cast<int>(array.shape(1)));
+  std::copy_n(array.data(), array.size(), rows.row(0));
+  return rows;
+}
+
+Rows select_rows(const Rows& rows, const std::vector<int>& indices) {
+  Rows out(static_cast<int>(indices.size()), rows.width);
+  for (int i = 0; i < out.count; i++) {
+    require(indices[i] >= 0 && indices[i] < rows.count, "a row index is out of range");
+    std::copy_n(rows.row(indices[i]), rows.width, out.row(i));
+  }
+  return out;
+}
+
+auto view_of(const Rows& rows) {
+  return nb::ndarray<nb::numpy, float>(rows.row(0), {static_cast<size_t>(rows.count), static_cast<size_t>(rows.width)});
+}
+
+auto top_k_array(Input<float, 1> values, int64_t k) {
+  std::vector<int64_t> best = top_k(values.data(), values.size(), k);
+  best.reserve(1);  // an empty array still needs an address
+  return nb::ndarray<nb::numpy, int64_t>(best.data(), {best.size()}).cast();  // copies
+}
+
+}  // namespace
+
+NB_MODULE(_native, m) {
+  // Models that live until the interpreter exits are no leak.
+  nb::set_leak_warnings(false);
+  m.attr("PANEL_ROWS") = kPanelRows;
+  m.def("instruction_sets", instruction_sets);
+  m.def("weight_types", weight_types);
+  m.def("top_k", top_k_array);
+
+  nb::class_<Device>(m, "Device").def(nb::init<const std::string&, int>());
+  nb::class_<Norm>(m, "Norm").def("__init__", [](Norm* self, Input<float, 1> weight, float epsilon) {
+    new (self) Norm{{weight.data(), weight.data() + weight.size()}, epsilon};
+  });
+  nb::class_<Rows>(m, "Rows")
+      .def_static("from_numpy", rows_from)
+      .def("numpy", view_of, nb::rv_policy::reference_internal)
+      .def("take", select_rows);
+  nb::class_<Matrix>(m, "Matrix")
+      .def(nb::init<DevicePtr, const std::string&, int, int>())
+      .def("append", [](Matrix& self, Input<uint8_t, 2> bytes) {
+        nb::gil_scoped_release release;
+        self.append(bytes.data(), bytes.size());
+      })
+      .def("take", &Matrix::take, WithoutGil());
+  nb::class_<Projection>(m, "Projection")
+      .def(nb::init<DevicePtr, std::vector<MatrixPtr>, std::optional<Norm>, std::vector<float>>(), "device"_a,
+           "parts"_a, "norm"_a.none(), "bias"_a)
+      .def("__call__", &Projection::apply, "x"_a, "residual"_a.none() = nb::none(), WithoutGil());
+  nb::class_<GatedMlp>(m, "GatedMlp")
+      .def(nb::init<DevicePtr, Norm, MatrixPtr, MatrixPtr, MatrixPtr>())
+      .def("__call__", &GatedMlp::apply, WithoutGil());
+  nb::class_<KvCache>(m, "KvCache")
+      .def(nb::init<DevicePtr, int, int, int>())
+      .def("keep", &KvCache::keep, WithoutGil());
+  nb::class_<Batch>(m, "Batch").def(nb::init<const std::vector<Span>&, const std::vector<float>&, float>());
+  nb::class_<Attention>(m, "Attention")
+      .def(nb::init<DevicePtr, int, int, int, int, bool, std::optional<Norm>, std::optional<Norm>>(), "device"_a,
+           "layer"_a, "heads"_a, "kv_heads"_a, "head_size"_a, "adjacent_pairs"_a, "query_norm"_a.none(), "key_norm"_a.none())
+      .def("__call__", &Attention::apply, WithoutGil());
+}

@@ -1,0 +1,92 @@
+// AVX2 with FMA and F16C: x86 processors since 2013.
+#include <immintrin.h>
+
+#include "simd/prelude.h"
+
+namespace spec {
+namespace {
+
+constexpr int kLanes = 8;
+// Of 16 registers, 8 hold a block's weights.
+constexpr int kWeightVectors = 1, kDotRows = 2, kFloatSums = 12;
+
+using Floats = __m256;
+using Words = __m256i;
+
+SPEC_INLINE __m128i load_128(const void* p) { return _mm_loadu_si128(static_cast<const __m128i*>(p)); }
+SPEC_INLINE void prefetch(const void* p, ptrdiff_t bytes) {
+  _mm_prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(p) + bytes), _MM_HINT_T1);
+}
+
+SPEC_INLINE Words load_words(const uint8_t* p) { return _mm256_loadu_si256(reinterpret_cast<const Words*>(p)); }
+SPEC_INLINE Words splat_word(int32_t x) { return _mm256_set1_epi32(x); }
+SPEC_INLINE Words add(Words a, Words b) { return _mm256_add_epi32(a, b); }
+SPEC_INLINE Words mask(Words a, int32_t bits) { return _mm256_and_si256(a, splat_word(bits)); }
+SPEC_INLINE Words merge(Words a, Words b) { return _mm256_or_si256(a, b); }
+SPEC_INLINE Words shift_left(Words a, int bits) { return _mm256_slli_epi32(a, bits); }
+SPEC_INLINE Words shift_right(Words a, int bits) { return _mm256_srli_epi32(a, bits); }
+SPEC_INLINE Words round_to_words(Floats a) { return _mm256_cvtps_epi32(a); }
+SPEC_INLINE Words as_words(Floats a) { return _mm256_castps_si256(a); }
+SPEC_INLINE Floats as_floats(Words a) { return _mm256_castsi256_ps(a); }
+SPEC_INLINE Floats to_floats(Words a) { return _mm256_cvtepi32_ps(a); }
+SPEC_INLINE void store_bytes(int8_t* p, Words a) {
+  const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1));
+  _mm_storel_epi64(reinterpret_cast<__m128i*>(p), _mm_packs_epi16(shorts, shorts));
+}
+
+SPEC_INLINE Floats splat(float x) { return _mm256_set1_ps(x); }
+SPEC_INLINE Floats load(const float* p) { return _mm256_loadu_ps(p); }
+SPEC_INLINE Floats load(const Half* p) { return _mm256_cvtph_ps(load_128(p)); }
+SPEC_INLINE Floats load(const BFloat* p) { return as_floats(shift_left(_mm256_cvtepu16_epi32(load_128(p)), 16)); }
+SPEC_INLINE Floats load(const int8_t* p) {
+  return to_floats(_mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(p))));
+}
+SPEC_INLINE void store(float* p, Floats a) { _mm256_storeu_ps(p, a); }
+SPEC_INLINE void store(Half* p, Floats a) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(p), _mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
+}
+SPEC_INLINE Floats add(Floats a, Floats b) { return _mm256_add_ps(a, b); }
+SPEC_INLINE Floats mul(Floats a, Floats b) { return _mm256_mul_ps(a, b); }
+SPEC_INLINE Floats divide(Floats a, Floats b) { return _mm256_div_ps(a, b); }
+SPEC_INLINE Floats mul_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+SPEC_INLINE Floats maximum(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+SPEC_INLINE Floats minimum(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+
+template <class Combine>
+SPEC_INLINE float fold_lanes(Floats a, Combine combine) {
+  a = combine(a, _mm256_permute2f128_ps(a, a, 1));
+  a = combine(a, _mm256_permute_ps(a, 0x4e));
+  return _mm256_cvtss_f32(combine(a, _mm256_permute_ps(a, 0xb1)));
+}
+SPEC_INLINE float lane_sum(Floats a) { return fold_lanes(a, [](Floats x, Floats y) { return add(x, y); }); }
+SPEC_INLINE float lane_max(Floats a) { return fold_lanes(a, [](Floats x, Floats y) { return maximum(x, y); }); }
+
+// Sums pairs of products in 16 bits for as long as they cannot overflow. Unsigned 8-bit codes would
+// overflow at once, so they are made signed, which needs no bias, and lend their sign to the input.
+template <int Bits>
+struct Dot {
+  static constexpr int kSafeSteps = Bits == 8 ? 1 : 128 >> Bits;
+  Words total, shorts;
+
+  static SPEC_INLINE Words prepare(Words codes) {
+    return Bits == 8 ? _mm256_xor_si256(codes, _mm256_set1_epi8(-128)) : codes;
+  }
+  SPEC_INLINE void start(int32_t bias) { total = splat_word(Bits == 8 ? 0 : bias); }
+  SPEC_INLINE void add(Words weights, Words inputs, int step, int steps) {
+    const Words pairs = Bits == 8 ? _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(inputs, weights))
+                                  : _mm256_maddubs_epi16(weights, inputs);
+    shorts = step % kSafeSteps == 0 ? pairs : _mm256_add_epi16(shorts, pairs);
+    if ((step + 1) % kSafeSteps == 0 || step + 1 == steps)
+      total = _mm256_add_epi32(total, _mm256_madd_epi16(shorts, _mm256_set1_epi16(1)));
+  }
+};
+
+}  // namespace
+}  // namespace spec
+
+#include "simd/kernels.h"
+
+const spec::KernelTable& spec::avx2_kernels() {
+  static constexpr KernelTable table = make_table("avx2");
+  return table;
+}

@@ -1,0 +1,85 @@
+// AVX-512 with VNNI: Intel since Cascade Lake, AMD since Zen 4.
+#if defined(__GNUC__) && !defined(__clang__)
+// GCC 12 warns about the deliberately undefined vectors in its own intrinsics.
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+
+#include "simd/prelude.h"
+
+namespace spec {
+namespace {
+
+constexpr int kLanes = 16;
+// Of 32 registers, 16 hold a block's weights and 8 its sums.
+constexpr int kWeightVectors = 2, kDotRows = 4, kFloatSums = 24;
+
+using Floats = __m512;
+using Words = __m512i;
+
+SPEC_INLINE __m256i load_256(const void* p) { return _mm256_loadu_si256(static_cast<const __m256i*>(p)); }
+SPEC_INLINE void prefetch(const void* p, ptrdiff_t bytes) {
+  _mm_prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(p) + bytes), _MM_HINT_T1);
+}
+
+SPEC_INLINE Words load_words(const uint8_t* p) { return _mm512_loadu_si512(p); }
+SPEC_INLINE Words splat_word(int32_t x) { return _mm512_set1_epi32(x); }
+SPEC_INLINE Words add(Words a, Words b) { return _mm512_add_epi32(a, b); }
+SPEC_INLINE Words mask(Words a, int32_t bits) { return _mm512_and_si512(a, splat_word(bits)); }
+SPEC_INLINE Words merge(Words a, Words b) { return _mm512_or_si512(a, b); }
+SPEC_INLINE Words shift_left(Words a, int bits) { return _mm512_slli_epi32(a, bits); }
+SPEC_INLINE Words shift_right(Words a, int bits) { return _mm512_srli_epi32(a, bits); }
+SPEC_INLINE Words round_to_words(Floats a) { return _mm512_cvtps_epi32(a); }
+SPEC_INLINE Words as_words(Floats a) { return _mm512_castps_si512(a); }
+SPEC_INLINE Floats as_floats(Words a) { return _mm512_castsi512_ps(a); }
+SPEC_INLINE Floats to_floats(Words a) { return _mm512_cvtepi32_ps(a); }
+SPEC_INLINE void store_bytes(int8_t* p, Words a) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(p), _mm512_cvtepi32_epi8(a));
+}
+
+SPEC_INLINE Floats splat(float x) { return _mm512_set1_ps(x); }
+SPEC_INLINE Floats load(const float* p) { return _mm512_loadu_ps(p); }
+SPEC_INLINE Floats load(const Half* p) { return _mm512_cvtph_ps(load_256(p)); }
+SPEC_INLINE Floats load(const BFloat* p) { return as_floats(shift_left(_mm512_cvtepu16_epi32(load_256(p)), 16)); }
+SPEC_INLINE Floats load(const int8_t* p) {
+  return to_floats(_mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p))));
+}
+SPEC_INLINE void store(float* p, Floats a) { _mm512_storeu_ps(p, a); }
+SPEC_INLINE void store(Half* p, Floats a) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(p), _mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
+}
+SPEC_INLINE Floats add(Floats a, Floats b) { return _mm512_add_ps(a, b); }
+SPEC_INLINE Floats mul(Floats a, Floats b) { return _mm512_mul_ps(a, b); }
+SPEC_INLINE Floats divide(Floats a, Floats b) { return _mm512_div_ps(a, b); }
+SPEC_INLINE Floats mul_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+SPEC_INLINE Floats maximum(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+SPEC_INLINE Floats minimum(Floats a, Floats b) { return _mm512_min_ps(a, b); }
+SPEC_INLINE float lane_sum(Floats a) { return _mm512_reduce_add_ps(a); }
+SPEC_INLINE float lane_max(Floats a) { return _mm512_reduce_max_ps(a); }
+
+template <int Bits>
+struct Dot {
+  Words total;
+
+  static SPEC_INLINE Words prepare(Words codes) { return codes; }
+  SPEC_INLINE void start(int32_t bias) { total = splat_word(bias); }
+  SPEC_INLINE void add(Words weights, Words inputs, int, int) {
+#if defined(__GNUC__) && !defined(__clang__)
+    // GCC surrounds the intrinsic with register copies, and orders the chains one after another.
+    asm volatile("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(weights), "v"(inputs));
+#else
+    total = _mm512_dpbusd_epi32(total, weights, inputs);
+#endif
+  }
+};
+
+}  // namespace
+}  // namespace spec
+
+#include "simd/kernels.h"
+
+const spec::KernelTable& spec::avx512_kernels() {
+  static constexpr KernelTable table = make_table("avx512");
+  return table;
+}

@@ -1,0 +1,98 @@
+// Plain C++ for any processor, in short loops that compilers vectorize.
+#include "simd/prelude.h"
+
+namespace spec {
+namespace {
+
+constexpr int kLanes = 4;
+constexpr int kWeightVectors = 1, kDotRows = 2, kFloatSums = 8;
+
+template <class T>
+struct Lanes { T lane[kLanes]; };
+using Floats = Lanes<float>;
+using Words = Lanes<uint32_t>;
+
+template <class F>
+SPEC_INLINE auto each(F value_of) {
+  Lanes<decltype(value_of(0))> result;
+  for (int i = 0; i < kLanes; i++) result.lane[i] = value_of(i);
+  return result;
+}
+
+SPEC_INLINE void prefetch(const void*, ptrdiff_t) {}
+
+SPEC_INLINE Words load_words(const uint8_t* p) { return read_unaligned<Words>(p); }
+SPEC_INLINE Words splat_word(int32_t x) { return each([&](int) { return static_cast<uint32_t>(x); }); }
+SPEC_INLINE Words add(Words a, Words b) { return each([&](int i) { return a.lane[i] + b.lane[i]; }); }
+SPEC_INLINE Words mask(Words a, uint32_t bits) { return each([&](int i) { return a.lane[i] & bits; }); }
+SPEC_INLINE Words merge(Words a, Words b) { return each([&](int i) { return a.lane[i] | b.lane[i]; }); }
+SPEC_INLINE Words shift_left(Words a, int bits) { return each([&](int i) { return a.lane[i] << bits; }); }
+SPEC_INLINE Words shift_right(Words a, int bits) { return each([&](int i) { return a.lane[i] >> bits; }); }
+// Beside 1.5 * 2^23 a float's last place is 1. Unlike a cast, this is defined for NaN.
+SPEC_INLINE Words round_to_words(Floats a) {
+  return each([&](int i) { return bit_cast<uint32_t>(a.lane[i] + 0x1.8p23f) - 0x4b400000u; });
+}
+SPEC_INLINE Words as_words(Floats a) { return bit_cast<Words>(a); }
+SPEC_INLINE Floats as_floats(Words a) { return bit_cast<Floats>(a); }
+SPEC_INLINE Floats to_floats(Words a) {
+  return each([&](int i) { return static_cast<float>(static_cast<int32_t>(a.lane[i])); });
+}
+SPEC_INLINE void store_bytes(int8_t* p, Words a) {
+  for (int i = 0; i < kLanes; i++) p[i] = static_cast<int8_t>(a.lane[i]);
+}
+
+SPEC_INLINE Floats splat(float x) { return each([&](int) { return x; }); }
+template <class T>
+SPEC_INLINE Floats load(const T* p) { return each([&](int i) { return to_float(p[i]); }); }
+SPEC_INLINE Floats load(const int8_t* p) { return each([&](int i) { return static_cast<float>(p[i]); }); }
+SPEC_INLINE void store(float* p, Floats a) { std::memcpy(p, &a, sizeof a); }
+SPEC_INLINE void store(Half* p, Floats a) {
+  for (int i = 0; i < kLanes; i++) p[i] = to_half(a.lane[i]);
+}
+SPEC_INLINE Floats add(Floats a, Floats b) { return each([&](int i) { return a.lane[i] + b.lane[i]; }); }
+SPEC_INLINE Floats mul(Floats a, Floats b) { return each([&](int i) { return a.lane[i] * b.lane[i]; }); }
+SPEC_INLINE Floats divide(Floats a, Floats b) { return each([&](int i) { return a.lane[i] / b.lane[i]; }); }
+SPEC_INLINE Floats mul_add(Floats a, Floats b, Floats c) { return add(mul(a, b), c); }
+// As on x86, a comparison with NaN gives the second argument.
+SPEC_INLINE Floats maximum(Floats a, Floats b) {
+  return each([&](int i) { return a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i]; });
+}
+SPEC_INLINE Floats minimum(Floats a, Floats b) {
+  return each([&](int i) { return a.lane[i] < b.lane[i] ? a.lane[i] : b.lane[i]; });
+}
+SPEC_INLINE float lane_sum(Floats a) { return (a.lane[0] + a.lane[1]) + (a.lane[2] + a.lane[3]); }
+SPEC_INLINE float lane_max(Floats a) { return fmaxf(fmaxf(a.lane[0], a.lane[1]), fmaxf(a.lane[2], a.lane[3])); }
+
+// Multiplies in 16 bits, which every vector unit can do, and where one product always fits.
+template <int Bits>
+struct Dot {
+  Words total;
+
+  static SPEC_INLINE Words prepare(Words codes) { return codes; }
+  SPEC_INLINE void start(int32_t bias) { total = splat_word(bias); }
+  SPEC_INLINE void add(Words weights, Words inputs, int, int) {
+    struct Shorts { int16_t lane[2 * kLanes]; };
+    const Shorts w = bit_cast<Shorts>(weights), x = bit_cast<Shorts>(inputs);
+    Shorts even, odd;
+    for (int i = 0; i < 2 * kLanes; i++) {
+      even.lane[i] = static_cast<int16_t>((w.lane[i] & 0xff) * static_cast<int8_t>(x.lane[i]));
+      odd.lane[i] = static_cast<int16_t>((static_cast<uint16_t>(w.lane[i]) >> 8) * (x.lane[i] >> 8));
+    }
+    add_pairs(bit_cast<Words>(even));
+    add_pairs(bit_cast<Words>(odd));
+  }
+  SPEC_INLINE void add_pairs(Words pairs) {
+    for (int i = 0; i < kLanes; i++)
+      total.lane[i] += (static_cast<int32_t>(pairs.lane[i] << 16) >> 16) + (static_cast<int32_t>(pairs.lane[i]) >> 16);
+  }
+};
+
+}  // namespace
+}  // namespace spec
+
+#include "simd/kernels.h"
+
+const spec::KernelTable& spec::portable_kernels() {
+  static constexpr KernelTable table = make_table("portable");
+  return table;
+}

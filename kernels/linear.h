@@ -1,0 +1,39 @@
+// Matrix products, fused with what comes before and after them.
+#pragma once
+
+#include <optional>
+
+#include "matrix.h"
+
+namespace spec {
+
+using MatrixPtr = std::shared_ptr<Matrix>;
+
+// norm(x) times each matrix, side by side, plus a bias and a residual.
+class Projection {
+ public:
+  Projection(std::shared_ptr<Device> device, std::vector<MatrixPtr> parts, std::optional<Norm> norm,
+             std::vector<float> bias);
+  Rows apply(const Rows& x, const Rows* residual) const;
+
+ private:
+  std::shared_ptr<Device> device_;
+  std::vector<MatrixPtr> parts_;
+  std::optional<Norm> norm_;
+  std::vector<float> bias_;  // empty for none
+  int width_ = 0;
+};
+
+// x + down(silu(gate(norm(x))) * up(norm(x)))
+class GatedMlp {
+ public:
+  GatedMlp(std::shared_ptr<Device> device, Norm norm, MatrixPtr gate, MatrixPtr up, MatrixPtr down);
+  Rows apply(const Rows& x) const;
+
+ private:
+  std::shared_ptr<Device> device_;
+  Norm norm_;
+  MatrixPtr gate_, up_, down_;
+};
+
+}  // namespace spec

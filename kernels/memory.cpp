@@ -1,0 +1,35 @@
+#include "memory.h"
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace spec {
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+constexpr size_t kRegionBytes = size_t{64} << 20;
+
+std::shared_ptr<uint8_t> new_region(size_t bytes) {
+  void* region = ::operator new(bytes, std::align_val_t{kHugePage});
+#ifdef __linux__
+  madvise(region, bytes, MADV_HUGEPAGE);  // a hint: failure costs a little speed
+#endif
+  return {static_cast<uint8_t*>(region), [](uint8_t* p) { ::operator delete(p, std::align_val_t{kHugePage}); }};
+}
+
+}  // namespace
+
+std::shared_ptr<uint8_t> WeightArena::allocate(size_t bytes) {
+  bytes = round_up(bytes, 64);
+  if (bytes > kRegionBytes / 2) return new_region(round_up(bytes, kHugePage));
+  std::shared_ptr<uint8_t> region = region_.lock();
+  if (!region || used_ + bytes > kRegionBytes) {
+    region_ = region = new_region(kRegionBytes);
+    used_ = 0;
+  }
+  used_ += bytes;
+  return {region, region.get() + used_ - bytes};
+}
+
+}  // namespace spec

@@ -1,0 +1,18 @@
+// What each file under isa/ needs before it defines its vectors.
+//
+// Such a file supplies, in an unnamed namespace: kLanes; the types Floats and Words with their
+// operations; Dot, which sums products of codes; and how many values to keep in registers.
+// It then includes simd/kernels.h, which is written in those terms alone.
+#pragma once
+
+#include <math.h>
+
+#include "kernel_table.h"
+
+#if defined(_MSC_VER) && !defined(__clang__)
+#define SPEC_INLINE __forceinline
+#define SPEC_UNROLL
+#else
+#define SPEC_INLINE inline __attribute__((always_inline))
+#define SPEC_UNROLL _Pragma("GCC unroll 16")
+#endif

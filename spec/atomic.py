@@ -1,0 +1,28 @@
+"""Files that appear whole or not at all."""
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+
+from spec.errors import SpecError, first_line
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextlib.contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a temporary name beside `path`, which replaces `path` if the block succeeds."""
+    partial = path.with_name(f"{path.name[:100]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        reason = error.strerror or first_line(error)
+        raise SpecError(f"cannot write {path}: {reason}; check the folder and its free space") from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()

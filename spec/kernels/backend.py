@@ -1,0 +1,105 @@
+"""What a back end provides. Model files use nothing else."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from spec.kernels.stored import Floats, StoredTensor
+
+# Each back end has its own types for these, and callers only pass them on.
+Rows: TypeAlias = Any  # activations, [rows, width]
+Matrix: TypeAlias = Any
+Batch: TypeAlias = Any
+
+
+@dataclass(frozen=True)
+class Norm:
+    """RMS normalisation."""
+
+    weight: Floats
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class Heads:
+    query: int
+    key_value: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Rope:
+    frequencies: tuple[float, ...]  # radians per position, for each pair of channels
+    magnitude: float = 1.0
+
+
+class Cache(Protocol):
+    """One sequence's keys and values, by slot."""
+
+    def keep(self, first: int, path: Sequence[int], /) -> None:
+        """Move slot `first + path[i]` to `first + i`. Later slots are no longer needed."""
+
+
+class Span(NamedTuple):
+    """One sequence's part of a pass. Uncommitted row i has slot `committed + i`."""
+
+    cache: Cache
+    committed: int
+    parents: list[int]  # of every uncommitted row; -1 stands for the committed text
+    fresh: int  # how many of those rows, counted from the last, are in this pass
+
+
+class Projection(Protocol):
+    def __call__(self, x: Rows, residual: Rows | None = None) -> Rows: ...
+
+
+class Backend(ABC):
+    """Builds fused operations from weights. An operation never changes its inputs."""
+
+    name: str
+    threads: int
+    weight_types: Sequence[str]
+
+    @abstractmethod
+    def memory_for(self, tensor: StoredTensor) -> int:
+        """About how many bytes the tensor takes once loaded."""
+
+    @abstractmethod
+    def matrix(self, tensor: StoredTensor) -> Matrix: ...
+
+    @abstractmethod
+    def projection(
+        self, parts: Sequence[Matrix], norm: Norm | None = None, bias: Floats | None = None
+    ) -> Projection:
+        """`norm(x)` times each part, side by side, plus the bias and the residual."""
+
+    @abstractmethod
+    def gated_mlp(self, norm: Norm, gate: Matrix, up: Matrix, down: Matrix) -> Callable[[Rows], Rows]:
+        """`x + down(silu(gate(norm(x))) * up(norm(x)))`."""
+
+    @abstractmethod
+    def attention(
+        self, layer: int, heads: Heads, adjacent_pairs: bool, query_norm: Norm | None, key_norm: Norm | None
+    ) -> Callable[[Rows, Batch], Rows]:
+        """Takes queries, keys and values side by side, and writes the last two to the rows' slots.
+
+        A row sees the committed text, its ancestors and itself. Rope pairs each channel with its
+        neighbour if `adjacent_pairs`, and otherwise with its match in the other half.
+        """
+
+    @abstractmethod
+    def cache(self, layers: int, heads: Heads) -> Cache: ...
+
+    @abstractmethod
+    def batch(self, spans: Sequence[Span], rope: Rope) -> Batch: ...
+
+    @abstractmethod
+    def take(self, source: Matrix | Rows, indices: Sequence[int]) -> Rows:
+        """Some rows of a matrix (an embedding look-up) or of activations."""
+
+    @abstractmethod
+    def from_numpy(self, values: Floats) -> Rows: ...
+
+    @abstractmethod
+    def to_numpy(self, rows: Rows) -> Floats: ...

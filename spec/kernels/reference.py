@@ -1,0 +1,137 @@
+"""The operations in plain float32 torch: slow, readable, and the judge of the other back ends."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+from torch import Tensor
+from torch.nn.functional import silu
+
+from spec.kernels.backend import Backend, Heads, Norm, Projection, Rope, Span
+from spec.kernels.stored import FLOAT_TYPES, Floats, StoredTensor
+
+
+def rms_norm(x: Tensor, norm: Norm | None) -> Tensor:
+    if norm is None:
+        return x
+    return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + norm.epsilon) * torch.tensor(norm.weight)
+
+
+def rotate(x: Tensor, cosine: Tensor, sine: Tensor, adjacent_pairs: bool) -> Tensor:
+    """x is [rows, heads, size]; cosine and sine are [rows, 1, pairs]."""
+    pairs = cosine.shape[-1]
+    first = slice(0, 2 * pairs, 2) if adjacent_pairs else slice(0, pairs)
+    second = slice(1, 2 * pairs, 2) if adjacent_pairs else slice(pairs, 2 * pairs)
+    turned = x.clone()
+    turned[..., first] = x[..., first] * cosine - x[..., second] * sine
+    turned[..., second] = x[..., first] * sine + x[..., second] * cosine
+    return turned
+
+
+class ReferenceCache:
+    def __init__(self, layers: int, heads: Heads) -> None:
+        # For each layer, [slots, key or value, heads, size].
+        self.entries = [torch.empty(0, 2, heads.key_value, heads.size) for _ in range(layers)]
+
+    def keep(self, first: int, path: Sequence[int], /) -> None:
+        slots = [*range(first), *(first + row for row in path)]
+        self.entries = [layer[slots] for layer in self.entries]
+
+
+@dataclass(frozen=True)
+class _SequenceRows:
+    cache: ReferenceCache
+    first_slot: int
+    visible: Tensor  # [rows, slots]
+    cosine: Tensor
+    sine: Tensor
+
+    @classmethod
+    def of(cls, span: Span, rope: Rope) -> "_SequenceRows":
+        pending = len(span.parents)
+        ancestors = torch.eye(pending, dtype=torch.bool)
+        for row, parent in enumerate(span.parents):
+            if parent >= 0:
+                ancestors[row] |= ancestors[parent]
+        committed = torch.ones(span.fresh, span.committed, dtype=torch.bool)
+        visible = torch.cat([committed, ancestors[-span.fresh :]], dim=1)
+        positions = visible.sum(dim=1) - 1
+        angles = positions[:, None, None] * torch.tensor(rope.frequencies)
+        cosine, sine = angles.cos() * rope.magnitude, angles.sin() * rope.magnitude
+        return cls(
+            cast(ReferenceCache, span.cache), span.committed + pending - span.fresh, visible, cosine, sine
+        )
+
+
+class ReferenceBackend(Backend):
+    name = "reference"
+    weight_types = (*FLOAT_TYPES, "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K")
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        torch.set_num_threads(threads)
+
+    def memory_for(self, tensor: StoredTensor) -> int:
+        return 4 * tensor.size
+
+    def matrix(self, tensor: StoredTensor) -> Tensor:
+        return torch.tensor(tensor.floats())
+
+    def projection(
+        self, parts: Sequence[Tensor], norm: Norm | None = None, bias: Floats | None = None
+    ) -> Projection:
+        def project(x: Tensor, residual: Tensor | None = None) -> Tensor:
+            normed = rms_norm(x, norm)
+            out = torch.cat([normed @ part.T for part in parts], dim=1)
+            if bias is not None:
+                out += torch.tensor(bias)
+            return out if residual is None else residual + out
+
+        return project
+
+    def gated_mlp(self, norm: Norm, gate: Tensor, up: Tensor, down: Tensor) -> Callable[[Tensor], Tensor]:
+        def mlp(x: Tensor) -> Tensor:
+            normed = rms_norm(x, norm)
+            return x + (silu(normed @ gate.T) * (normed @ up.T)) @ down.T
+
+        return mlp
+
+    def attention(
+        self, layer: int, heads: Heads, adjacent_pairs: bool, query_norm: Norm | None, key_norm: Norm | None
+    ) -> Callable[[Tensor, list[_SequenceRows]], Tensor]:
+        def attend_one(qkv: Tensor, rows: _SequenceRows) -> Tensor:
+            by_head = qkv.unflatten(1, (-1, heads.size))
+            query, key, value = by_head.split([heads.query, heads.key_value, heads.key_value], dim=1)
+            query = rotate(rms_norm(query, query_norm), rows.cosine, rows.sine, adjacent_pairs)
+            key = rotate(rms_norm(key, key_norm), rows.cosine, rows.sine, adjacent_pairs)
+
+            earlier = rows.cache.entries[layer][: rows.first_slot]
+            entries = rows.cache.entries[layer] = torch.cat([earlier, torch.stack([key, value], dim=1)])
+            keys, values = entries.repeat_interleave(heads.query // heads.key_value, dim=2).unbind(1)
+
+            scores = torch.einsum("rhd,shd->hrs", query, keys) / math.sqrt(heads.size)
+            weights = scores.masked_fill(~rows.visible, -math.inf).softmax(dim=-1)
+            return torch.einsum("hrs,shd->rhd", weights, values).flatten(1)
+
+        def attend(qkv: Tensor, batch: list[_SequenceRows]) -> Tensor:
+            parts = qkv.split([len(rows.visible) for rows in batch])
+            return torch.cat([attend_one(part, rows) for part, rows in zip(parts, batch, strict=True)])
+
+        return attend
+
+    def cache(self, layers: int, heads: Heads) -> ReferenceCache:
+        return ReferenceCache(layers, heads)
+
+    def batch(self, spans: Sequence[Span], rope: Rope) -> list[_SequenceRows]:
+        return [_SequenceRows.of(span, rope) for span in spans]
+
+    def take(self, source: Tensor, indices: Sequence[int]) -> Tensor:
+        return source[list(indices)]
+
+    def from_numpy(self, values: Floats) -> Tensor:
+        return torch.tensor(values)
+
+    def to_numpy(self, rows: Tensor) -> Floats:
+        return rows.numpy()
