@@ -1,0 +1,1 @@
+"""A language model: its files, weights, tokenizer, chat template and sequence state."""

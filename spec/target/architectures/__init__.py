@@ -1,0 +1,33 @@
+"""One file of wiring for each architecture, over the layers in `layers`."""
+
+from collections.abc import Callable
+
+from spec.errors import SpecError
+from spec.kernels.backend import Backend
+from spec.target.architectures import llama, qwen2, qwen3
+from spec.target.architectures.layers import Decoder
+from spec.target.architectures.weights import Weights
+from spec.target.files.model_file import ModelFile
+
+ARCHITECTURES: dict[str, Callable[[Weights], Decoder]] = {
+    "llama": llama.build,
+    "qwen2": qwen2.build,
+    "qwen3": qwen3.build,
+}
+
+
+def require_architecture(name: str, source: str) -> None:
+    if name not in ARCHITECTURES:
+        raise SpecError(f"{source} has the architecture {name[:60]!r}; spec runs {', '.join(ARCHITECTURES)}")
+
+
+def check_tensors(model: ModelFile) -> None:
+    """Fail if a tensor is missing, unknown or of the wrong shape, without reading any matrix."""
+    require_architecture(model.architecture, model.name)
+    weights = Weights.dry(model)
+    ARCHITECTURES[model.architecture](weights)
+    weights.require_all_used()
+
+
+def build_decoder(model: ModelFile, backend: Backend, on_loaded: Callable[[int], None]) -> Decoder:
+    return ARCHITECTURES[model.architecture](Weights(model, backend, on_loaded))

@@ -1,0 +1,69 @@
+"""Hands out a file's tensors by name and shape, and notices those that nobody asked for."""
+
+from collections.abc import Callable
+from typing import cast
+
+import numpy as np
+
+from spec.errors import SpecError
+from spec.kernels.backend import Backend, Matrix, Norm
+from spec.kernels.stored import FLOAT_TYPES, Floats, StoredTensor
+from spec.target.architectures.config import Config
+from spec.target.files.model_file import ModelFile
+
+
+class _NoBackend:
+    """Builds nothing, so that wiring a model only checks it."""
+
+    def __getattr__(self, _: str) -> Callable[..., None]:
+        return lambda *args, **options: None
+
+
+class Weights:
+    def __init__(self, model: ModelFile, backend: Backend, on_loaded: Callable[[int], None]) -> None:
+        self.model = model
+        self.backend = backend
+        self.config = Config.of(model)
+        self._on_loaded = on_loaded
+        self._unused = dict(model.tensors)
+
+    @classmethod
+    def dry(cls, model: ModelFile) -> "Weights":
+        return cls(model, cast(Backend, _NoBackend()), lambda _: None)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.model.tensors
+
+    def _refusal(self, problem: str) -> SpecError:
+        return SpecError(
+            f"{self.model.name} {problem}: it is damaged, or a variant of {self.model.architecture} "
+            "that spec does not run; download it again or choose another"
+        )
+
+    def _take(self, name: str, shape: tuple[int, ...]) -> StoredTensor:
+        if name not in self._unused:
+            raise self._refusal(f"lacks the tensor {name}")
+        tensor = self._unused.pop(name)
+        if tensor.shape != shape:
+            raise self._refusal(f"has {name} in the shape {list(tensor.shape)}, not {list(shape)}")
+        return tensor
+
+    def matrix(self, name: str, rows: int, columns: int) -> Matrix:
+        tensor = self._take(f"{name}.weight", (rows, columns))
+        matrix = self.backend.matrix(tensor)
+        self._on_loaded(tensor.nbytes)
+        return matrix
+
+    def vector(self, name: str, size: int) -> Floats:
+        tensor = self._take(name, (size,))
+        if tensor.type not in FLOAT_TYPES or not np.isfinite(values := tensor.floats()).all():
+            raise self._refusal(f"has values in {name} that are not finite floats")
+        return values
+
+    def norm(self, name: str, size: int) -> Norm:
+        return Norm(self.vector(f"{name}.weight", size), self.config.epsilon)
+
+    def require_all_used(self) -> None:
+        if self._unused:
+            others = f" and {len(self._unused) - 1} more" if len(self._unused) > 1 else ""
+            raise self._refusal(f"has the unknown tensor {next(iter(self._unused))}{others}")

@@ -1,0 +1,182 @@
+"""Reads GGUF headers. The `gguf` package's reader takes many seconds on a large vocabulary."""
+
+import mmap
+import re
+import struct
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gguf import GGMLQuantizationType
+
+from spec.errors import SpecError
+from spec.kernels.stored import StoredTensor, block_size
+from spec.target.files.model_file import ModelFile, Settings, tensor_in_file, unreadable
+
+MAX_KEYS = 1 << 16
+MAX_TENSORS = 1 << 18
+MAX_ARRAY_ITEMS = 1 << 23
+MAX_STRING_BYTES = 1 << 27
+MAX_NESTING = 4
+
+SHARD_NAME = re.compile(r"(?P<stem>.*)-(?P<number>\d{5})-of-(?P<count>\d{5})\.gguf")
+STRING, ARRAY = 8, 9
+NUMBER_TYPES: dict[int, np.dtype[Any]] = {
+    kind: np.dtype(code)
+    for kind, code in enumerate(
+        ["u1", "i1", "<u2", "<i2", "<u4", "<i4", "<f4", "?", "", "", "<u8", "<i8", "<f8"]
+    )
+    if code
+}
+TYPE_NAMES = {kind.value: kind.name for kind in GGMLQuantizationType}
+_LENGTH = struct.Struct("<Q")
+
+
+class _Header:
+    def __init__(self, path: Path, data: mmap.mmap) -> None:
+        self.path = path
+        self.data = data
+        self.at = 0
+
+    def damaged(self, problem: str) -> SpecError:
+        return SpecError(f"{self.path} is damaged or incomplete: {problem}; download it again")
+
+    def take(self, size: int) -> bytes:
+        if self.at + size > len(self.data):
+            raise self.damaged("it ends inside its header")
+        self.at += size
+        return self.data[self.at - size : self.at]
+
+    def unsigned(self, size: int) -> int:
+        return int.from_bytes(self.take(size), "little")
+
+    def count(self, what: str, limit: int, size: int = 8) -> int:
+        count = self.unsigned(size)
+        if count > limit:
+            raise self.damaged(f"it claims {count} {what}, and the limit is {limit}")
+        return count
+
+    def strings(self, count: int) -> list[str]:
+        # A vocabulary is half a million of these, hence the locals.
+        data, at, last, strings = self.data, self.at, len(self.data), []
+        for _ in range(count):
+            start = at + 8
+            at = start + _LENGTH.unpack_from(data, at)[0] if start <= last else start
+            if at > last or at - start > MAX_STRING_BYTES:
+                raise self.damaged("a text in its header runs past the end")
+            strings.append(data[start:at].decode(errors="replace"))
+        self.at = at
+        return strings
+
+    def values(self, kind: int, count: int, depth: int = 0) -> Any:
+        if kind == STRING:
+            return self.strings(count)
+        if kind in NUMBER_TYPES:
+            return np.frombuffer(self.take(count * NUMBER_TYPES[kind].itemsize), NUMBER_TYPES[kind])
+        if kind != ARRAY:
+            raise self.damaged(f"its header has a value of unknown type {kind}")
+        if depth == MAX_NESTING or count > MAX_KEYS:
+            raise self.damaged(f"its header nests over {MAX_NESTING} arrays deep, or over {MAX_KEYS} wide")
+        return [
+            self.values(self.unsigned(4), self.count("items", MAX_ARRAY_ITEMS), depth + 1)
+            for _ in range(count)
+        ]
+
+    def metadata(self, keys: int) -> Settings:
+        values = {}
+        for _ in range(keys):
+            (key,) = self.strings(1)
+            if key in values:
+                raise self.damaged(f"the key {key[:80]!r} appears twice")
+            (values[key],) = self.values(self.unsigned(4), 1)
+        return Settings(str(self.path), values)
+
+    def tensors(self, count: int, alignment: int) -> dict[str, StoredTensor]:
+        entries = []
+        for _ in range(count):
+            (name,) = self.strings(1)
+            sizes = [
+                self.count("values in a row", 1 << 40) for _ in range(self.count("dimensions", 4, size=4))
+            ]
+            entries.append((name[:200], tuple(reversed(sizes)) or (1,), self.unsigned(4), self.unsigned(8)))
+        start = -(-self.at // alignment) * alignment
+
+        tensors = {}
+        for name, shape, type_id, offset in entries:
+            if name in tensors or offset % alignment:
+                raise self.damaged(f"the tensor {name!r} is repeated or misplaced")
+            type_name = TYPE_NAMES.get(type_id, f"#{type_id}")
+            tensor = tensors[name] = tensor_in_file(self.path, start + offset, type_name, shape)
+            # An unknown type's size is unknown too. It can be listed, and fails the load by name.
+            if type_id not in TYPE_NAMES:
+                continue
+            if shape[-1] % block_size(type_name)[0]:
+                raise self.damaged(f"the rows of {name!r} are not whole {type_name} blocks")
+            if start + offset + tensor.nbytes > len(self.data):
+                raise self.damaged(f"it ends after {len(self.data)} bytes, before the end of {name!r}")
+        return tensors
+
+
+def _foreign(path: Path, start: bytes) -> SpecError:
+    if path.suffix == ".safetensors":
+        return SpecError(f"{path} is not a GGUF file; name its folder, which also holds config.json")
+    if start.startswith(b"version https://git-lfs"):
+        return SpecError(f"{path} is a Git LFS pointer, not the model; run `git lfs pull`")
+    if start[:4] in (b"lmgg", b"fmgg", b"tjgg"):
+        return SpecError(f"{path} is in the old GGML format; get a GGUF of this model")
+    found = f"starts with {start[:8]!r}" if start else "is empty"
+    return SpecError(
+        f"{path} is not a GGUF file (it {found}); give a GGUF, a safetensors folder or a hub name"
+    )
+
+
+def _read_shard(path: Path) -> tuple[Settings, dict[str, StoredTensor]]:
+    try:
+        with path.open("rb") as file:
+            if not (start := file.read(32)).startswith(b"GGUF"):
+                raise _foreign(path, start)
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                header = _Header(path, data)
+                header.take(4)
+                if (version := header.unsigned(4)) not in (2, 3):
+                    raise SpecError(
+                        f"{path} has GGUF version {version}; use a little-endian file of version 2 or 3"
+                    )
+                tensor_count = header.count("tensors", MAX_TENSORS)
+                metadata = header.metadata(header.count("keys", MAX_KEYS))
+                return metadata, header.tensors(tensor_count, metadata.integer("general.alignment", 32))
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def _shard_paths(path: Path, count: int) -> list[Path]:
+    name = SHARD_NAME.fullmatch(path.name)
+    if name is None or int(name["count"]) != count:
+        raise SpecError(
+            f"{path} is one of {count} parts; restore their names, like NAME-00001-of-{count:05}.gguf"
+        )
+    paths = [
+        path.with_name(f"{name['stem']}-{number:05}-of-{count:05}.gguf") for number in range(1, count + 1)
+    ]
+    for shard in paths:
+        if not shard.is_file():
+            raise SpecError(f"{shard} is missing; put all {count} parts of the model in one folder")
+    return paths
+
+
+def read_gguf(path: Path, name: str | None = None) -> ModelFile:
+    """Open a GGUF file, or a split model by any of its parts."""
+    metadata, tensors = _read_shard(path)
+    count = metadata.integer("split.count", 1, least=0, most=99999)
+    if count <= 1:
+        return ModelFile(name or str(path), (path,), metadata, tensors)
+
+    paths = _shard_paths(path, count)
+    shards = [(metadata, tensors) if shard == path else _read_shard(shard) for shard in paths]
+    metadata = shards[0][0]
+    tensors = {key: tensor for _, some in shards for key, tensor in some.items()}
+    in_order = [settings.integer("split.no", least=0) for settings, _ in shards] == list(range(count))
+    counts = {len(tensors), sum(len(some) for _, some in shards), metadata.integer("split.tensors.count")}
+    if not in_order or len(counts) > 1:
+        raise SpecError(f"the {count} parts of {path} do not belong together; download them again")
+    return ModelFile(name or str(path), tuple(paths), metadata, tensors)

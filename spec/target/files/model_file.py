@@ -1,0 +1,125 @@
+"""A model's settings and tensors, before any weight is read."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spec.errors import SpecError, first_line
+from spec.kernels.stored import Bytes, StoredTensor, row_bytes
+
+MAX_JSON_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Values from a file, checked as they are asked for. A default of None makes a key required."""
+
+    source: str
+    values: dict[str, Any]
+
+    def __contains__(self, key: str) -> bool:
+        return self.values.get(key) is not None
+
+    def _get(self, key: str, default: Any, wanted: str, valid: Callable[[Any], bool]) -> Any:
+        value = self.values[key] if key in self else default
+        if value is None:
+            raise SpecError(f"{self.source} has no {key}; download or convert the model again")
+        if isinstance(value, np.generic):
+            value = value.item()
+        if not valid(value):
+            found = " ".join(repr(value)[:60].split())
+            raise SpecError(
+                f"{self.source}: {key} is {found}, not {wanted}; download or convert the model again"
+            )
+        return value
+
+    def integer(self, key: str, default: int | None = None, least: int = 1, most: int = 1 << 24) -> int:
+        wanted = f"a whole number from {least} to {most}"
+        return int(self._get(key, default, wanted, lambda v: type(v) is int and least <= v <= most))
+
+    def number(self, key: str, default: float | None = None) -> float:
+        return float(
+            self._get(key, default, "a positive number", lambda v: type(v) in (int, float) and 0 < v < 1e30)
+        )
+
+    def flag(self, key: str, default: bool | None = None) -> bool:
+        return bool(self._get(key, default, "true or false", lambda v: type(v) is bool))
+
+    def text(self, key: str, default: str | None = None) -> str:
+        return str(self._get(key, default, "text", lambda v: isinstance(v, str)))
+
+    def texts(self, key: str) -> list[str]:
+        return list(
+            self._get(
+                key, None, "a list of texts", lambda v: isinstance(v, list) and set(map(type, v)) <= {str}
+            )
+        )
+
+    def numbers(self, key: str, length: int) -> list[Any]:
+        wanted = f"a list of {length} numbers"
+        return list(
+            self._get(key, None, wanted, lambda v: isinstance(v, np.ndarray) and len(v) == length).tolist()
+        )
+
+    def section(self, key: str) -> "Settings":
+        return Settings(self.source, self._get(key, {}, "an object", lambda v: isinstance(v, dict)))
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    name: str  # what the user called it
+    paths: tuple[Path, ...]
+    metadata: Settings  # numbers are numpy values of the type that a GGUF stores
+    tensors: dict[str, StoredTensor]
+    tokenizer_json: Path | None = None
+
+    @property
+    def architecture(self) -> str:
+        return self.metadata.text("general.architecture")
+
+
+def unreadable(path: Path, error: OSError) -> SpecError:
+    return SpecError(
+        f"cannot read {path}: {error.strerror or first_line(error)}; check the path and its permissions"
+    )
+
+
+def read_json(path: Path) -> Settings:
+    try:
+        if path.stat().st_size > MAX_JSON_BYTES:
+            raise SpecError(
+                f"{path} is over the limit of {MAX_JSON_BYTES >> 20} MiB; check that it is the right file"
+            )
+        values = json.loads(path.read_bytes())
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except (ValueError, RecursionError) as error:
+        raise SpecError(
+            f"{path} is not valid JSON ({first_line(error)}); mend it or download it again"
+        ) from error
+    if not isinstance(values, dict):
+        raise SpecError(f"{path} does not hold a JSON object; mend it or download it again")
+    return Settings(str(path), values)
+
+
+def tensor_in_file(path: Path, offset: int, type_name: str, shape: tuple[int, ...]) -> StoredTensor:
+    # Read rather than mapped: mapped pages would count as our memory beside their repacked copy,
+    # and a file that shrank would crash the process.
+    def read(first: int, count: int) -> Bytes:
+        data = np.empty((count, row_bytes(type_name, shape[-1])), np.uint8)
+        try:
+            with path.open("rb") as file:
+                file.seek(offset + first * data.shape[1])
+                received = file.readinto(data.data)
+        except OSError as error:
+            raise unreadable(path, error) from error
+        if received != math.prod(data.shape):
+            raise SpecError(f"{path} became shorter while it was being read; wait until it is whole")
+        return data
+
+    return StoredTensor(type_name, shape, read)

@@ -1,0 +1,98 @@
+"""A loaded model."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from spec.errors import SpecError
+from spec.host import available_memory
+from spec.kernels.backend import Backend
+from spec.kernels.stored import Floats
+from spec.progress import progress_bar
+from spec.target.architectures import build_decoder, check_tensors, require_architecture
+from spec.target.files.model_file import ModelFile
+from spec.target.state import SequenceState
+from spec.target.tokenizer.chat_template import ChatTemplate
+from spec.target.tokenizer.tokenizer import Tokenizer
+from spec.target.tokenizer.vocabulary import Vocabulary
+from spec.text import byte_size
+
+# For the tokenizer, activations and the start of the cache.
+_WORKING_BYTES = 200_000_000
+
+
+class Segment(NamedTuple):
+    """New rows for one sequence."""
+
+    state: SequenceState
+    tokens: Sequence[int]
+    parents: Sequence[int] | None = None  # among the state's pending rows; by default, a chain
+    scored: int | None = None  # logits are wanted for this many of the last rows; by default, all
+
+
+def check_loadable(file: ModelFile, backend: Backend) -> None:
+    require_architecture(file.architecture, file.name)
+    for name, tensor in file.tensors.items():
+        if tensor.type not in backend.weight_types:
+            raise SpecError(
+                f"{file.name} stores {name} as {tensor.type}, a type that spec has no kernel for; "
+                f"use a file made of {', '.join(backend.weight_types)}, such as Q4_K_M"
+            )
+    check_tensors(file)
+
+
+def require_memory(files: Sequence[ModelFile], backend: Backend) -> None:
+    needed = _WORKING_BYTES + sum(
+        backend.memory_for(tensor) for file in files for tensor in file.tensors.values()
+    )
+    if needed > (available := available_memory()):
+        raise SpecError(
+            f"loading {' and '.join(file.name for file in files)} needs {byte_size(needed)} of memory, but only "
+            f"{byte_size(available)} is available; close other programs, or choose a smaller or more quantized model"
+        )
+
+
+class Model:
+    """Weights on a back end. Sequences keep their own state, so one model serves many."""
+
+    def __init__(self, file: ModelFile, backend: Backend) -> None:
+        check_loadable(file, backend)
+        require_memory([file], backend)
+        self.file = file
+        self.backend = backend
+        self.vocabulary = Vocabulary(file.metadata)
+        with progress_bar(f"Loading {file.name}", sum(t.nbytes for t in file.tensors.values())) as advance:
+            self._decoder = build_decoder(file, backend, advance)
+        self.config = self._decoder.config
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.file, self.vocabulary)
+
+    @functools.cached_property
+    def chat_template(self) -> ChatTemplate:
+        if not (source := self.file.metadata.text("tokenizer.chat_template", "")):
+            raise SpecError(f"{self.file.name} has no chat template; use --raw to continue the text as it is")
+        return ChatTemplate(source, self.vocabulary)
+
+    def new_state(self) -> SequenceState:
+        return SequenceState(self.backend.cache(self.config.layers, self.config.heads))
+
+    def forward(self, segments: Sequence[Segment]) -> list[Floats]:
+        """Score all the segments in one pass, leaving their rows pending.
+
+        Returns [scored rows, vocabulary size] logits for each.
+        """
+        spans = [segment.state.span(segment.tokens, segment.parents) for segment in segments]
+        tokens: list[int] = []
+        scored_rows: list[int] = []
+        parts = []
+        for segment in segments:
+            scored = len(segment.tokens) if segment.scored is None else segment.scored
+            tokens += segment.tokens
+            parts.append(slice(len(scored_rows), len(scored_rows) + scored))
+            scored_rows += range(len(tokens) - scored, len(tokens))
+        logits = self._decoder(tokens, spans, scored_rows)
+        for segment, span in zip(segments, spans, strict=True):
+            segment.state.add(segment.tokens, span)
+        return [logits[part, : len(self.vocabulary)] for part in parts]
