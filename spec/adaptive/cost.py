@@ -1,0 +1,115 @@
+"""Learns from the clock what a pass costs, by its rows and their context."""
+
+import itertools
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+# Cost is linear in rows between these counts, so it can have steps, and goes on straight after the last.
+_KNOTS = np.array([1, 2, 3, 4, 5, 6, 8, 9, 12, 13, 16, 17, 20, 24, 32, 48, 64])
+_WIDTHS = np.append(np.diff(_KNOTS), np.inf)
+# The weights: a pass of one row; the slope after each knot; reading a context; attending to it, per row.
+_SLOPES = slice(1, 1 + len(_KNOTS))
+_CONTEXT_UNIT = 4096
+
+_LEVEL_DRIFT = 0.015  # each pass, as a share of every cost
+_FORGETTING = 0.002  # each pass, as a share of the way back to knowing nothing
+_SURPRISE = 3.0  # standard deviations
+_LEAST_NOISE = 0.02
+_LEAST_SLOPE = 0.004  # of a plain pass: no row is free
+
+
+def _prior() -> tuple[Array, Array]:
+    """In units of one plain pass. Slopes are alike, and the more so the closer their knots."""
+    mean = np.array([1.0, *[0.03] * len(_KNOTS), 0.2, 0.01])
+    covariance = np.diag(np.square([0.3, *(0.02 / np.sqrt(np.minimum(_WIDTHS, 16))), 0.4, 0.03]))
+    distances = np.abs(np.subtract.outer(np.log(_KNOTS), np.log(_KNOTS)))
+    covariance[_SLOPES, _SLOPES] += 0.1**2 + 0.03**2 * np.exp(-distances)
+    return mean, covariance
+
+
+_PRIOR_MEAN, _PRIOR_COVARIANCE = _prior()
+
+
+def _features(rows: Array, sequences: int, context: float) -> Array:
+    features = np.empty((len(rows), len(_PRIOR_MEAN)))
+    features[:, 0] = 1
+    features[:, _SLOPES] = np.minimum(np.maximum(rows[:, None] - _KNOTS, 0), _WIDTHS)
+    features[:, -2] = sequences * context / _CONTEXT_UNIT
+    features[:, -1] = rows * (context / _CONTEXT_UNIT)
+    return features
+
+
+class CostModel:
+    """A Kalman filter over the weights above. `context` is the mean length of a pass's sequences.
+
+    Uncertainty grows back with every pass, so old timings expire. A slow surprise counts only when
+    a second confirms it, so one stall changes nothing.
+    """
+
+    def __init__(self) -> None:
+        self.samples = 0
+        self._noise = 0.06  # relative
+        self._start_over(1.0)
+
+    def _start_over(self, unit: float) -> None:
+        self._unit = unit
+        self._weights = _PRIOR_MEAN * unit
+        self._covariance = _PRIOR_COVARIANCE * unit**2
+        self._suspect_rows = 0
+        self.most_rows = 0
+
+    def expected(self, rows: int, sequences: int, context: float) -> float:
+        features = _features(np.array([rows], float), sequences, context)[0]
+        return max(float(features @ self._weights), 0.1 * self._unit)
+
+    def hopeful(self, rows: int, extra: int, sequences: int, context: float) -> list[float]:
+        """The seconds for `rows` to `rows + extra`, each a standard deviation low.
+
+        Choosing by these tries a row count again whenever it might plausibly be the best.
+        """
+        features = _features(np.arange(rows, rows + extra + 1, dtype=float), sequences, context)
+        variances = ((features @ self._covariance) * features).sum(axis=1)
+        lows = np.maximum(features @ self._weights - np.sqrt(np.maximum(variances, 0)), 0.1 * self._unit)
+        step = _LEAST_SLOPE * float(lows[0])
+        return list(itertools.accumulate(lows.tolist(), lambda before, low: max(low, before + step)))
+
+    def observe(self, rows: int, sequences: int, context: float, seconds: float) -> None:
+        if seconds <= 0:
+            return
+        features = _features(np.array([rows], float), sequences, context)[0]
+        # More rows cannot be faster than one, so the timings until now were of a slower machine.
+        if self.samples == 0 or seconds < 0.6 * self._weights[0]:
+            self._start_over(seconds / float(features @ _PRIOR_MEAN))
+        self.samples += 1
+        self._covariance += _FORGETTING * (_PRIOR_COVARIANCE * self._unit**2 - self._covariance)
+        self._covariance += _LEVEL_DRIFT**2 * np.outer(self._weights, self._weights)
+
+        expected = max(float(features @ self._weights), 0.1 * self._unit)
+        error, noise = seconds - expected, (self._noise * expected) ** 2
+        doubt = float(features @ self._covariance @ features)
+        if error**2 > _SURPRISE**2 * (doubt + noise):
+            if error > 0 and not self._suspect_rows:
+                self._suspect_rows = rows
+                return
+            self._suspect_rows = 0
+            self._doubt_everything(features, error)
+        elif rows >= 0.75 * self._suspect_rows:
+            self._suspect_rows = 0
+        if doubt < noise:
+            relative = min(abs(error) / expected, 2 * self._noise)
+            self._noise = max(_LEAST_NOISE, (0.9 * self._noise**2 + 0.1 * relative**2) ** 0.5)
+
+        spread = self._covariance @ features
+        variance = float(features @ spread) + noise
+        self._weights += spread * (error / variance)
+        self._covariance -= np.outer(spread, spread) / variance
+        self._unit = max(float(self._weights[0]), 0.5 * self._unit)
+        self.most_rows = max(self.most_rows, rows)
+
+    def _doubt_everything(self, features: Array, error: float) -> None:
+        """Either the machine's speed or the curve's shape has changed, by enough to explain `error`."""
+        doubt = _PRIOR_COVARIANCE * self._unit**2 + 0.2**2 * np.outer(self._weights, self._weights)
+        self._covariance += doubt * (error**2 / float(features @ doubt @ features))

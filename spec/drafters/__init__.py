@@ -1,0 +1,1 @@
+"""Drafters guess the target's next tokens."""

@@ -1,0 +1,97 @@
+"""Drafts with a small language model that shares the target's vocabulary."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from spec.draft_tree import ROOT
+from spec.drafters.drafter import Draft, Drafter, DraftJob
+from spec.errors import SpecError
+from spec.target.model import Model, Segment
+from spec.target.state import SequenceState, common_prefix
+from spec.target.tokenizer.vocabulary import Vocabulary
+
+# This many missed tokens ride along with the first step, which is cheaper than a pass of their own.
+_RIDING_TOKENS = 12
+_ROWS_PER_PASS = 256
+
+
+def require_same_vocabulary(target: Vocabulary, draft: Vocabulary, draft_name: str) -> None:
+    if difference := target.first_difference(draft):
+        token, ours, theirs = difference
+        wanted, found = ("missing" if text is None else f"{text!r:.40}" for text in (ours, theirs))
+        raise SpecError(
+            f"{draft_name} cannot draft for this target: token {token} is {wanted} in the target, but "
+            f"{found} in the drafter; choose a drafter from the target's family, or leave out -md"
+        )
+
+
+@dataclass
+class _Memory:
+    state: SequenceState
+    skipped: int = 0  # the state holds the text from this position on
+    rows: dict[int, int] = field(default_factory=dict)  # this round's nodes -> pending rows
+
+    @property
+    def position(self) -> int:
+        return self.skipped + len(self.state.tokens)
+
+
+class DraftModel(Drafter):
+    name = "draft"
+    advice = "check that it is from the target's family, is tuned for the same chat format, and is undamaged"
+
+    def __init__(self, model: Model, target: Vocabulary) -> None:
+        require_same_vocabulary(target, model.vocabulary, model.file.name)
+        self.model = model
+
+    def begin(self, memory: _Memory | None, prompt: Sequence[int]) -> _Memory:
+        if memory is None:
+            return _Memory(self.model.new_state())
+        memory.state.truncate(common_prefix(memory.state.tokens, prompt[memory.skipped :]))
+        if not memory.state.tokens:
+            memory.skipped = 0
+        return memory
+
+    def catch_up(self, memory: _Memory, tokens: Sequence[int], window: int) -> int:
+        state, limit = memory.state, self.model.config.context_length
+        # The root stays out of the state: the first step needs its logits.
+        end = min(len(tokens) - 1, memory.position + state.pending)
+        state.commit(state.follow(tokens[memory.position : end]))
+        window = max(1, min(window, len(tokens) if len(tokens) <= limit else limit // 2))
+        covered = len(tokens) - memory.skipped
+        too_far_behind = len(tokens) - memory.position > window
+        # Reading again only for twice the text keeps the total cost within twice the last reading.
+        if too_far_behind or covered > limit or window >= 2 * covered:
+            state.truncate(0)
+            memory.skipped = len(tokens) - window
+
+        missed = tokens[memory.position : -1]
+        if len(missed) <= _RIDING_TOKENS:
+            return 0
+        for first in range(0, len(missed), _ROWS_PER_PASS):
+            self.model.forward([Segment(state, missed[first : first + _ROWS_PER_PASS], scored=0)])
+            state.commit(range(state.pending))
+        return len(missed)
+
+    def propose(self, job: DraftJob) -> None:
+        for step in job.steps:
+            all_logits = self.model.forward([_segment(draft, nodes) for draft, nodes in step])
+            for (draft, nodes), logits in zip(step, all_logits, strict=True):
+                for node, row in zip(nodes, logits, strict=True):
+                    draft.offer_logits(node, row)
+
+
+def _segment(draft: Draft, nodes: list[int]) -> Segment:
+    """Drafted rows stay pending, so that the accepted ones can be committed rather than read again."""
+    memory, tree = draft.memory, draft.tree
+    tokens: list[int] = []
+    parents: list[int] = []
+    if nodes[0] == ROOT:
+        tokens += draft.tokens[memory.position : -1]
+        parents += range(-1, len(tokens) - 1)
+        memory.rows = {tree.parents[ROOT]: len(tokens) - 1}
+    for node in nodes:
+        memory.rows[node] = memory.state.pending + len(tokens)
+        tokens.append(tree.tokens[node])
+        parents.append(memory.rows[tree.parents[node]])
+    return Segment(memory.state, tokens, parents, scored=len(nodes))

@@ -1,0 +1,89 @@
+"""The interface that every drafter implements."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from spec.draft_tree import ROOT, DraftTree
+from spec.errors import SpecError
+from spec.kernels.stored import Floats
+
+# (a drafter's logits, the drafted tokens before them, tokens that must be rated) -> confidences
+Rank = Callable[[Floats, Sequence[int], Collection[int]], dict[int, float]]
+
+
+@dataclass
+class Draft:
+    """One drafter's view of one sequence in one round."""
+
+    source: str
+    tokens: Sequence[int]  # the prompt and the reply so far; the last is the tree's root
+    tree: DraftTree
+    memory: Any  # what the drafter's `begin` returned
+    vocabulary_size: int
+    rank: Rank
+
+    def offer(self, parent: int, guesses: Mapping[int, float]) -> dict[int, int]:
+        """Propose tokens to follow a node, each with a confidence from 0 to 1. Returns their nodes."""
+        guesses = {operator.index(token): float(confidence) for token, confidence in guesses.items()}
+        if stray := [token for token in guesses if not 0 <= token < self.vocabulary_size]:
+            raise SpecError(
+                f"the drafter {self.source!r} proposed the token {stray[0]}; "
+                f"it must keep to ids from 0 to {self.vocabulary_size - 1}"
+            )
+        return self.tree.offer(self.source, parent, guesses)
+
+    def offer_chain(self, tokens: Sequence[int], confidence: float = 0.5) -> None:
+        """Propose one continuation of the text."""
+        node = ROOT
+        for token in tokens:
+            if not (nodes := self.offer(node, {token: confidence})):
+                return
+            node = nodes[token]
+
+    def offer_logits(self, parent: int, logits: Floats) -> dict[int, int]:
+        """Propose what the request's sampler, with its own noise, would make of these logits."""
+        tree = self.tree
+        guesses = self.rank(logits[: self.vocabulary_size], tree.path(parent), tree.children[parent])
+        return tree.offer(self.source, parent, guesses)
+
+
+Step = list[tuple[Draft, list[int]]]
+
+
+@dataclass(frozen=True)
+class DraftJob:
+    """One round's work for one drafter.
+
+    A drafter that works a level at a time loops over `steps`. Each step lists the nodes that the
+    controller wants continued, parents first, and the loop ends when another would not pay.
+    """
+
+    drafts: Sequence[Draft]
+    steps: Iterator[Step]
+
+
+class Drafter(ABC):
+    """Guesses the target's next tokens. A wrong guess costs time, and never changes the text.
+
+    One drafter serves every sequence, so what it knows of a sequence belongs in that sequence's
+    memory. It may be left out of any number of rounds, and is given the whole text each time.
+    """
+
+    name = "custom"
+    # What to check when the drafter is nearly always wrong. Empty if that is no fault.
+    advice = "check that it was made for this target"
+
+    def begin(self, memory: Any, prompt: Sequence[int]) -> Any:
+        """Return the memory for a new request, given the last one in its slot, or None. Keep this quick."""
+        return None
+
+    def catch_up(self, memory: Any, tokens: Sequence[int], window: int) -> int:
+        """Read text that was missed: at most the last `window` tokens, if that is slow. Return the count."""
+        return 0
+
+    @abstractmethod
+    def propose(self, job: DraftJob) -> None:
+        """Add guesses to each of `job.drafts`."""
