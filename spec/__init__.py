@@ -1,0 +1,55 @@
+"""Adaptive speculative decoding. The names in `__all__` are the public interface."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from spec.adaptive.controller import Controller, Lane, Round
+    from spec.draft_tree import ROOT, DraftTree
+    from spec.drafters.drafter import Draft, Drafter, DraftJob
+    from spec.engine.engine import Engine
+    from spec.engine.generation import Generation, Token
+    from spec.engine.loading import load
+    from spec.engine.sampling import Sampling
+    from spec.engine.statistics import Statistics
+    from spec.errors import SpecError
+
+__all__ = [
+    "ROOT",
+    "Controller",
+    "Draft",
+    "DraftJob",
+    "DraftTree",
+    "Drafter",
+    "Engine",
+    "Generation",
+    "Lane",
+    "Round",
+    "Sampling",
+    "SpecError",
+    "Statistics",
+    "Token",
+    "load",
+]
+
+# Searched in order, and only when a name is asked for, so that `spec --help` imports none of them.
+_MODULES = (
+    "errors",
+    "draft_tree",
+    "adaptive.controller",
+    "drafters.drafter",
+    "engine.sampling",
+    "engine.generation",
+    "engine.loading",
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        modules = (importlib.import_module(f"spec.{module}") for module in _MODULES)
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
+    raise AttributeError(f"module 'spec' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -8,13 +8,22 @@ class SpecError(Exception):
     """Bad input or a missing resource. The message is one line with the cause and the cure."""
 
 
+class SettingError(SpecError):
+    """A setting has a bad value. A front end can name it as its own users do."""
+
+    def __init__(self, setting: str, problem: str) -> None:
+        super().__init__(f"{setting} {problem}")
+        self.setting = setting
+        self.problem = problem
+
+
 class ContextOverflowError(SpecError):
     """A prompt leaves no room for a reply."""
 
     def __init__(self, prompt_tokens: int, context_size: int) -> None:
         super().__init__(
             f"the prompt has {prompt_tokens} tokens, but the context holds {context_size} with the reply; "
-            "shorten it or raise the context size (-c)"
+            "shorten it, or raise the context size (-c) if the model allows"
         )
         self.prompt_tokens = prompt_tokens
         self.context_size = context_size

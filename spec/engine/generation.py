@@ -1,0 +1,107 @@
+"""One request, and its reply as it grows."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from spec.engine.reply_text import ReplyText
+from spec.engine.sampler import Sampler, log_probabilities
+from spec.engine.sampling import Sampling
+from spec.engine.statistics import Statistics
+from spec.kernels.stored import Floats
+from spec.target.tokenizer.vocabulary import Vocabulary
+
+FinishReason = Literal["stop", "length", "cancelled", "error"]
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: Sequence[int]
+    sampling: Sampling = field(default_factory=Sampling)
+    choice: int = 0  # replies with one seed and different choices are independent
+    drafters: Collection[str] | None = None  # names; None allows all of the engine's
+    draft_max: int | None = None  # None takes the engine's
+    cache_prompt: bool = True
+
+
+@dataclass(frozen=True)
+class Token:
+    id: int
+    text: str  # what it released, which lags while a character or a stop string is incomplete
+    source: str | None  # the drafter that proposed it; None if it is the target's own
+    logprob: float | None = None
+    alternatives: tuple[tuple[int, float], ...] = ()  # (id, log-probability), best first
+
+
+class Generation:
+    """Iterating runs the engine and yields each token. Leaving the loop early cancels the reply."""
+
+    def __init__(
+        self,
+        request: Request,
+        vocabulary: Vocabulary,
+        context_size: int,
+        advance: Callable[["Generation"], None],
+    ) -> None:
+        self.request = request
+        self.sampler = Sampler(request.sampling, vocabulary, request.prompt, request.choice)
+        self.tokens: list[Token] = []
+        self.statistics = Statistics()
+        self.finish_reason: FinishReason | None = None
+        self.error: Exception | None = None
+        room, wanted = context_size - len(request.prompt), request.sampling.max_tokens
+        self.limit = room if wanted is None else min(room, wanted)
+        self._vocabulary = vocabulary
+        self._text = ReplyText(request.sampling.stop)
+        self._advance = advance
+
+    @property
+    def text(self) -> str:
+        return "".join(token.text for token in self.tokens)
+
+    @property
+    def ids(self) -> list[int]:
+        """The token that ended the reply is among them."""
+        return [token.id for token in self.tokens]
+
+    @property
+    def stop_string(self) -> str | None:
+        return self._text.stopped_by
+
+    def emit(self, logits: Floats, proposers: Callable[[int], str | None]) -> int:
+        """Draw the next token and append it. `proposers` names the drafter behind a token, if any."""
+        token = self.sampler.draw(logits)
+        self.sampler.accept(token)
+        ended, full = token in self._vocabulary.end_tokens, len(self.tokens) + 1 == self.limit
+        text = self._text.add(b"" if ended else self._vocabulary.piece(token), last=ended or full)
+        count = self.request.sampling.logprobs
+        logprob, alternatives = (None, ()) if count is None else log_probabilities(logits, token, count)
+        self.tokens.append(Token(token, text, proposers(token), logprob, alternatives))
+        self.statistics.tokens += 1
+        if ended or self._text.stopped_by is not None:
+            self.finish_reason = "stop"
+        elif full:
+            self.finish_reason = "length"
+        return token
+
+    def fail(self, error: Exception) -> None:
+        if self.finish_reason is None:
+            self.error, self.finish_reason = error, "error"
+
+    def cancel(self) -> None:
+        """Safe from any thread. The slot is free from the next round."""
+        self.finish_reason = self.finish_reason or "cancelled"
+
+    def __iter__(self) -> Iterator[Token]:
+        sent = 0
+        try:
+            while self.finish_reason is None or sent < len(self.tokens):
+                if sent == len(self.tokens):
+                    self._advance(self)
+                else:
+                    yield self.tokens[sent]
+                    sent += 1
+        finally:
+            self.cancel()
+        if self.error:
+            raise self.error

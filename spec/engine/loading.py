@@ -1,0 +1,101 @@
+"""From names of models and drafters to a running engine."""
+
+import logging
+from collections.abc import Sequence
+
+from spec.adaptive import create_controller
+from spec.adaptive.controller import Controller
+from spec.drafters.draft_model import DraftModel, require_same_vocabulary
+from spec.drafters.drafter import Drafter
+from spec.drafters.ngram import NgramDrafter
+from spec.engine.engine import DEFAULT_DRAFT_MAX, Engine, check_limits
+from spec.errors import SpecError, unknown_choice
+from spec.kernels import create_backend
+from spec.target.architectures.config import Config
+from spec.target.files.sources import ModelName, find_models
+from spec.target.model import Model, check_loadable, require_memory
+from spec.target.tokenizer.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct:Q4_0"
+DEFAULT_DRAFT = "HuggingFaceTB/SmolLM2-135M-Instruct:Q4_0"
+
+_KINDS = ("auto", "none", "ngram", "draft", "dflash")
+# What llama.cpp and its forks call them.
+_ALIASES = {
+    **dict.fromkeys(("ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache"), "ngram"),
+    "suffix": "ngram",
+    "draft-simple": "draft",
+    "draft-dflash": "dflash",
+}
+
+
+def drafter_kinds(spec_type: str | Sequence[str]) -> set[str]:
+    """The kinds in a `--spec-type` list, without aliases. It is empty for "none"."""
+    kinds = set()
+    for name in spec_type.split(",") if isinstance(spec_type, str) else spec_type:
+        spelling = name.strip().lower().replace("_", "-")
+        if (kind := _ALIASES.get(spelling, spelling)) not in _KINDS:
+            raise unknown_choice("speculation type", name, _KINDS)
+        kinds.add(kind)
+    if "none" in kinds and len(kinds) > 1:
+        raise SpecError("the speculation type none cannot be combined with others; choose one or the other")
+    return kinds - {"none"}
+
+
+def load(
+    model: ModelName | None = None,
+    draft: ModelName | None = None,
+    *,
+    spec_type: str | Sequence[str] = "auto",
+    drafters: Sequence[Drafter] = (),
+    controller: Controller | str = "adaptive",
+    draft_max: int = DEFAULT_DRAFT_MAX,
+    context_size: int | None = None,
+    slots: int = 1,
+    threads: int | None = None,
+    backend: str = "auto",
+) -> Engine:
+    """Load a GGUF file, a Hugging Face folder or a hub name; by default, SmolLM2-1.7B with its drafter.
+
+    `spec_type` chooses among the built-in drafters: "auto" is n-grams, plus `draft` if there is one.
+    Your own `drafters` propose after those.
+    """
+    kinds = drafter_kinds(spec_type)
+    if "dflash" in kinds:
+        raise SpecError("this version has no DFlash drafter; choose the speculation type ngram or draft")
+    if kinds.isdisjoint({"auto", "draft"}):
+        if draft is not None:
+            log.warning("not loading %s: the speculation type leaves out the draft model", draft)
+        draft = None
+    elif model is None and draft is None:
+        draft = DEFAULT_DRAFT
+    elif draft is None and "draft" in kinds:
+        raise SpecError("the speculation type draft needs a draft model; name one with -md")
+
+    # Whatever can be refused is refused before the slow parts: downloading, converting and loading.
+    check_limits(draft_max, context_size, slots, 1 << 24)
+    controller = create_controller(controller) if isinstance(controller, str) else controller
+    device = create_backend(backend, threads)
+    sources = find_models([DEFAULT_MODEL if model is None else model, *([] if draft is None else [draft])])
+    for source in sources:
+        check_loadable(source.stored, device)
+    check_limits(draft_max, context_size, slots, Config.of(sources[0].stored).context_length)
+    for source in sources[1:]:
+        ours, theirs = (Vocabulary(each.stored.metadata) for each in (sources[0], source))
+        require_same_vocabulary(ours, theirs, source.stored.name)
+    files = [source.open() for source in sources]
+    require_memory(files, device)
+
+    target, *others = (Model(file, device) for file in files)
+    built_in: list[Drafter] = [] if kinds.isdisjoint({"auto", "ngram"}) else [NgramDrafter()]
+    built_in += [DraftModel(other, target.vocabulary) for other in others]
+    return Engine(
+        target,
+        [*built_in, *drafters],
+        controller,
+        draft_max=draft_max,
+        context_size=context_size,
+        slots=slots,
+    )
