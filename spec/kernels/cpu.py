@@ -22,7 +22,7 @@ class CpuBackend(Backend):
         instruction_set = instruction_set or os.environ.get("SPEC_ISA") or usable[0]
         if instruction_set not in usable:
             raise SpecError(
-                f"this processor has no kernels named {instruction_set!r}; set SPEC_ISA to {' or '.join(usable)}"
+                f"this processor cannot run {instruction_set!r}; set SPEC_ISA to {' or '.join(usable)}"
             )
         self.name = f"cpu ({instruction_set})"
         self.threads = threads

@@ -102,8 +102,8 @@ class ReferenceBackend(Backend):
         self, layer: int, heads: Heads, adjacent_pairs: bool, query_norm: Norm | None, key_norm: Norm | None
     ) -> Callable[[Tensor, list[_SequenceRows]], Tensor]:
         def attend_one(qkv: Tensor, rows: _SequenceRows) -> Tensor:
-            by_head = qkv.unflatten(1, (-1, heads.size))
-            query, key, value = by_head.split([heads.query, heads.key_value, heads.key_value], dim=1)
+            by_head = qkv.reshape(len(qkv), -1, heads.size)
+            query, key, value = torch.split(by_head, [heads.query, heads.key_value, heads.key_value], dim=1)
             query = rotate(rms_norm(query, query_norm), rows.cosine, rows.sine, adjacent_pairs)
             key = rotate(rms_norm(key, key_norm), rows.cosine, rows.sine, adjacent_pairs)
 
@@ -116,7 +116,7 @@ class ReferenceBackend(Backend):
             return torch.einsum("hrs,shd->rhd", weights, values).flatten(1)
 
         def attend(qkv: Tensor, batch: list[_SequenceRows]) -> Tensor:
-            parts = qkv.split([len(rows.visible) for rows in batch])
+            parts = torch.split(qkv, [len(rows.visible) for rows in batch])
             return torch.cat([attend_one(part, rows) for part, rows in zip(parts, batch, strict=True)])
 
         return attend

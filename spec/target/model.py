@@ -47,8 +47,9 @@ def require_memory(files: Sequence[ModelFile], backend: Backend) -> None:
     )
     if needed > (available := available_memory()):
         raise SpecError(
-            f"loading {' and '.join(file.name for file in files)} needs {byte_size(needed)} of memory, but only "
-            f"{byte_size(available)} is available; close other programs, or choose a smaller or more quantized model"
+            f"loading {' and '.join(file.name for file in files)} needs {byte_size(needed)} of memory, "
+            f"but only {byte_size(available)} is available; "
+            "close other programs, or choose a smaller or more quantized model"
         )
 
 

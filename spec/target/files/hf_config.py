@@ -24,7 +24,7 @@ def _require_fixed(config: Settings, options: dict[str, Any]) -> None:
     for key, value in options.items():
         if key in config and config.values[key] != value:
             raise SpecError(
-                f"{config.source} sets {key} to {str(config.values[key])[:60]}, which spec does not implement; "
+                f"{config.source} sets {key} to {str(config.values[key])[:60]}, which spec does not support; "
                 "use another checkpoint of this model"
             )
 

@@ -55,7 +55,7 @@ def _special_ids(tokens: list[str], options: Settings, configs: list[Settings]) 
     def ids_for(role: str) -> list[int]:
         named = options.values.get(f"{role}_token")
         text = named.get("content") if isinstance(named, dict) else named
-        ids = [tokens.index(text)] if text in tokens else []
+        ids: list[Any] = [tokens.index(text)] if text in tokens else []
         for config in configs:
             listed = config.values.get(f"{role}_token_id")
             ids += listed if isinstance(listed, list) else [listed]
@@ -100,7 +100,8 @@ def translate_tokenizer(folder: Path, config: Settings) -> dict[str, Any]:
         template = _chat_template(folder, options)
     except (LookupError, TypeError, AttributeError, RecursionError) as error:
         raise SpecError(
-            f"the tokenizer files in {folder} are damaged or another model's ({error!r:.80}); download them again"
+            f"the tokenizer files in {folder} are damaged or another model's ({error!r:.80}); "
+            "download them again"
         ) from error
     keys |= _special_ids(keys["tokens"], options, [config, optional("generation_config.json")])
     keys["add_bos_token"] = options.flag("add_bos_token", adds_bos)

@@ -107,11 +107,12 @@ def _hub_errors(repo: str) -> Iterator[None]:
         status = getattr(getattr(error, "response", None), "status_code", None)
         if status in (401, 403, 404):
             raise SpecError(
-                f"{repo} is not a local path, and the hub has no such model that you may read (HTTP {status}); "
-                "check the name, or set HF_TOKEN for a gated model"
+                f"{repo} is not a local path, and the hub has no such model that you may read "
+                f"(HTTP {status}); check the name, or set HF_TOKEN for a gated model"
             ) from error
         raise SpecError(
-            f"cannot download {repo} ({first_line(error)}); check the network and free disk space, or give a local path"
+            f"cannot download {repo} ({first_line(error)}); "
+            "check the network and free disk space, or give a local path"
         ) from error
 
 

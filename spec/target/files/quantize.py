@@ -71,7 +71,7 @@ def _metadata(model: ModelFile, type_name: str) -> dict[str, Any]:
     if model.tokenizer_json and "tokenizer.ggml.pre" not in values:
         if (pretokenizer := identify_pretokenizer(model.tokenizer_json)) is None:
             raise SpecError(
-                f"GGUF has no name that spec knows for how {model.name} splits text; use llama.cpp's converter"
+                f"spec knows no GGUF name for how {model.name} splits text; use llama.cpp's converter"
             )
         values["tokenizer.ggml.pre"] = pretokenizer
     return values | {

@@ -36,7 +36,7 @@ class _GenerationTag(Extension):
 class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**", "+"})
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if time.monotonic() > _deadline.get():
             raise jinja2.TemplateError(f"it ran for over {MAX_RENDER_SECONDS} seconds")
         return super().call(context, function, *args, **kwargs)

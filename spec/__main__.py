@@ -1,0 +1,3 @@
+from spec.cli.main import main
+
+main()

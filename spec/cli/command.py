@@ -1,0 +1,32 @@
+"""Commands that take llama.cpp's flags."""
+
+import difflib
+
+import click
+
+
+class Command(click.Command):
+    """Takes only whole flags. With names like `-m` and `-md` side by side, `-mdd` is a typo, not `-m dd`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        takes_value = {name: not each.is_flag for each in options for name in each.opts + each.secondary_opts}
+        remaining = iter(args)
+        for argument in remaining:
+            if argument == "--":
+                break
+            if not argument.startswith("-") or argument == "-":
+                continue
+            name = argument.partition("=")[0] if argument.startswith("--") else argument
+            if name not in takes_value:
+                raise click.UsageError(_unknown_flag(name, list(takes_value)), ctx)
+            if takes_value[name] and name == argument:
+                next(remaining, None)
+        return super().parse_args(ctx, args)
+
+
+def _unknown_flag(name: str, known: list[str]) -> str:
+    if " " in name:
+        return f"{name[:40]!r} looks like a flag: put -- before text that starts with a dash"
+    close = difflib.get_close_matches(name, known, n=1)
+    return f"unknown flag {name[:60]}" + (f" (did you mean {close[0]}?)" if close else "")

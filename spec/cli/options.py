@@ -1,0 +1,98 @@
+"""Flags that several commands share. One that is not given takes the library's default."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from spec.engine.engine import Engine
+    from spec.engine.sampling import Sampling
+
+Option = click.Option
+
+
+def _unset_if(*values: int) -> Callable[[click.Context, click.Parameter, Any], Any]:
+    """llama.cpp spells "choose for me" as a number."""
+    return lambda _context, _option, value: None if value in values else value
+
+
+def _spec_types(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> str | None:
+    return ",".join(values) if values else None
+
+
+def _biases(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> dict[int, float]:
+    biases = {}
+    for value in values:
+        if not (parts := re.fullmatch(r"(\d{1,10})([+-](?:\d+\.?\d*|\.\d+)|-inf)", value)):
+            raise click.BadParameter(f"{value[:40]!r} is not like 15043+1.5 or 15043-inf")
+        biases[int(parts[1])] = float(parts[2])
+    return biases
+
+
+# fmt: off
+MODEL_OPTIONS = [
+    Option(["-m", "--model"], metavar="MODEL",
+           help="A GGUF file, Hugging Face folder or hub name. Add :Q4_0 or :Q8_0 to quantize safetensors. "
+                "Default: SmolLM2-1.7B-Instruct in Q4_0, drafted by SmolLM2-135M-Instruct."),
+    Option(["-md", "--model-draft", "--spec-draft-model", "draft"], metavar="MODEL",
+           help="A small model with the same vocabulary, to draft with."),
+    Option(["--spec-type"], multiple=True, callback=_spec_types, metavar="LIST",
+           help="auto (default: n-grams, plus -md), none, ngram or draft, with commas between."),
+    Option(["--spec-draft-n-max", "--draft-max", "draft_max"], type=int, metavar="N",
+           help="The cap on a draft's depth (16)."),
+    Option(["--controller"], metavar="NAME", help="adaptive (default), or fixed to always draft to the cap."),
+    Option(["-c", "--ctx-size", "context_size"], type=int, callback=_unset_if(0), metavar="N",
+           help="The most tokens in prompt and reply together (the model's own limit)."),
+    Option(["-t", "--threads"], type=int, callback=_unset_if(0, -1), metavar="N",
+           help="Default: one for each core that may be used."),
+    Option(["--backend"], metavar="NAME", help="auto (default), cpu, or reference for slow float32 torch."),
+]
+
+SAMPLING_OPTIONS = [
+    Option(["-n", "--predict", "--n-predict", "max_tokens"], type=int, callback=_unset_if(-1, -2),
+           metavar="N", help="The most tokens in a reply (until the context is full)."),
+    Option(["--temp", "--temperature", "temperature"], type=float, metavar="T", help="0 is greedy (0.8)."),
+    Option(["--top-k"], type=int, metavar="N", help="Keep the N likeliest tokens; 0 keeps all (40)."),
+    Option(["--top-p"], type=float, metavar="P", help="Keep the best that hold this probability (0.95)."),
+    Option(["--min-p"], type=float, metavar="P", help="Keep those at least P as likely as the best (0.05)."),
+    Option(["--seed", "-s"], type=int, callback=_unset_if(-1), metavar="N", help="Fixes the reply (random)."),
+    Option(["--repeat-penalty"], type=float, metavar="X", help="Divides recent tokens' logits (1)."),
+    Option(["--presence-penalty"], type=float, metavar="X", help="Taken from recent tokens' logits (0)."),
+    Option(["--frequency-penalty"], type=float, metavar="X", help="The same, for each occurrence (0)."),
+    Option(["--repeat-last-n"], type=int, metavar="N", help="How many tokens are recent; -1 is all (64)."),
+    Option(["--logit-bias", "-l"], multiple=True, callback=_biases, metavar="ID+BIAS",
+           help="Such as 15043+1.5, or 15043-inf to ban a token. May be repeated."),
+    Option(["--stop", "-r", "--reverse-prompt", "stop"], multiple=True, metavar="TEXT",
+           help="End the reply before this text. May be repeated."),
+    Option(["--ignore-eos"], is_flag=True, help="Ban the tokens that end a reply."),
+]
+
+TERMINAL_OPTIONS = [
+    Option(["-sys", "--system-prompt", "system"], metavar="TEXT", help="A system message to put first."),
+    Option(["--color", "-co"], is_flag=True, help="Colour each token by the drafter that proposed it."),
+    Option(["-q", "--quiet"], is_flag=True, help="Leave out the speed and acceptance report."),
+]
+# fmt: on
+
+
+def flag_for(setting: str) -> str:
+    flags = (each.opts[0] for each in (*MODEL_OPTIONS, *SAMPLING_OPTIONS) if each.name == setting)
+    return next(flags, f"--{setting.replace('_', '-')}")
+
+
+def _given(options: Sequence[Option], values: Mapping[str, Any]) -> dict[str, Any]:
+    return {each.name: values[each.name] for each in options if each.name and values[each.name] is not None}
+
+
+def sampling_from(values: Mapping[str, Any]) -> "Sampling":
+    from spec.engine.sampling import Sampling
+
+    return Sampling(**_given(SAMPLING_OPTIONS, values))
+
+
+def engine_from(values: Mapping[str, Any]) -> "Engine":
+    from spec.engine.loading import load
+
+    return load(**_given(MODEL_OPTIONS, values))
