@@ -87,6 +87,10 @@ class DraftTree:
         self.offers.append({})
         return len(self.tokens) - 1
 
+    def first_offered(self, parent: int, source: str) -> list[int]:
+        """The tokens after `parent` that this drafter was the first to offer, in the order that it did."""
+        return [token for token, child in self.children[parent].items() if self.sources[child] == source]
+
     def path(self, node: int) -> list[int]:
         """The tokens after the root, up to and including `node`."""
         tokens = []

@@ -15,22 +15,25 @@ _SLOPES = slice(1, 1 + len(_KNOTS))
 _CONTEXT_UNIT = 4096
 
 _LEVEL_DRIFT = 0.015  # each pass, as a share of every cost
-_FORGETTING = 0.002  # each pass, as a share of the way back to knowing nothing
+_FORGETTING = 0.004  # each pass, as a share of the way back to knowing nothing
 _SURPRISE = 3.0  # standard deviations
+_BASELINE_PASSES = 200
 _LEAST_NOISE = 0.02
 _LEAST_SLOPE = 0.004  # of a plain pass: no row is free
 
 
-def _prior() -> tuple[Array, Array]:
+def _covariance(roughness: float) -> Array:
     """In units of one plain pass. Slopes are alike, and the more so the closer their knots."""
-    mean = np.array([1.0, *[0.03] * len(_KNOTS), 0.2, 0.01])
-    covariance = np.diag(np.square([0.3, *(0.02 / np.sqrt(np.minimum(_WIDTHS, 16))), 0.4, 0.03]))
+    covariance = np.diag(np.square([0.3, *(roughness / np.minimum(_WIDTHS, 16)), 0.4, 0.03]))
     distances = np.abs(np.subtract.outer(np.log(_KNOTS), np.log(_KNOTS)))
-    covariance[_SLOPES, _SLOPES] += 0.1**2 + 0.03**2 * np.exp(-distances)
-    return mean, covariance
+    covariance[_SLOPES, _SLOPES] += 0.2**2 + 0.02**2 * np.exp(-distances)
+    return covariance
 
 
-_PRIOR_MEAN, _PRIOR_COVARIANCE = _prior()
+_PRIOR_MEAN = np.array([1.0, *[0.03] * len(_KNOTS), 0.2, 0.01])
+_PRIOR_COVARIANCE = _covariance(roughness=0.03)
+# A surprise may well be a step.
+_SURPRISE_COVARIANCE = _covariance(roughness=0.6)
 
 
 def _features(rows: Array, sequences: int, context: float) -> Array:
@@ -60,6 +63,13 @@ class CostModel:
         self._covariance = _PRIOR_COVARIANCE * unit**2
         self._suspect_rows = 0
         self.most_rows = 0
+        self._baseline, self._baseline_age = unit, 0
+
+    @property
+    def wants_baseline(self) -> bool:
+        """Whether a pass without drafts is due. Only those tell a slower machine from dearer rows."""
+        drift = self._unit / self._baseline
+        return not self.samples or not 0.75 < drift < 1.25 or self._baseline_age >= _BASELINE_PASSES
 
     def expected(self, rows: int, sequences: int, context: float) -> float:
         features = _features(np.array([rows], float), sequences, context)[0]
@@ -81,9 +91,10 @@ class CostModel:
             return
         features = _features(np.array([rows], float), sequences, context)[0]
         # More rows cannot be faster than one, so the timings until now were of a slower machine.
-        if self.samples == 0 or seconds < 0.6 * self._weights[0]:
+        if self.samples == 0 or seconds < 0.6 * self._baseline:
             self._start_over(seconds / float(features @ _PRIOR_MEAN))
         self.samples += 1
+        self._weights += _FORGETTING / 2 * (_PRIOR_MEAN * self._unit - self._weights)
         self._covariance += _FORGETTING * (_PRIOR_COVARIANCE * self._unit**2 - self._covariance)
         self._covariance += _LEVEL_DRIFT**2 * np.outer(self._weights, self._weights)
 
@@ -108,8 +119,11 @@ class CostModel:
         self._covariance -= np.outer(spread, spread) / variance
         self._unit = max(float(self._weights[0]), 0.5 * self._unit)
         self.most_rows = max(self.most_rows, rows)
+        self._baseline_age += 1
+        if rows == sequences:
+            self._baseline, self._baseline_age = self._unit, 0
 
     def _doubt_everything(self, features: Array, error: float) -> None:
         """Either the machine's speed or the curve's shape has changed, by enough to explain `error`."""
-        doubt = _PRIOR_COVARIANCE * self._unit**2 + 0.2**2 * np.outer(self._weights, self._weights)
+        doubt = _SURPRISE_COVARIANCE * self._unit**2 + 0.5**2 * np.outer(self._weights, self._weights)
         self._covariance += doubt * (error**2 / float(features @ doubt @ features))

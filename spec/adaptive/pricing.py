@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from spec.adaptive.account import Account
 from spec.adaptive.calibration import Calibration
-from spec.adaptive.controller import Continued, Controller, DrafterRun, Lane, Round
+from spec.adaptive.controller import Continued, Controller, DrafterRun, Round
 from spec.adaptive.cost import CostModel
 from spec.adaptive.stepper import Stepper
 from spec.draft_tree import ROOT, DraftTree
@@ -38,8 +38,7 @@ class AdaptiveController(Controller):
 
     def admit(self, drafter: str, round: Round) -> int:
         account = self._accounts[drafter]
-        # The first round is plain, to time the target.
-        if not self._cost.samples or account.balance < 0:
+        if self._cost.wants_baseline or account.balance < 0:
             return 0
         horizon = max(min(lane.remaining, max(self._reply_length, lane.generated)) for lane in round.lanes)
         return account.window(horizon)
@@ -48,7 +47,7 @@ class AdaptiveController(Controller):
         """The pass's seconds with no drafted node, with one, and so on as far as it is safe to guess."""
         if self._curve is None or self._curve[0] is not round:
             rows = len(round.lanes) + round.prompt_rows
-            extra = min(max(2 * self._cost.most_rows, 8), _MOST_NODES)
+            extra = min(max(2 * self._cost.most_rows, 4), _MOST_NODES)
             self._curve = round, self._cost.hopeful(rows, extra, len(round.lanes), round.mean_context)
         return self._curve[1]
 
@@ -136,7 +135,8 @@ class AdaptiveController(Controller):
         saved = accepted * token_seconds
         if account.probing and not own:
             # Its guesses are distrusted, so none was verified. Judge the best as if it had been.
-            hits = [hit for lane in lanes if (hit := _first_guess_hit(lane, run.name)) is not None]
+            guesses = [(lane.tree.first_offered(ROOT, run.name)[:1], lane.emitted[:1]) for lane in lanes]
+            hits = [guess == emitted for guess, emitted in guesses if guess]
             saved = sum(hits) * token_seconds - len(hits) * self._row_seconds(round, verified)
         account.settle(run, saved, row_seconds, tokens, plain)
 
@@ -154,10 +154,3 @@ class AdaptiveController(Controller):
                     f"{name} is {state}, saving {max(0, account.saved) / account.spent:.1f}x its cost"
                 )
         return "adaptive: " + "; ".join(parts)
-
-
-def _first_guess_hit(lane: Lane, drafter: str) -> bool | None:
-    """Whether the best token that this drafter was first to offer came next; None if it offered none."""
-    tree = lane.tree
-    own = [t for t in tree.offers[ROOT].get(drafter, ()) if tree.sources[tree.children[ROOT][t]] == drafter]
-    return lane.emitted[:1] == own[:1] if own else None

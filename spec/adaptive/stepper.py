@@ -4,8 +4,10 @@ from spec.adaptive.controller import Continued, DrafterRun, Round
 from spec.adaptive.cost import CostModel
 from spec.draft_tree import ROOT
 
-# How a drafter's hits divide among its first few guesses.
-_SHARES = (0.76, 0.14, 0.06, 0.04)
+# How often a drafter's first few guesses are each right, until it has shown otherwise.
+_PRIOR_HIT_RATES = (0.6, 0.1, 0.04, 0.02)
+_PRIOR_CHANCES = 4.0
+_MEMORY = 0.985  # for each outcome
 _MOST_NODES_PER_LANE = 24
 # A drafter that has been passed over for this many turns takes a step anyway, to be measured again.
 _IDLE_TURNS = 8
@@ -16,7 +18,9 @@ class Stepper:
 
     def __init__(self) -> None:
         self._cost = CostModel()
-        self._hits, self._chances = 3.0, 4.0  # fading sums
+        # Fading sums.
+        self._hits = [rate * _PRIOR_CHANCES for rate in _PRIOR_HIT_RATES]
+        self._chances = _PRIOR_CHANCES
         self._idle_turns = _IDLE_TURNS
 
     def next_step(self, round: Round, done: Continued, rate: float, row_price: float) -> list[list[int]]:
@@ -39,8 +43,8 @@ class Stepper:
                 if known is not None and reach > row_price and node not in known and tree.can_grow(node):
                     # New children can only claim what the present ones leave.
                     unclaimed = reach - sum(tree.reach[child] for child in tree.children[node].values())
-                    found = unclaimed * self._hits / self._chances
-                    if gain := sum(max(0.0, found * share - row_price) for share in _SHARES):
+                    scale = unclaimed / self._chances
+                    if gain := sum(max(0.0, scale * hits - row_price) for hits in self._hits):
                         gains.append((gain, index, node))
         return sorted(gains, reverse=True)
 
@@ -50,11 +54,12 @@ class Stepper:
             self._cost.observe(nodes, len(round.lanes), round.mean_context, seconds)
         for lane in round.lanes:
             for node, token in lane.outcomes():
-                child = lane.tree.children[node].get(token)
-                found = child is not None and lane.tree.sources[child] == run.name
-                if run.name in lane.tree.offers[node] and (found or child is None):
-                    self._hits = 0.98 * self._hits + found
-                    self._chances = 0.98 * self._chances + 1
+                own = lane.tree.first_offered(node, run.name)
+                if own and (token in own or token not in lane.tree.children[node]):
+                    self._chances = _MEMORY * self._chances + 1
+                    self._hits = [
+                        _MEMORY * hits + (own[rank : rank + 1] == [token]) for rank, hits in enumerate(self._hits)
+                    ]
 
 
 def _most_profitable(

@@ -24,6 +24,7 @@ class Draft:
     memory: Any  # what the drafter's `begin` returned
     vocabulary_size: int
     rank: Rank
+    unusable: int = 0  # rows of logits that were dropped for not being finite
 
     def offer(self, parent: int, guesses: Mapping[int, float]) -> dict[int, int]:
         """Propose tokens to follow a node, each with a confidence from 0 to 1. Returns their nodes."""
@@ -47,6 +48,7 @@ class Draft:
         """Propose what the request's sampler, with its own noise, would make of these logits."""
         tree = self.tree
         guesses = self.rank(logits[: self.vocabulary_size], tree.path(parent), tree.children[parent])
+        self.unusable += not guesses
         return tree.offer(self.source, parent, guesses)
 
 

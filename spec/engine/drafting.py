@@ -82,6 +82,8 @@ class Drafting:
         drafter.propose(DraftJob(present, self._steps(run, drafts, round)))
         run.seconds = self._clock() - start - run.read_seconds
         round.runs.append(run)
+        if any(draft.unusable for draft in present):
+            self._warn(drafter, "gives logits that are not finite")
 
     def _steps(self, run: DrafterRun, drafts: list[Draft | None], round: Round) -> Iterator[Step]:
         done: list[set[int] | None] = [set() if draft else None for draft in drafts]
@@ -105,7 +107,7 @@ class Drafting:
                 self._watch(drafter, round)
 
     def _watch(self, drafter: Drafter, round: Round) -> None:
-        """Warn, once, if the drafter is so often wrong that luck cannot be the cause."""
+        """Warn if the drafter is so often wrong that luck cannot be the cause."""
         name = drafter.name
         for lane in round.lanes:
             for node, token in lane.outcomes():
@@ -114,6 +116,9 @@ class Drafting:
                     self._hits[name] += token in guesses
         guessed, hits = self._guesses[name], self._hits[name]
         if any(guessed >= least and hits <= most for least, most in _HOPELESS):
-            self._warned.add(name)
-            message = "the drafter %r guessed %d of %d tokens, so it cannot speed this model up; %s"
-            log.warning(message, name, hits, guessed, drafter.advice)
+            self._warn(drafter, f"guessed {hits} of {guessed} tokens")
+
+    def _warn(self, drafter: Drafter, fault: str) -> None:
+        if drafter.name not in self._warned:
+            self._warned.add(drafter.name)
+            log.warning("the drafter %r %s, so it cannot add speed; %s", drafter.name, fault, drafter.advice)

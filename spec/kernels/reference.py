@@ -37,7 +37,7 @@ class ReferenceCache:
 
     def keep(self, first: int, path: Sequence[int], /) -> None:
         slots = [*range(first), *(first + row for row in path)]
-        self.entries = [layer[slots] for layer in self.entries]
+        self.entries = [layer[slots] if len(layer) else layer for layer in self.entries]
 
 
 @dataclass(frozen=True)
