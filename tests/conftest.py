@@ -1,0 +1,94 @@
+import logging
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from support import tiny
+
+from spec.errors import SpecError
+from spec.kernels import create_backend
+from spec.target.files.quantize import write_quantized
+from spec.target.files.sources import find_models
+from spec.target.model import Model
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPEC_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def restore_logging():
+    """The command line installs a handler of its own."""
+    yield
+    logging.getLogger("spec").handlers.clear()
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Outputs of other implementations, which are not part of this repository."""
+    folder = Path(os.environ.get("SPEC_TEST_DATA") or Path(__file__).parents[2] / "shared")
+    if not (folder / "reference").is_dir():
+        pytest.skip("the outside reference data is absent; SPEC_TEST_DATA names its folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def smol():
+    """The name of a real model that is known to be in the cache."""
+    try:
+        find_models([SMOL])
+    except SpecError as error:
+        if os.environ.get("SPEC_TEST_REQUIRE_HUB"):
+            raise
+        pytest.skip(str(error))
+    return SMOL
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("target")
+    tiny.make_folder(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def draft_folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("draft")
+    tiny.make_folder(path, noise=0.1)
+    return path
+
+
+@pytest.fixture(scope="session")
+def gguf_file(folder, tmp_path_factory):
+    path = tmp_path_factory.mktemp("gguf") / "tiny.gguf"
+    write_quantized(tiny.open_model(folder), "Q4_0", path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def backend():
+    return create_backend("cpu", 2)
+
+
+@pytest.fixture(scope="session")
+def model(folder, backend):
+    return Model(tiny.open_model(f"{folder}:Q8_0"), backend)
+
+
+@pytest.fixture(scope="session")
+def draft_model(draft_folder, backend):
+    return Model(tiny.open_model(draft_folder), backend)
+
+
+@pytest.fixture(scope="session")
+def vocabulary(model):
+    return model.vocabulary

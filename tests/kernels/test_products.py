@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+from support.weights import dequantized, random_tensor
+
+from spec.kernels import create_backend
+from spec.kernels.backend import Norm
+from spec.kernels.cpu import CpuBackend
+from spec.kernels.native import native
+from spec.kernels.stored import FLOAT_TYPES, StoredTensor
+
+TYPES = ["F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"]
+
+
+@pytest.fixture(params=native.instruction_sets(), scope="module")
+def isa(request):
+    return request.param
+
+
+def run(backend, operation, x, *more):
+    return backend.to_numpy(operation(*(backend.from_numpy(np.float32(each)) for each in (x, *more))))
+
+
+def multiply(backend, tensor, x):
+    return run(backend, backend.projection([backend.matrix(tensor)]), x)
+
+
+@pytest.mark.parametrize("type_name", TYPES)
+def test_repacking_changes_no_weight(backend, type_name):
+    tensor = random_tensor(np.random.default_rng(0), type_name, 75, 512)
+    ours = backend.to_numpy(backend.take(backend.matrix(tensor), range(75)))
+    np.testing.assert_array_equal(ours, dequantized(tensor))
+
+
+@pytest.mark.parametrize("type_name", TYPES)
+def test_products_are_exact_for_inputs_that_need_no_rounding(isa, type_name):
+    random = np.random.default_rng(1)
+    tensor = random_tensor(random, type_name, 45, 768)
+    x = random.integers(-127, 128, (7, 768)).astype(float)
+    x[:, ::32] = 127
+    x[0], x[1] = 127, -127  # the largest sums
+    weights = dequantized(tensor)
+    bound = 1e-6 * abs(x) @ abs(weights).T
+    assert (abs(multiply(CpuBackend(2, isa), tensor, x) - x @ weights.T) <= bound).all()
+
+
+@pytest.mark.parametrize("type_name", TYPES)
+def test_products_stay_within_the_rounding_of_their_inputs(isa, type_name):
+    random = np.random.default_rng(2)
+    tensor = random_tensor(random, type_name, 33, 512)
+    x = np.float32(random.normal(size=(9, 512)) * random.uniform(0.01, 30, (9, 1)))
+    weights = dequantized(tensor)
+    steps = np.repeat(abs(x).reshape(9, -1, 32).max(axis=2) / 127, 32, axis=1)
+    # Rounding errors are uniform within a step, so their sum has this standard deviation.
+    deviation = np.sqrt(steps**2 / 12 @ weights.T**2)
+    allowed = deviation * (0.01 if type_name in FLOAT_TYPES else 5)
+    assert (abs(multiply(CpuBackend(2, isa), tensor, x) - x @ weights.T) <= allowed).all()
+
+
+@pytest.mark.parametrize("type_name", TYPES)
+def test_a_row_does_not_depend_on_row_count_or_threads(isa, type_name):
+    random = np.random.default_rng(3)
+    tensor, x = random_tensor(random, type_name, 70, 512), random.normal(size=(131, 512))
+    whole = multiply(CpuBackend(1, isa), tensor, x)
+    backend = CpuBackend(3, isa)
+    for count in [*range(1, 19), 31, 64, 65]:
+        np.testing.assert_array_equal(multiply(backend, tensor, x[-count:]), whole[-count:])
+
+
+@pytest.mark.parametrize(
+    ("types", "width", "inner"),
+    [(("F32", "F16", "BF16"), 37, 51), (("Q4_K", "Q6_K", "Q5_0"), 256, 96), (("Q8_0", "F16", "Q4_K"), 64, 256)],
+)
+def test_fused_operations_match_the_reference(isa, types, width, inner):
+    random = np.random.default_rng(4)
+    gate, up = (random_tensor(random, name, inner, width) for name in types[:2])
+    down = random_tensor(random, types[2], width, inner)
+    norm = Norm(np.float32(random.uniform(0.5, 1.5, width)), 1e-5)
+    bias = np.float32(random.normal(size=2 * inner))
+    x, residual = random.normal(size=(5, width)), random.normal(size=(5, 2 * inner))
+
+    def results(backend):
+        matrices = [backend.matrix(tensor) for tensor in (gate, up, down)]
+        projected = run(backend, backend.projection(matrices[:2], norm, bias), x, residual) - residual - bias
+        return projected, run(backend, backend.gated_mlp(norm, *matrices), x) - x
+
+    share = 1e-5 if types[0] == "F32" else 0.03
+    for ours, wanted in zip(results(CpuBackend(2, isa)), results(create_backend("reference", 1)), strict=True):
+        np.testing.assert_allclose(ours, wanted, atol=share * abs(wanted).max())
+
+
+def test_a_value_that_is_not_finite_spoils_its_own_row_only(isa):
+    random = np.random.default_rng(5)
+    x = random.normal(size=(3, 64))
+    x[0, 9], x[2, 40] = np.nan, np.inf
+    out = multiply(CpuBackend(1, isa), random_tensor(random, "Q4_0", 32, 64), x)
+    assert np.isfinite(out).sum(axis=1).tolist() == [0, 32, 0]
+
+
+def test_shapes_that_do_not_fit_raise_rather_than_crash(backend):
+    matrix = backend.matrix(StoredTensor.from_floats(np.ones((4, 8), np.float32)))
+    with pytest.raises(ValueError, match="do not fit"):
+        run(backend, backend.projection([matrix]), np.ones((1, 9)))
+    with pytest.raises(ValueError, match="outside"):
+        backend.take(matrix, [4])
+    with pytest.raises(ValueError, match="does not fit"):
+        backend.projection([matrix], Norm(np.ones(7, np.float32), 1e-5))
+
+
+@pytest.mark.parametrize("count", [1, 5, 40, 5000])
+def test_top_k_is_a_stable_sort_without_banned_values(count):
+    values = np.float32(np.random.default_rng(6).integers(0, 200, 3000))
+    values[::7], values[3] = -np.inf, np.nan
+    wanted = [index for index in np.argsort(-values, kind="stable") if values[index] >= 0]
+    assert native.top_k(values, count).tolist() == wanted[:count]

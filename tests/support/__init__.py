@@ -1,0 +1,1 @@
+"""Models, drafters and files that the tests build for themselves."""

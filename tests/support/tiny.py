@@ -1,0 +1,97 @@
+"""Tiny random models, made by transformers so that it can judge our results."""
+
+from pathlib import Path
+
+import gguf
+import numpy as np
+import tokenizers
+
+from spec.target.files.quantize import _add_value
+from spec.target.files.sources import find_models
+
+CORPUS = [
+    "The quick brown fox jumps over the lazy dog, and it's 12345 times as fast.\n\n",
+    "def add(first, second):\n    return first + second  # naïve café 漢字 🦩\n",
+    "Speculation checks several tokens in one pass, then keeps those that the model would have chosen.",
+]
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+TOKENS = 380
+END = 1
+
+
+def train_tokenizer(corpus=CORPUS):
+    byte_level = tokenizers.pre_tokenizers.ByteLevel
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
+    tokenizer.pre_tokenizer = byte_level(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=TOKENS,
+        special_tokens=["<|im_start|>", "<|im_end|>"],
+        initial_alphabet=byte_level.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(corpus, trainer)
+    return tokenizer
+
+
+def make_folder(folder, kind="llama", noise=0.0, corpus=CORPUS, shard="1GB", dtype="float32", **options):
+    """Save a model and return it. With `noise`, it is a disturbed copy: a drafter that is often right."""
+    import torch
+    import transformers
+
+    settings = {
+        "vocab_size": TOKENS + 4,
+        "hidden_size": 64,
+        "intermediate_size": 96,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 512,
+        "bos_token_id": 0,
+        "eos_token_id": END,
+        "tie_word_embeddings": False,
+    }
+    config = transformers.AutoConfig.for_model(kind, **settings | options)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    with torch.no_grad():
+        for index, (name, weight) in enumerate(model.named_parameters()):
+            random = np.random.default_rng(index)
+            values, disturbance = np.moveaxis(random.normal(size=(*weight.shape, 2)), -1, 0)
+            values = values + noise * disturbance
+            if weight.ndim == 1:
+                values = values * 0.2 + ("norm" in name)
+            elif "embed" not in name or config.tie_word_embeddings:
+                values = values * (2 if "head" in name or "embed" in name else 1) / weight.shape[1] ** 0.5
+            weight.copy_(torch.tensor(values).to(getattr(torch, dtype)))
+    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard)
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=train_tokenizer(corpus), eos_token="<|im_end|>", chat_template=CHATML
+    )
+    tokenizer.save_pretrained(folder)
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+
+
+def open_model(name):
+    return find_models([name])[0].open()
+
+
+def rewrite_gguf(source, path, metadata=None, tensors=None, **writer_options):
+    """Copy a GGUF with some changes, through the gguf package. A value of None removes its key."""
+    file = open_model(source)
+    values = file.metadata.values | (metadata or {})
+    writer = gguf.GGUFWriter(path, values.pop("general.architecture"), **writer_options)
+    for key, value in values.items():
+        if value is not None:
+            _add_value(writer, key, value)
+    for name, tensor in (file.tensors | (tensors or {})).items():
+        if tensor is not None:
+            data = tensor.read(0, tensor.rows).reshape(*tensor.shape[:-1], -1)
+            writer.add_tensor(name, data, raw_dtype=gguf.GGMLQuantizationType[tensor.type])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return Path(path)

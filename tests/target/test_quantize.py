@@ -1,0 +1,86 @@
+import os
+import shutil
+
+import gguf
+import numpy as np
+import pytest
+from support import tiny
+
+from spec import SpecError
+from spec.target.files import quantize
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPEC_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def weights(name):
+    return {key: tensor.floats().tobytes() for key, tensor in tiny.open_model(name).tensors.items()}
+
+
+@pytest.mark.parametrize(("type_name", "levels"), [("Q4_0", 8), ("Q8_0", 254)])
+def test_the_gguf_package_reads_back_the_weights(folder, tmp_path, type_name, levels):
+    original = tiny.open_model(folder)
+    quantize.write_quantized(original, type_name, tmp_path / "a.gguf")
+    reader = gguf.GGUFReader(tmp_path / "a.gguf")
+    types = {tensor.name: tensor.tensor_type.name for tensor in reader.tensors}
+    assert types.keys() == original.tensors.keys()
+    names = "blk.0.ffn_up.weight", "output.weight", "output_norm.weight"
+    assert [types[name] for name in names] == [type_name, "Q8_0", "F32"]
+    assert reader.fields["tokenizer.ggml.pre"].contents() == "gpt-2"
+    assert reader.fields["tokenizer.chat_template"].contents() == tiny.CHATML
+    for tensor in reader.tensors:
+        wanted = original.tensors[tensor.name].floats().reshape(-1, 32)
+        found = gguf.dequantize(tensor.data, tensor.tensor_type).reshape(-1, 32)
+        assert (abs(found - wanted) <= 1.2 * abs(wanted).max(axis=1, keepdims=True) / levels).all()
+
+
+def test_quantizing_twice_is_refused(gguf_file, tmp_path):
+    with pytest.raises(SpecError, match="already quantized"):
+        quantize.write_quantized(tiny.open_model(gguf_file), "Q8_0", tmp_path / "a.gguf")
+
+
+def test_a_conversion_is_made_once_and_equals_the_file(folder, gguf_file, cache, monkeypatch):
+    assert weights(f"{folder}:q4_0") == weights(gguf_file)
+    monkeypatch.delattr(gguf, "quantize")
+    assert weights(f"{folder}:Q4_0") == weights(gguf_file)
+
+
+def test_a_changed_source_or_a_damaged_entry_is_converted_again(folder, draft_folder, tmp_path, cache):
+    name = f"{shutil.copytree(folder, tmp_path / 'model')}:Q4_0"
+    first = weights(name)
+    (entry,) = cache.glob("*.weights")
+    os.truncate(entry, entry.stat().st_size // 2)
+    assert weights(name) == first
+    shutil.copy(draft_folder / "model.safetensors", tmp_path / "model")
+    assert weights(name) == weights(f"{draft_folder}:Q4_0") != first
+
+
+def test_an_interruption_leaves_nothing_behind(folder, tmp_path, cache, monkeypatch):
+    def interrupt(values, kind):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(gguf, "quantize", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        tiny.open_model(f"{folder}:Q4_0")
+    assert [path for path in cache.iterdir() if path.suffix != ".lock"] == []
+
+    (tmp_path / "a.gguf").write_bytes(b"precious")
+    with pytest.raises(KeyboardInterrupt):
+        quantize.write_quantized(tiny.open_model(folder), "Q4_0", tmp_path / "a.gguf")
+    assert [path.read_bytes() for path in tmp_path.glob("a.gguf*")] == [b"precious"]
+
+
+def test_an_unusable_cache_names_the_cure(folder, cache):
+    cache.write_text("a file")
+    with pytest.raises(SpecError, match="set SPEC_CACHE"):
+        tiny.open_model(f"{folder}:Q4_0")
+
+
+def test_weights_that_are_not_finite_are_refused(folder, tmp_path):
+    file = tiny.open_model(folder)
+    file.tensors["output.weight"] = quantize.StoredTensor.from_floats(np.full((384, 64), np.inf, np.float32))
+    with pytest.raises(SpecError, match=r"output\.weight holds NaN or infinity"):
+        quantize.write_quantized(file, "Q4_0", tmp_path / "a.gguf")
