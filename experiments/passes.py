@@ -1,0 +1,65 @@
+"""The time of one forward pass, beside ik_llama.cpp's on the same file.
+
+The two take turns, so that a noisy machine slows both. The peer gets the better of `-rtr 0` and `-rtr 1`.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import spec
+from spec.target.model import Model, Segment
+
+# name -> (rows in a pass, passes), as llama-bench's -p and -n run them
+TESTS = {"1 row": (1, 32), "8 rows": (8, 1), "16 rows": (16, 1), "Prefill of 256": (256, 1)}
+REPEATS = 3
+
+
+def ours(model: Model, rows: int, passes: int) -> float:
+    """Tokens a second. As in llama-bench, a pass of several rows scores only its last."""
+    rates, state = [], model.new_state()
+    for _ in range(1 + REPEATS):
+        state.truncate(0)
+        start = time.perf_counter()
+        for _ in range(passes):
+            model.forward([Segment(state, range(100, 100 + rows), scored=1)])
+            state.commit(range(rows))
+        rates.append(rows * passes / (time.perf_counter() - start))
+    return statistics.mean(rates[1:])
+
+
+def theirs(peer: Path, model: str, threads: int, repack: int) -> dict[tuple[int, int], float]:
+    flags = f"-p 8,16,256 -n 32 -t {threads} -r {REPEATS} -rtr {repack} -o json".split()
+    output = subprocess.run([peer, "-m", model, *flags], capture_output=True, text=True, check=True).stdout
+    results = [json.loads(f"{{{part.partition('}')[0]}}}") for part in output.split("{")[1:]]
+    return {(each["n_prompt"] or 1, each["n_gen"] or 1): each["avg_ts"] for each in results}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", type=Path, help="ik_llama.cpp's llama-bench, compiled for this machine")
+    parser.add_argument("models", nargs="+", help="GGUF files")
+    parser.add_argument("--turns", type=int, default=3)
+    args = parser.parse_args()
+
+    print("| File | Pass | spec, tokens/s | ik_llama.cpp | Ratio |\n|---|---|---|---|---|")
+    for name in args.models:
+        model = spec.load(name, spec_type="none").model
+        rates: dict[tuple[object, tuple[int, int]], list[float]] = defaultdict(list)
+        for _ in range(args.turns):
+            for repack in (0, 1):
+                for test, rate in theirs(args.peer, name, model.backend.threads, repack).items():
+                    rates[repack, test].append(rate)
+            for test in TESTS.values():
+                rates["spec", test].append(ours(model, *test))
+        for label, test in TESTS.items():
+            own, *peer = (statistics.median(rates[who, test]) for who in ("spec", 0, 1))
+            print(f"| {Path(name).stem} | {label} | {own:.1f} | {max(peer):.1f} | {own / max(peer):.2f}x |")
+
+
+if __name__ == "__main__":
+    main()
