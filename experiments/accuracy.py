@@ -28,7 +28,9 @@ def main() -> None:
     parser.add_argument("--length", type=int, default=512)
     args = parser.parse_args()
     text = args.text.read_text(encoding="utf-8")
-    exact, ours = (predictions(args.model, name, text, args.chunks, args.length) for name in ("reference", "cpu"))
+    exact, ours = (
+        predictions(args.model, name, text, args.chunks, args.length) for name in ("reference", "cpu")
+    )
     divergence = (np.exp(exact) * (exact - ours)).sum(axis=1).mean()
     same = (exact.argmax(axis=1) == ours.argmax(axis=1)).mean()
     print(f"mean KL divergence {divergence:.4f}; same top token {same:.1%}")

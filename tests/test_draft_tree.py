@@ -22,7 +22,9 @@ def test_reach_is_a_probability_flow(offers, calibrate):
         assert nodes[-1] == node
         assert len(nodes) - 1 == tree.depths[node] <= 3
         assert tree.reach[node] == pytest.approx(math.prod(tree.chances[each] for each in nodes))
-        assert 0 <= sum(tree.reach[child] for child in tree.children[node].values()) <= tree.reach[node] + 1e-9
+        assert (
+            0 <= sum(tree.reach[child] for child in tree.children[node].values()) <= tree.reach[node] + 1e-9
+        )
 
 
 def test_drafters_share_nodes():

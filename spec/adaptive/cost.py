@@ -22,7 +22,7 @@ _LEAST_NOISE = 0.02
 _LEAST_SLOPE = 0.004  # of a plain pass: no row is free
 
 
-def _covariance(roughness: float) -> Array:
+def _covariance(roughness: float | Array) -> Array:
     """In units of one plain pass. Slopes are alike, and the more so the closer their knots."""
     covariance = np.diag(np.square([0.3, *(roughness / np.minimum(_WIDTHS, 16)), 0.4, 0.03]))
     distances = np.abs(np.subtract.outer(np.log(_KNOTS), np.log(_KNOTS)))
@@ -31,7 +31,8 @@ def _covariance(roughness: float) -> Array:
 
 
 _PRIOR_MEAN = np.array([1.0, *[0.03] * len(_KNOTS), 0.2, 0.01])
-_PRIOR_COVARIANCE = _covariance(roughness=0.03)
+# Kernels take rows in fours or eights, so a step is likeliest just past a multiple of four.
+_PRIOR_COVARIANCE = _covariance(roughness=np.where((_KNOTS % 4 == 0) & (_WIDTHS == 1), 0.07, 0.03))
 # A surprise may well be a step.
 _SURPRISE_COVARIANCE = _covariance(roughness=0.6)
 

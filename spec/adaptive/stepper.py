@@ -58,7 +58,8 @@ class Stepper:
                 if own and (token in own or token not in lane.tree.children[node]):
                     self._chances = _MEMORY * self._chances + 1
                     self._hits = [
-                        _MEMORY * hits + (own[rank : rank + 1] == [token]) for rank, hits in enumerate(self._hits)
+                        _MEMORY * hits + (own[rank : rank + 1] == [token])
+                        for rank, hits in enumerate(self._hits)
                     ]
 
 

@@ -51,5 +51,7 @@ def test_the_reliable_drafter_wins_a_disagreement():
 
 
 def test_controllers_and_help_import_nothing_heavy():
-    check = "import sys, spec.adaptive, spec.cli.main; print({'torch', 'gguf', 'tokenizers'} & set(sys.modules))"
+    check = (
+        "import sys, spec.adaptive, spec.cli.main; print({'torch', 'gguf', 'tokenizers'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"

@@ -80,7 +80,9 @@ def test_one_stall_misleads_nothing(vocabulary, when):
     def cost(rows, position):
         return linear(0.05)(rows, position) + (stalls.pop() if stalls and position >= when else 0)
 
-    assert seconds(simulate(vocabulary, cost, 0.8)) - 30 < 1.05 * seconds(simulate(vocabulary, linear(0.05), 0.8))
+    assert seconds(simulate(vocabulary, cost, 0.8)) - 30 < 1.05 * seconds(
+        simulate(vocabulary, linear(0.05), 0.8)
+    )
 
 
 @pytest.mark.parametrize(("early", "late"), [(0.02, 1.2), (1.2, 0.02)])

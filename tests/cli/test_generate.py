@@ -20,7 +20,9 @@ def reply(generate):
 
 
 def test_json_has_the_agreed_fields(reply, draft_folder):
-    result = reply("Hi", "-md", draft_folder, "--controller", "fixed", "--spec-draft-n-max", 3, "--logprobs", 2)
+    result = reply(
+        "Hi", "-md", draft_folder, "--controller", "fixed", "--spec-draft-n-max", 3, "--logprobs", 2
+    )
     timings = result["timings"]
     assert (result["version"], result["finish_reason"], result["seed"]) == (1, "length", 1)
     assert timings["predicted_n"] == len(result["tokens"]) == len(result["logprobs"]) == 20
@@ -77,7 +79,12 @@ def test_a_prompt_may_come_from_anywhere(reply, tmp_path):
 
 @pytest.mark.parametrize(
     ("kinds", "names"),
-    [("auto", {"ngram", "draft"}), ("draft-simple", {"draft"}), ("ngram-mod,draft", {"ngram", "draft"}), ("suffix", {"ngram"})],
+    [
+        ("auto", {"ngram", "draft"}),
+        ("draft-simple", {"draft"}),
+        ("ngram-mod,draft", {"ngram", "draft"}),
+        ("suffix", {"ngram"}),
+    ],
 )
 def test_speculation_types_and_their_aliases(folder, draft_folder, caplog, kinds, names):
     assert {each.name for each in spec.load(folder, draft_folder, spec_type=kinds).drafters} == names

@@ -11,7 +11,9 @@ def test_chat_remembers_until_it_is_cleared(cli, folder):
     engine, messages, wanted = spec.load(folder), [{"role": "system", "content": "Be brief."}], ""
     for text, kept in (("One\nline", 1), ("Two", 3), ("Two", 1)):
         messages[kept:] = [{"role": "user", "content": text}]
-        messages.append({"role": "assistant", "content": engine.generate(messages, temperature=0, max_tokens=6).text})
+        messages.append(
+            {"role": "assistant", "content": engine.generate(messages, temperature=0, max_tokens=6).text}
+        )
         wanted += messages[-1]["content"] + "\n"
     assert (result.status, result.out) == (0, wanted)
     assert result.err.count("more reused") == 2

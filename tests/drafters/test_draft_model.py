@@ -30,7 +30,8 @@ class Counted:
 
 
 @pytest.mark.parametrize(
-    "settings", [{"temperature": 0, "repeat_penalty": 1.5}, {"temperature": 1, "top_k": 24, "top_p": 1, "min_p": 0}]
+    "settings",
+    [{"temperature": 0, "repeat_penalty": 1.5}, {"temperature": 1, "top_k": 24, "top_p": 1, "min_p": 0}],
 )
 def test_the_target_is_a_perfect_drafter_for_itself_and_reads_each_token_once(model, settings):
     counted = Counted(model)
@@ -82,7 +83,9 @@ def test_other_tokens_are_refused_by_the_first_difference(gguf_file, tmp_path):
 @pytest.mark.parametrize("name", ["output_norm.weight", "output.weight"])
 def test_a_broken_drafter_changes_no_token(gguf_file, tmp_path, caplog, name, controller):
     values = tiny.open_model(gguf_file).tensors[name].floats() * (-1 if "norm" in name else np.nan)
-    broken = tiny.rewrite_gguf(gguf_file, tmp_path / "a.gguf", tensors={name: StoredTensor.from_floats(values)})
+    broken = tiny.rewrite_gguf(
+        gguf_file, tmp_path / "a.gguf", tensors={name: StoredTensor.from_floats(values)}
+    )
     engine = spec.load(gguf_file, broken, spec_type="draft", controller=controller)
     reply = engine.generate(PROMPT, **SAMPLING)
     assert reply.ids == Engine(engine.model).generate(PROMPT, **SAMPLING).ids

@@ -24,7 +24,9 @@ def drafted(tokens, depth=4, width=3):
 @given(text=texts)
 def test_matches_are_real_and_include_the_longest(text):
     def length(end):
-        return max(n for n in range(min(end, LONGEST_MATCH) + 1) if text[end - n : end] == text[len(text) - n :])
+        return max(
+            n for n in range(min(end, LONGEST_MATCH) + 1) if text[end - n : end] == text[len(text) - n :]
+        )
 
     found = index_of(text).matches()
     assert all(length(end) == claimed for end, claimed in found)

@@ -31,7 +31,9 @@ def spelled(model, text):
     ],
 )
 def test_the_earliest_ending_in_a_block_wins(model, settings, text, count, reason):
-    target = ScriptedModel(model.vocabulary, [*spelled(model, "abc;def"), tiny.END, *spelled(model, "ghijkl")])
+    target = ScriptedModel(
+        model.vocabulary, [*spelled(model, "abc;def"), tiny.END, *spelled(model, "ghijkl")]
+    )
     engine = target.engine([Oracle(target.text)], "fixed")
     reply = engine.generate(PROMPT, logprobs=1, **settings)
     assert (reply.text, reply.ids, reply.finish_reason) == (text, target.text[3 : 3 + count], reason)
@@ -108,7 +110,10 @@ def test_the_engine_survives_a_round_that_raises(model, error):
     engine = Engine(model, [Once()], "fixed")
     with pytest.raises(error):
         engine.generate(PROMPT, seed=1, max_tokens=9)
-    assert engine.generate(PROMPT, seed=1, max_tokens=9).ids == Engine(model).generate(PROMPT, seed=1, max_tokens=9).ids
+    assert (
+        engine.generate(PROMPT, seed=1, max_tokens=9).ids
+        == Engine(model).generate(PROMPT, seed=1, max_tokens=9).ids
+    )
 
 
 def test_a_stray_token_names_its_drafter(model):

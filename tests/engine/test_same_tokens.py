@@ -56,7 +56,9 @@ def outputs(generation):
 
 def compare(model, make_drafters, controller, prompt, sampling, **options):
     plain = Engine(model).generate(prompt, **sampling)
-    drafted = Engine(model, make_drafters(prompt + plain.ids), controller, **options).generate(prompt, **sampling)
+    drafted = Engine(model, make_drafters(prompt + plain.ids), controller, **options).generate(
+        prompt, **sampling
+    )
     assert outputs(drafted) == outputs(plain)
     return drafted.statistics
 
@@ -90,7 +92,9 @@ def test_random_trees(model, prompt, sampling, seed):
     assert 0 < numbers.accepted < numbers.drafted
 
 
-@pytest.mark.parametrize("controller", ["fixed", "adaptive", Everything()], ids=["fixed", "adaptive", "trees"])
+@pytest.mark.parametrize(
+    "controller", ["fixed", "adaptive", Everything()], ids=["fixed", "adaptive", "trees"]
+)
 @given(prompt=prompts, sampling=samplings)
 def test_the_built_in_drafters_together(model, draft_model, controller, prompt, sampling):
     drafters = [NgramDrafter(), DraftModel(draft_model, model.vocabulary)]
@@ -99,9 +103,13 @@ def test_the_built_in_drafters_together(model, draft_model, controller, prompt, 
 
 
 @given(first=prompts, second=prompts, shared=st.integers(0, 110), sampling=samplings)
-def test_a_reused_prefix_changes_neither_tokens_nor_drafts(model, draft_model, first, second, shared, sampling):
+def test_a_reused_prefix_changes_neither_tokens_nor_drafts(
+    model, draft_model, first, second, shared, sampling
+):
     def engine():
-        return Engine(model, [NgramDrafter(), DraftModel(draft_model, model.vocabulary)], "fixed", draft_max=4)
+        return Engine(
+            model, [NgramDrafter(), DraftModel(draft_model, model.vocabulary)], "fixed", draft_max=4
+        )
 
     used = engine()
     earlier = first + used.generate(first, **sampling).ids[:-1]

@@ -32,7 +32,8 @@ def assert_drawn_from(tokens, probabilities):
 
 
 @pytest.mark.parametrize(
-    "values", [(1.0, 0, 1.0, 0.0), (0.8, 40, 0.95, 0.05), (3.0, 5, 1.0, 0.0), (2.0, 0, 0.99, 0.0), (1.5, 0, 1.0, 0.1)]
+    "values",
+    [(1.0, 0, 1.0, 0.0), (0.8, 40, 0.95, 0.05), (3.0, 5, 1.0, 0.0), (2.0, 0, 0.99, 0.0), (1.5, 0, 1.0, 0.1)],
 )
 def test_frequencies_along_one_reply(vocabulary, values):
     settings = dict(zip(("temperature", "top_k", "top_p", "min_p"), values, strict=True))

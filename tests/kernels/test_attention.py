@@ -20,7 +20,9 @@ from spec.kernels.native import native
 def test_a_prompt_then_trees_match_the_reference(isa, heads, pairs, adjacent, normed):
     def results(backend):
         random = np.random.default_rng(0)
-        norms = [Norm(np.float32(random.uniform(0.5, 1.5, heads.size)), 1e-6) if normed else None for _ in "qk"]
+        norms = [
+            Norm(np.float32(random.uniform(0.5, 1.5, heads.size)), 1e-6) if normed else None for _ in "qk"
+        ]
         attend = backend.attention(1, heads, adjacent, *norms)
         rope = Rope(tuple(100.0 ** -np.linspace(0, 1, pairs)), 1.1)
         cache, committed = backend.cache(2, heads), 0
@@ -35,6 +37,8 @@ def test_a_prompt_then_trees_match_the_reference(isa, heads, pairs, adjacent, no
             cache.keep(committed, path)
             committed += len(path)
 
-    for ours, wanted in zip(results(CpuBackend(3, isa)), results(create_backend("reference", 1)), strict=True):
+    for ours, wanted in zip(
+        results(CpuBackend(3, isa)), results(create_backend("reference", 1)), strict=True
+    ):
         # The cache holds float16.
         np.testing.assert_allclose(ours, wanted, atol=6e-3)

@@ -68,7 +68,11 @@ def test_a_row_does_not_depend_on_row_count_or_threads(isa, type_name):
 
 @pytest.mark.parametrize(
     ("types", "width", "inner"),
-    [(("F32", "F16", "BF16"), 37, 51), (("Q4_K", "Q6_K", "Q5_0"), 256, 96), (("Q8_0", "F16", "Q4_K"), 64, 256)],
+    [
+        (("F32", "F16", "BF16"), 37, 51),
+        (("Q4_K", "Q6_K", "Q5_0"), 256, 96),
+        (("Q8_0", "F16", "Q4_K"), 64, 256),
+    ],
 )
 def test_fused_operations_match_the_reference(isa, types, width, inner):
     random = np.random.default_rng(4)
@@ -84,7 +88,9 @@ def test_fused_operations_match_the_reference(isa, types, width, inner):
         return projected, run(backend, backend.gated_mlp(norm, *matrices), x) - x
 
     share = 1e-5 if types[0] == "F32" else 0.03
-    for ours, wanted in zip(results(CpuBackend(2, isa)), results(create_backend("reference", 1)), strict=True):
+    for ours, wanted in zip(
+        results(CpuBackend(2, isa)), results(create_backend("reference", 1)), strict=True
+    ):
         np.testing.assert_allclose(ours, wanted, atol=share * abs(wanted).max())
 
 

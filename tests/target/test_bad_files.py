@@ -88,7 +88,11 @@ def floats(*shape, value=1.0):
         ({}, {"output_norm.weight": floats(65)}, "output_norm.weight in the shape [65], not [64]"),
         ({}, {"output_norm.weight": floats(64, value=np.nan)}, "not finite"),
         ({}, {"blk.0.attn_q.weight": floats(64, 64, value=np.nan)}, "output is not finite"),
-        ({}, {"output.weight": random_tensor(np.random.default_rng(0), "Q8_1", 384, 64)}, "output.weight as Q8_1"),
+        (
+            {},
+            {"output.weight": random_tensor(np.random.default_rng(0), "Q8_1", 384, 64)},
+            "output.weight as Q8_1",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -132,7 +136,11 @@ def edit_config(**changes):
         ("tokenizer.json", lambda path: path.unlink(), "no tokenizer.json"),
         ("tokenizer.json", lambda path: path.write_text("{}"), "damaged"),
         ("model.safetensors", lambda path: path.write_bytes(path.read_bytes()[:-9]), "damaged or incomplete"),
-        ("model.safetensors", lambda path: path.rename(path.with_name("pytorch_model.bin")), "never loads pickle"),
+        (
+            "model.safetensors",
+            lambda path: path.rename(path.with_name("pytorch_model.bin")),
+            "never loads pickle",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -61,11 +61,26 @@ def hub(folder, gguf_file, tmp_path):
         "lab/ggufs": {"tiny-Q4_K_M.gguf": gguf_file.read_bytes(), "tiny-Q8_0.gguf": b"not this one"},
     }
     server.stall_on, server.stalled = None, threading.Event()
-    environment = {k: v for k, v in os.environ.items() if not k.upper().startswith("HF_") and "proxy" not in k.lower()}
+    environment = {
+        k: v for k, v in os.environ.items() if not k.upper().startswith("HF_") and "proxy" not in k.lower()
+    }
     environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
 
     def start(name):
-        command = [sys.executable, "-m", "spec", "generate", "Hi", "-n", "4", "--temp", "0", "--json", "-m", name]
+        command = [
+            sys.executable,
+            "-m",
+            "spec",
+            "generate",
+            "Hi",
+            "-n",
+            "4",
+            "--temp",
+            "0",
+            "--json",
+            "-m",
+            name,
+        ]
         return subprocess.Popen(command, env=environment, stdout=-1, stderr=-1, text=True)
 
     def run(name):
@@ -114,9 +129,7 @@ def test_an_interrupted_download_leaves_no_bad_cache(hub, signal):
     assert len(hub.run("lab/floats")[0]) == 4
 
 
-@pytest.mark.parametrize(
-    ("tag", "wanted"), [(None, GGUFS[1:2]), ("iq4_xs", GGUFS[2:3]), ("Q8_0", GGUFS[4:])]
-)
+@pytest.mark.parametrize(("tag", "wanted"), [(None, GGUFS[1:2]), ("iq4_xs", GGUFS[2:3]), ("Q8_0", GGUFS[4:])])
 def test_a_tag_chooses_its_files(tag, wanted):
     assert choose_files("a/b", tag, GGUFS) == (wanted[0], wanted)
 

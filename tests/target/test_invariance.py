@@ -89,7 +89,9 @@ def test_a_truncated_state_keeps_nothing_of_what_followed(load, first, second, k
     state = model.new_state()
     feed(model, state, first)
     state.truncate(kept)
-    np.testing.assert_array_equal(feed(model, state, second), alone(model, first[:kept] + second)[-len(second) :])
+    np.testing.assert_array_equal(
+        feed(model, state, second), alone(model, first[:kept] + second)[-len(second) :]
+    )
 
 
 def test_only_a_path_can_be_committed(model):

@@ -12,7 +12,22 @@ from spec.target.tokenizer.chat_template import ChatTemplate
 from spec.target.tokenizer.pretokenizers import FAMILIES
 from spec.target.tokenizer.tokenizer import Tokenizer
 
-pieces = ["<|im_end|>", " ", "\n", "\r\n", "'S", "'ll", "1234", "é", "e\u0301", "漢字", "🦩", "the", "Ab", "।्"]
+pieces = [
+    "<|im_end|>",
+    " ",
+    "\n",
+    "\r\n",
+    "'S",
+    "'ll",
+    "1234",
+    "é",
+    "e\u0301",
+    "漢字",
+    "🦩",
+    "the",
+    "Ab",
+    "।्",
+]
 texts = st.lists(st.sampled_from(pieces) | st.text(max_size=4), max_size=12).map("".join)
 MESSAGES = [
     {"role": "system", "content": "Be brief."},
@@ -69,7 +84,9 @@ def published_pattern(family):
 def test_splits_match_the_patterns_in_transformers(family, text):
     theirs = tokenizers.pre_tokenizers.Split(tokenizers.Regex(published_pattern(family)), "isolated")
     ours = FAMILIES[family].configure(tokenizers.Tokenizer(tokenizers.models.BPE())).pre_tokenizer
-    assert [span for _, span in ours.pre_tokenize_str(text)] == [span for _, span in theirs.pre_tokenize_str(text)]
+    assert [span for _, span in ours.pre_tokenize_str(text)] == [
+        span for _, span in theirs.pre_tokenize_str(text)
+    ]
 
 
 @pytest.mark.parametrize(
