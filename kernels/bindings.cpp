@@ -5,6 +5,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -41,6 +42,12 @@ Rows select_rows(const Rows& rows, const std::vector<int>& indices) {
 
 auto view_of(const Rows& rows) {
   return nb::ndarray<nb::numpy, float>(rows.row(0), {static_cast<size_t>(rows.count), static_cast<size_t>(rows.width)});
+}
+
+template <class Array>
+int slots_in(const KvCache& cache, const Array& entries) {
+  require(entries.size() == entries.shape(0) * 2 * cache.heads * cache.head_size, "the entries do not fit the cache");
+  return static_cast<int>(entries.shape(0));
 }
 
 auto top_k_array(Input<float, 1> values, int64_t k) {
@@ -83,7 +90,18 @@ NB_MODULE(_native, m) {
       .def("__call__", &GatedMlp::apply, WithoutGil());
   nb::class_<KvCache>(m, "KvCache")
       .def(nb::init<DevicePtr, int, int, int>())
-      .def("keep", &KvCache::keep, WithoutGil());
+      .def("keep", &KvCache::keep, WithoutGil())
+      .def("fork", &KvCache::fork, WithoutGil())
+      .def("read_layer", [](const KvCache& self, int layer, nb::ndarray<uint16_t, nb::ndim<4>, nb::c_contig, nb::device::cpu> out) {
+        const int slots = slots_in(self, out);
+        nb::gil_scoped_release release;
+        self.read_layer(layer, slots, reinterpret_cast<Half*>(out.data()));
+      })
+      .def("write_layer", [](KvCache& self, int layer, Input<uint16_t, 4> entries) {
+        const int slots = slots_in(self, entries);
+        nb::gil_scoped_release release;
+        self.write_layer(layer, slots, reinterpret_cast<const Half*>(entries.data()));
+      });
   nb::class_<Batch>(m, "Batch").def(nb::init<const std::vector<Span>&, const std::vector<float>&, float>());
   nb::class_<Attention>(m, "Attention")
       .def(nb::init<DevicePtr, int, int, int, int, bool, std::optional<Norm>, std::optional<Norm>>(), "device"_a,

@@ -52,6 +52,9 @@ class DraftModel(Drafter):
             memory.skipped = 0
         return memory
 
+    def fork(self, memory: _Memory) -> _Memory:
+        return _Memory(memory.state.fork(len(memory.state.tokens)), memory.skipped)
+
     def catch_up(self, memory: _Memory, tokens: Sequence[int], window: int) -> int:
         state, limit = memory.state, self.model.config.context_length
         # The root stays out of the state: the first step needs its logits.

@@ -82,6 +82,10 @@ class Drafter(ABC):
         """Return the memory for a new request, given the last one in its slot, or None. Keep this quick."""
         return None
 
+    def fork(self, memory: Any) -> Any:
+        """An independent copy, for a prompt that starts the same in another slot. None starts afresh."""
+        return None
+
     def catch_up(self, memory: Any, tokens: Sequence[int], window: int) -> int:
         """Read text that was missed: at most the last `window` tokens, if that is slow. Return the count."""
         return 0

@@ -19,6 +19,9 @@ class NgramDrafter(Drafter):
     def begin(self, memory: SuffixIndex | None, prompt: Sequence[int]) -> SuffixIndex:
         return memory.shared_with(prompt) if memory else SuffixIndex()
 
+    def fork(self, memory: SuffixIndex) -> SuffixIndex:
+        return memory.copy()
+
     def catch_up(self, memory: SuffixIndex, tokens: Sequence[int], window: int) -> int:
         # Indexing a token takes a thousandth of the target's time for it, so it needs no window.
         missed = tokens[len(memory.tokens) :]

@@ -29,6 +29,13 @@ class SuffixIndex:
                 earlier.append(latest.get(key, -1))
                 latest[key] = position
 
+    def copy(self) -> "SuffixIndex":
+        other = SuffixIndex()
+        other.tokens = self.tokens.copy()
+        other._latest = [latest.copy() for latest in self._latest]
+        other._earlier = [earlier.copy() for earlier in self._earlier]
+        return other
+
     def shared_with(self, tokens: Sequence[int]) -> "SuffixIndex":
         """An index of at most the start that this text shares with `tokens`. This one may be used up."""
         kept = common_prefix(self.tokens, tokens)

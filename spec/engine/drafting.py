@@ -49,6 +49,9 @@ class Drafting:
         for drafter in self.drafters:
             memories[drafter.name] = drafter.begin(memories.get(drafter.name), prompt)
 
+    def fork(self, memories: dict[str, Any]) -> dict[str, Any]:
+        return {each.name: each.fork(memories[each.name]) for each in self.drafters if each.name in memories}
+
     def propose(self, sequences: Sequence[Decoding], prompt_rows: int) -> Round:
         round = Round([self._lane(each.generation) for each in sequences], prompt_rows)
         for drafter in self.drafters:

@@ -15,7 +15,7 @@ from spec.engine.drafting import Decoding, Drafting
 from spec.engine.generation import Generation, Request
 from spec.engine.prompts import Prompt, encode_prompt
 from spec.engine.sampling import Sampling, check_number
-from spec.engine.slots import Slot, choose_slot
+from spec.engine.slots import DEFAULT_SIMILARITY, Slot, best_donor, choose_slot
 from spec.errors import ContextOverflowError, SpecError, unknown_choice
 from spec.host import available_memory
 from spec.kernels.stored import Floats
@@ -53,9 +53,12 @@ class Engine:
         self.controller = create_controller(controller) if isinstance(controller, str) else controller
         self.context_size = context_size or model.config.context_length
         self.slots = [Slot(index, model.new_state()) for index in range(slots)]
+        self.draft_max = draft_max
+        self.prompt_rows = _PROMPT_ROWS  # the most in one pass
+        self.slot_similarity = DEFAULT_SIMILARITY
         self._drafting = Drafting(drafters, self.controller, draft_max, len(model.vocabulary), clock)
         self._clock = clock
-        self._waiting: deque[Generation] = deque()
+        self._waiting: list[Generation] = []
         self._lock = threading.RLock()
 
     def stream(self, prompt: Prompt, *, raw: bool = False, **sampling: Any) -> Generation:
@@ -81,6 +84,8 @@ class Engine:
             raise ContextOverflowError(len(request.prompt), self.context_size)
         if request.draft_max is not None:
             check_number("draft_max", request.draft_max, 0, MAX_DRAFT)
+        if request.slot is not None:
+            check_number("slot", request.slot, 0, len(self.slots) - 1)
         names = [drafter.name for drafter in self.drafters]
         for name in set(request.drafters or ()).difference(names):
             raise unknown_choice("drafter", name, names or ["none"])
@@ -101,8 +106,11 @@ class Engine:
 
     def _advance(self, generation: Generation) -> None:
         with self._lock:
-            running = any(slot.generation is generation for slot in self.slots)
-            if generation.finish_reason is None and not running and generation not in self._waiting:
+            if (
+                generation.finish_reason is None
+                and generation.slot is None
+                and generation not in self._waiting
+            ):
                 self.submit(generation)
             self.step()
 
@@ -124,13 +132,21 @@ class Engine:
             return bool(active)
 
     def _admit(self) -> None:
-        while self._waiting and (slot := choose_slot(self.slots, self._waiting[0].request.prompt)):
-            generation = self._waiting.popleft()
-            if generation.finish_reason is None:
+        """In order of arrival, but a request that waits for one slot holds up no other."""
+        for generation in self._waiting:
+            if all(slot.busy for slot in self.slots):
+                break
+            request = generation.request
+            usable = self.slots if request.slot is None else [self.slots[request.slot]]
+            if not generation.finish_reason and (
+                slot := choose_slot(usable, request.prompt, self.slot_similarity)
+            ):
                 try:
                     self._start(slot, generation)
-                except SpecError as error:
+                except Exception as error:
+                    slot.state, slot.memories = self.model.new_state(), {}
                     generation.fail(error)
+        self._waiting = [each for each in self._waiting if each.slot is None and each.finish_reason is None]
 
     def _start(self, slot: Slot, generation: Generation) -> None:
         request, statistics = generation.request, generation.statistics
@@ -146,12 +162,28 @@ class Engine:
         slot.state.truncate(reusable)
         self._drafting.begin(slot.memories, request.prompt)
         statistics.cached_tokens, statistics.prompt_tokens = reusable, len(request.prompt) - reusable
-        slot.generation = generation
+        slot.generation, generation.slot = generation, slot.index
+
+    def _borrow_prefix(self, slot: Slot, generation: Generation) -> None:
+        """Skip ahead if another slot, busy or not, has read more of this prompt."""
+        request, statistics, known = generation.request, generation.statistics, len(slot.state.tokens)
+        if request.cache_prompt and (found := best_donor(self.slots, request.prompt[:-1], known)):
+            donor, shared = found
+            slot.state, slot.memories = donor.state.fork(shared), self._drafting.fork(donor.memories)
+            self._drafting.begin(slot.memories, request.prompt)
+            statistics.cached_tokens += shared - known
+            statistics.prompt_tokens -= shared - known
 
     def _round(self, active: list[Busy]) -> None:
         decoding = [pair for pair in active if pair[1].tokens]
-        reading = sorted((pair for pair in active if not pair[1].tokens), key=lambda pair: pair[0].started)
-        prompts = _prompt_segments(reading, _SHARED_PROMPT_ROWS if decoding else _PROMPT_ROWS)
+        reading = [pair for pair in active if not pair[1].tokens]
+        for pair in reading:
+            self._borrow_prefix(*pair)
+        # A short prompt should not wait for a long one.
+        reading.sort(key=lambda pair: len(pair[1].request.prompt) - len(pair[0].state.tokens))
+        prompts = _prompt_segments(
+            reading, min(self.prompt_rows, _SHARED_PROMPT_ROWS) if decoding else self.prompt_rows
+        )
         round = self._drafting.propose(
             [Decoding(generation, slot.memories) for slot, generation in decoding],
             sum(len(segment.tokens) for segment in prompts),
@@ -185,7 +217,7 @@ class Engine:
                     break
                 accepted.append(child)
                 path.append(child)
-        except SpecError as error:
+        except Exception as error:  # of this request's sampler alone
             generation.fail(error)
         slot.state.commit([row_of[node] for node in path[: len(lane.emitted)]])
         lane.finished = generation.finish_reason in ("stop", "length")
@@ -194,16 +226,17 @@ class Engine:
 
     def _finish_reading(self, slot: Slot, generation: Generation, logits: Floats) -> None:
         slot.state.commit(range(slot.state.pending))
+        now = self._clock()
+        generation.statistics.prompt_seconds = now - slot.started
         if len(slot.state.tokens) < len(generation.request.prompt) or generation.finish_reason:
             return
-        now = self._clock()
-        generation.statistics.prompt_seconds, slot.started = now - slot.started, now
+        slot.started = now
         if generation.limit == 0:
             generation.finish_reason = "length"
             return
         try:
             generation.emit(logits[0], lambda _: None)
-        except SpecError as error:
+        except Exception as error:  # of this request's sampler alone
             generation.fail(error)
 
 
@@ -226,7 +259,7 @@ def _tree_segment(slot: Slot, lane: Lane) -> Segment:
 
 
 def _prompt_segments(reading: list[Busy], budget: int) -> list[Segment]:
-    """The next rows of the oldest prompts, as many as fit in `budget`."""
+    """The next rows of the first prompts, as many as fit in `budget`."""
     segments = []
     for slot, generation in reading:
         done, prompt = len(slot.state.tokens), generation.request.prompt

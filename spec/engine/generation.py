@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from spec.engine.grammar.matcher import Constraint
 from spec.engine.reply_text import ReplyText
-from spec.engine.sampler import Sampler, log_probabilities
+from spec.engine.sampler import Sampler
 from spec.engine.sampling import Sampling
 from spec.engine.statistics import Statistics
 from spec.kernels.stored import Floats
@@ -22,6 +23,9 @@ class Request:
     drafters: Collection[str] | None = None  # names; None allows all of the engine's
     draft_max: int | None = None  # None takes the engine's
     cache_prompt: bool = True
+    slot: int | None = None  # None takes the best one that is free
+    constraint: Constraint | None = None  # replaces the sampling's grammar or schema
+    shown: Collection[int] = ()  # control tokens whose text belongs in the reply
 
 
 @dataclass(frozen=True)
@@ -44,11 +48,14 @@ class Generation:
         advance: Callable[["Generation"], None],
     ) -> None:
         self.request = request
-        self.sampler = Sampler(request.sampling, vocabulary, request.prompt, request.choice)
+        self.sampler = Sampler(
+            request.sampling, vocabulary, request.prompt, request.choice, request.constraint
+        )
         self.tokens: list[Token] = []
         self.statistics = Statistics()
         self.finish_reason: FinishReason | None = None
         self.error: Exception | None = None
+        self.slot: int | None = None  # set when it starts
         room, wanted = context_size - len(request.prompt), request.sampling.max_tokens
         self.limit = room if wanted is None else min(room, wanted)
         self._vocabulary = vocabulary
@@ -65,6 +72,11 @@ class Generation:
         return [token.id for token in self.tokens]
 
     @property
+    def truncated(self) -> bool:
+        """Whether it ended because the context was full."""
+        return self.finish_reason == "length" and self.limit != self.request.sampling.max_tokens
+
+    @property
     def stop_string(self) -> str | None:
         return self._text.stopped_by
 
@@ -73,9 +85,11 @@ class Generation:
         token = self.sampler.draw(logits)
         self.sampler.accept(token)
         ended, full = token in self._vocabulary.end_tokens, len(self.tokens) + 1 == self.limit
-        text = self._text.add(b"" if ended else self._vocabulary.piece(token), last=ended or full)
-        count = self.request.sampling.logprobs
-        logprob, alternatives = (None, ()) if count is None else log_probabilities(logits, token, count)
+        shown = token in self.request.shown
+        piece = b"" if ended and not shown else self._vocabulary.piece(token, shown)
+        text = self._text.add(piece, last=ended or full)
+        wanted = self.request.sampling.logprobs is not None
+        logprob, alternatives = self.sampler.log_probabilities(logits, token) if wanted else (None, ())
         self.tokens.append(Token(token, text, proposers(token), logprob, alternatives))
         self.statistics.tokens += 1
         if ended or self._text.stopped_by is not None:

@@ -44,6 +44,16 @@ def drafter_kinds(spec_type: str | Sequence[str]) -> set[str]:
     return kinds - {"none"}
 
 
+def check_speculation(spec_type: str | Sequence[str], has_model: bool, has_draft: bool) -> set[str]:
+    """The kinds of drafter to load, if that can be done."""
+    kinds = drafter_kinds(spec_type)
+    if "dflash" in kinds:
+        raise SpecError("this version has no DFlash drafter; choose the speculation type ngram or draft")
+    if "draft" in kinds and has_model and not has_draft:
+        raise SpecError("the speculation type draft needs a draft model; name one with -md")
+    return kinds
+
+
 def load(
     model: ModelName | None = None,
     draft: ModelName | None = None,
@@ -62,17 +72,13 @@ def load(
     `spec_type` chooses among the built-in drafters: "auto" is n-grams, plus `draft` if there is one.
     Your own `drafters` propose after those.
     """
-    kinds = drafter_kinds(spec_type)
-    if "dflash" in kinds:
-        raise SpecError("this version has no DFlash drafter; choose the speculation type ngram or draft")
+    kinds = check_speculation(spec_type, model is not None, draft is not None)
     if kinds.isdisjoint({"auto", "draft"}):
         if draft is not None:
             log.warning("not loading %s: the speculation type leaves out the draft model", draft)
         draft = None
     elif model is None and draft is None:
         draft = DEFAULT_DRAFT
-    elif draft is None and "draft" in kinds:
-        raise SpecError("the speculation type draft needs a draft model; name one with -md")
 
     # Whatever can be refused is refused before the slow parts: downloading, converting and loading.
     check_limits(draft_max, context_size, slots, 1 << 24)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 class Purpose(enum.IntEnum):
     DRAW = 0
+    XTC = 1
 
 
 class Noise:

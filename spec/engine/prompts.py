@@ -13,13 +13,13 @@ Prompt = str | Sequence[Message] | Sequence[int]
 _MOST_CHARACTERS_PER_TOKEN = 64
 
 
-def encode_text(model: Model, text: str, context_size: int) -> list[int]:
+def encode_text(model: Model, text: str, context_size: int, add_bos: bool = True) -> list[int]:
     if len(text) > max(context_size * _MOST_CHARACTERS_PER_TOKEN, 1 << 16):
         raise SpecError(
             f"the prompt has {len(text)} characters, far more than a context of {context_size} tokens holds; "
             "shorten it"
         )
-    return model.tokenizer.encode(text)
+    return model.tokenizer.encode(text, add_bos)
 
 
 def encode_prompt(model: Model, prompt: Prompt, raw: bool, context_size: int) -> Sequence[int]:

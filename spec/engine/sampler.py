@@ -2,13 +2,15 @@
 
 import math
 import secrets
-from collections import Counter
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from spec.engine.candidates import Candidates, log_softmax
-from spec.engine.noise import Noise
+from spec.engine.feedback import feedback_for
+from spec.engine.grammar.matcher import Constraint, Matcher, constraint_of
+from spec.engine.noise import Noise, Purpose
+from spec.engine.repetition import Dry, penalize
 from spec.engine.sampling import Sampling
 from spec.errors import SpecError
 from spec.kernels.native import native
@@ -19,12 +21,37 @@ _RANKED_TOKENS = 24
 # About how far a drafter's logits stray from the target's. The controller corrects what is left.
 _DRAFT_SPREAD = 0.7
 
+# These change each token's logit by itself, so it does not matter whether a grammar comes before or after.
+_PER_TOKEN = ("penalties", "dry")
+_KEEP_THE_BEST = ("top_n_sigma", "top_k", "top_p", "min_p", "temperature")
+
+
+def _active_steps(settings: Sampling) -> list[str]:
+    penalties = settings.repeat_penalty, settings.presence_penalty, settings.frequency_penalty
+    active = {
+        "penalties": penalties != (1, 0, 0) and settings.repeat_last_n != 0,
+        "dry": settings.dry_multiplier > 0 and settings.dry_penalty_last_n != 0,
+        "top_n_sigma": settings.top_n_sigma > 0,
+        "top_k": settings.top_k > 0,
+        "typ_p": settings.typical_p < 1,
+        "top_p": settings.top_p < 1,
+        "min_p": settings.min_p > 0,
+        "xtc": settings.xtc_probability > 0,
+        "temperature": True,
+    }
+    return ["temperature"] if settings.mirostat else [name for name in settings.samplers if active.get(name)]
+
 
 class Sampler:
     """`text` is the prompt, and grows as tokens are accepted. Drafted tokens leave no trace."""
 
     def __init__(
-        self, sampling: Sampling, vocabulary: Vocabulary, prompt: Sequence[int], choice: int = 0
+        self,
+        sampling: Sampling,
+        vocabulary: Vocabulary,
+        prompt: Sequence[int],
+        choice: int = 0,
+        constraint: Constraint | None = None,
     ) -> None:
         self.sampling = sampling
         self.seed = secrets.randbits(31) if sampling.seed is None else int(sampling.seed)
@@ -36,44 +63,102 @@ class Sampler:
             bias |= dict.fromkeys(vocabulary.end_tokens, -math.inf)
         self._biased = np.array(list(bias), np.int64)
         self._bias = np.array(list(bias.values()), np.float32)
-        penalties = sampling.repeat_penalty, sampling.presence_penalty, sampling.frequency_penalty
-        self._penalizes = penalties != (1, 0, 0) and sampling.repeat_last_n != 0
+        constraint = constraint or constraint_of(sampling, vocabulary)
+        self._matcher = constraint and Matcher(constraint, vocabulary)
+        self._dry = Dry(sampling, vocabulary)
+        self._feedback = feedback_for(sampling, len(vocabulary))
+        self._drawn_from: Candidates
 
-    def _adjusted(self, logits: Floats, drafted: Sequence[int]) -> Floats:
+        steps = _active_steps(sampling)
+        first_cut = next((index for index, name in enumerate(steps) if name not in _PER_TOKEN), len(steps))
+        self._adjustments, self._cuts = steps[:first_cut], steps[first_cut:]
+        # How many of the best tokens the cuts need to see; 0 is all.
+        self._needed = sampling.top_k if self._cuts[:1] == ["top_k"] else 0
+        cold = sampling.temperature == sampling.dynatemp_range == 0 and "temperature" in self._cuts
+        if cold and all(name in _KEEP_THE_BEST for name in self._cuts):
+            self._needed, self._cuts = 1, []
+
+    @property
+    def _index(self) -> int:
+        return len(self.text) - self._prompt_length
+
+    def _adjusted(self, logits: Floats, drafted: Sequence[int]) -> Candidates:
         """After the bias and the penalties."""
-        if not len(self._biased) and not self._penalizes:
-            return logits
-        logits, settings = logits.copy(), self.sampling
-        logits[self._biased] += self._bias
-        if self._penalizes:
-            start = -max(settings.repeat_last_n, 0)
-            counts = Counter([*self.text[start:], *drafted][start:])
-            tokens, times = np.array(list(counts)), np.array(list(counts.values()))
-            seen = logits[tokens]
-            seen = np.where(seen > 0, seen / settings.repeat_penalty, seen * settings.repeat_penalty)
-            logits[tokens] = seen - times * settings.frequency_penalty - settings.presence_penalty
-        return logits
+        if len(self._biased):
+            logits = logits.copy()
+            logits[self._biased] += self._bias
+        candidates = Candidates.of(logits)
+        for name in self._adjustments:
+            candidates = self._step(name, candidates, drafted)
+        return candidates
+
+    def _step(self, name: str, candidates: Candidates, drafted: Sequence[int] = ()) -> Candidates:
+        settings = self.sampling
+        match name:
+            case "penalties":
+                return penalize(candidates, settings, self.text, drafted)
+            case "dry":
+                return self._dry.penalize(candidates, self.text, drafted)
+            case "top_n_sigma":
+                return candidates.top_n_sigma(settings.top_n_sigma)
+            case "top_k":
+                return candidates.top_k(settings.top_k)
+            case "typ_p":
+                return candidates.typical(settings.typical_p, settings.min_keep)
+            case "top_p":
+                return candidates.top_p(settings.top_p, settings.min_keep)
+            case "min_p":
+                return candidates.min_p(settings.min_p, settings.min_keep)
+            case "xtc":
+                roll = self._noise.uniform(Purpose.XTC, self._index, np.zeros(1, np.int64))[0]
+                if roll > settings.xtc_probability:
+                    return candidates
+                return candidates.exclude_top(settings.xtc_threshold, settings.min_keep)
+        temperature = settings.temperature
+        if settings.dynatemp_range and not settings.mirostat:
+            low, high = max(0.0, temperature - settings.dynatemp_range), temperature + settings.dynatemp_range
+            temperature = low + (high - low) * candidates.relative_entropy() ** settings.dynatemp_exponent
+        return candidates.at_temperature(temperature)
 
     def draw(self, logits: Floats) -> int:
         if not math.isfinite(logits.max()):
             raise SpecError("the model's output is not finite: its weights are damaged; download it again")
-        settings = self.sampling
-        greedy = settings.temperature == 0
-        candidates = Candidates.best_of(self._adjusted(logits, ()), 1 if greedy else settings.top_k)
+        candidates = self._adjusted(logits, ())
+        if self._matcher:
+            candidates = self._matcher.allowed(candidates, self._needed)
+        candidates = candidates.top_k(self._needed) if self._needed else candidates.unbanned()
         if not len(candidates.tokens):
-            raise SpecError("every token is banned; loosen logit_bias")
-        if greedy:
+            allowed = " that the grammar allows" if self._matcher else ""
+            raise SpecError(f"every token{allowed} is banned; loosen logit_bias")
+        for name in self._cuts:
+            candidates = self._step(name, candidates)
+        self._drawn_from = candidates = self._feedback.steer(candidates) if self._feedback else candidates
+        if len(candidates.tokens) == 1:
             return int(candidates.tokens[0])
-        candidates = candidates.top_p(settings.top_p).min_p(settings.min_p)
-        noise = self._noise.gumbel(len(self.text) - self._prompt_length, candidates.tokens)
-        return int(candidates.tokens[np.argmax(candidates.logits + settings.temperature * noise)])
+        noise = self._noise.gumbel(self._index, candidates.tokens)
+        return int(candidates.tokens[np.argmax(candidates.logits + noise)])
 
     def accept(self, token: int) -> None:
+        """Follow the token that was last drawn."""
         self.text.append(token)
+        if self._matcher:
+            self._matcher.accept(token)
+        if self._feedback:
+            self._feedback.accept(token)
+
+    def log_probabilities(self, logits: Floats, token: int) -> tuple[float, tuple[tuple[int, float], ...]]:
+        """Of the token last drawn from `logits`, and of the best tokens."""
+        candidates = self._drawn_from if self.sampling.post_sampling_probs else Candidates.of(logits)
+        values, best = (
+            log_softmax(candidates.logits),
+            native.top_k(candidates.logits, self.sampling.logprobs or 0),
+        )
+        alternatives = zip(candidates.tokens[best].tolist(), values[best].tolist(), strict=True)
+        return float(values[candidates.tokens == token][0]), tuple(alternatives)
 
     def rank(self, logits: Floats, drafted: Sequence[int], required: Collection[int]) -> dict[int, float]:
         """From a drafter's logits, how likely its best tokens and the `required` ones are to be drawn."""
-        logits, settings = self._adjusted(logits, drafted), self.sampling
+        logits, settings = self._adjusted(logits, drafted).logits, self.sampling
         tokens = native.top_k(logits, _RANKED_TOKENS)
         if not len(tokens) or not math.isfinite(logits[tokens[0]]):
             return {}
@@ -83,13 +168,6 @@ class Sampler:
         if settings.temperature > 0:
             # The target's cut-off falls somewhere near the drafter's, so tokens past it fade out.
             beyond = np.minimum(scores - scores[0] - math.log(max(settings.min_p, 1e-9)), 0)
-            index = len(self.text) - self._prompt_length + len(drafted)
-            scores += beyond + settings.temperature * self._noise.gumbel(index, tokens)
+            scores += beyond + settings.temperature * self._noise.gumbel(self._index + len(drafted), tokens)
         odds = np.exp((scores - np.fmax.reduce(scores)) / _DRAFT_SPREAD)
         return dict(zip(tokens.tolist(), (odds / np.nansum(odds)).tolist(), strict=True))
-
-
-def log_probabilities(logits: Floats, token: int, count: int) -> tuple[float, tuple[tuple[int, float], ...]]:
-    """The model's own, before any sampler: that of `token`, and the best `count` tokens with theirs."""
-    values = log_softmax(logits)
-    return float(values[token]), tuple((int(t), float(values[t])) for t in native.top_k(logits, count))

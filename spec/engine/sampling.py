@@ -15,6 +15,16 @@ MAX_LOGPROBS = 1024
 _LARGE = 1e6
 _INT32 = 2**31 - 1
 
+SAMPLERS = ("penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature")
+_SAMPLER_ALIASES = {
+    "typical": "typ_p",
+    "typical_p": "typ_p",
+    "typ": "typ_p",
+    "nucleus": "top_p",
+    "temp": "temperature",
+}
+_SAMPLER_LETTERS = dict(zip("edskypmxta", (*SAMPLERS, "adaptive_p"), strict=True))
+
 
 def _within(default: float | None, least: float, most: float) -> Any:
     """A number; a whole one if `least` is."""
@@ -39,16 +49,39 @@ class Sampling:
     min_p: float = _within(0.05, 0.0, 1.0)
     seed: int | None = _within(None, 0, 2**64 - 1)  # None is a fresh one
 
+    samplers: Sequence[str] = SAMPLERS  # their order; one that is left out is off
+    min_keep: int = _within(0, 0, _INT32)  # the fewest tokens that top-p, min-p, typical and XTC leave
+    typical_p: float = _within(1.0, 0.0, 1.0)
+    top_n_sigma: float = _within(-1.0, -_LARGE, _LARGE)  # on if positive
+    xtc_probability: float = _within(0.0, 0.0, 1.0)
+    xtc_threshold: float = _within(0.1, 0.0, 1.0)
+    dynatemp_range: float = _within(0.0, 0.0, _LARGE)
+    dynatemp_exponent: float = _within(1.0, 0.0, _LARGE)
+    adaptive_target: float = _within(-1.0, -_LARGE, 1.0)  # on unless negative
+    adaptive_decay: float = _within(0.9, 0.0, 0.99)
+    mirostat: int = _within(0, 0, 2)  # a version replaces the whole chain but temperature
+    mirostat_tau: float = _within(5.0, 0.0, _LARGE)
+    mirostat_eta: float = _within(0.1, 0.0, _LARGE)
+
     repeat_penalty: float = _within(1.0, 1e-6, _LARGE)
     presence_penalty: float = _within(0.0, -_LARGE, _LARGE)
     frequency_penalty: float = _within(0.0, -_LARGE, _LARGE)
     repeat_last_n: int = _within(64, -1, _INT32)  # tokens that the penalties see, prompt included; -1 is all
     logit_bias: Mapping[int, float] = field(default_factory=dict)  # minus infinity bans a token
+    dry_multiplier: float = _within(0.0, 0.0, _LARGE)
+    dry_base: float = _within(1.75, 1.0, _LARGE)
+    dry_allowed_length: int = _within(2, 0, _INT32)
+    dry_penalty_last_n: int = _within(-1, -1, _INT32)
+    dry_sequence_breakers: Sequence[str] = ("\n", ":", '"', "*")
+
+    grammar: str | None = None  # GBNF
+    json_schema: Mapping[str, Any] | None = None
 
     max_tokens: int | None = _within(None, 0, _INT32)  # None runs until the context is full
     stop: Sequence[str] = ()
     ignore_eos: bool = False  # bans the tokens that end a reply
     logprobs: int | None = _within(None, 0, MAX_LOGPROBS)  # how many alternatives; None reports nothing
+    post_sampling_probs: bool = False  # report those of the draw, not the model's own
 
     def __post_init__(self) -> None:
         for each in dataclasses.fields(self):
@@ -57,7 +90,15 @@ class Sampling:
                 check_number(each.name, value, *each.metadata["range"])
             elif isinstance(each.default, bool) and not isinstance(value, bool):
                 raise SettingError(each.name, f"must be true or false, not {value!r:.40}")
-        object.__setattr__(self, "stop", _texts("stop", self.stop))
+        for name in ("stop", "dry_sequence_breakers"):
+            object.__setattr__(self, name, _texts(name, getattr(self, name)))
+        object.__setattr__(self, "samplers", _sampler_names(self.samplers))
+        if not isinstance(self.grammar, str | None):
+            raise SettingError("grammar", "must be a text in GBNF")
+        if not isinstance(self.json_schema, Mapping | None):
+            raise SettingError("json_schema", "must be an object")
+        if self.grammar is not None and self.json_schema is not None:
+            raise SettingError("grammar", "cannot be combined with a JSON schema; give one or the other")
         if not isinstance(self.logit_bias, Mapping):
             raise SettingError("logit_bias", "must map token ids to numbers")
         for bias in self.logit_bias.values():
@@ -81,3 +122,15 @@ def _texts(name: str, value: object) -> tuple[str, ...]:
             name, f"takes at most {MAX_STOP_STRINGS} texts of {MAX_STOP_CHARACTERS} characters"
         )
     return tuple(texts)
+
+
+def _sampler_names(value: object) -> tuple[str, ...]:
+    """From a list, names between semicolons, or one letter for each, as llama.cpp takes them."""
+    if isinstance(value, str):
+        lettered = set(value) <= _SAMPLER_LETTERS.keys() and value not in (*SAMPLERS, *_SAMPLER_ALIASES)
+        value = [_SAMPLER_LETTERS[letter] for letter in value] if lettered else value.split(";")
+    spellings = [name.strip().replace("-", "_") for name in _texts("samplers", value)]
+    names = tuple(_SAMPLER_ALIASES.get(name, name) for name in spellings)
+    for name in set(names).difference(_SAMPLER_LETTERS.values()):
+        raise SettingError("samplers", f"has no {name[:40]!r}; choose from {', '.join(SAMPLERS)}")
+    return names

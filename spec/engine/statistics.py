@@ -20,13 +20,15 @@ class Statistics:
     prompt_seconds: float = 0.0
     tokens: int = 0
     seconds: float = 0.0
+    depth: int = 0  # of the latest round's draft
     depths: Counter[int] = field(default_factory=Counter)  # rounds, by their deepest verified node
     accepted_lengths: Counter[int] = field(default_factory=Counter)  # rounds, by drafts accepted
     drafted_by: Counter[str] = field(default_factory=Counter)  # verified nodes, by drafter
     accepted_by: Counter[str] = field(default_factory=Counter)
 
     def add_round(self, tree: DraftTree, verified: Sequence[int], accepted: Sequence[int]) -> None:
-        self.depths[max((tree.depths[node] for node in verified), default=0)] += 1
+        self.depth = max((tree.depths[node] for node in verified), default=0)
+        self.depths[self.depth] += 1
         self.accepted_lengths[len(accepted)] += 1
         for node in verified:
             self.drafted_by[tree.sources[node]] += 1
@@ -86,5 +88,6 @@ class Statistics:
             "predicted_per_second": self.tokens_per_second,
             "draft_n": self.drafted,
             "draft_n_accepted": self.accepted,
+            "draft_depth": self.depth,
             "rounds": self.rounds,
         }

@@ -8,21 +8,24 @@ BACKENDS = ("auto", "cpu", "reference")
 MAX_THREADS = 1024
 
 
+def check_backend(name: str, threads: int | None) -> None:
+    if threads is not None and not 1 <= threads <= MAX_THREADS:
+        raise SpecError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
+    if name == "triton":
+        raise SpecError("this version has no GPU back end; use --backend cpu")
+    if name not in BACKENDS:
+        raise unknown_choice("back end", name, BACKENDS)
+
+
 def create_backend(name: str = "auto", threads: int | None = None) -> Backend:
     """Models that take turns, such as a target and its drafter, should share one back end."""
-    if threads is None:
-        threads = default_threads()
-    if not 1 <= threads <= MAX_THREADS:
-        raise SpecError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
-    if name in ("auto", "cpu"):
-        from spec.kernels.cpu import CpuBackend
-
-        return CpuBackend(threads)
+    check_backend(name, threads)
+    threads = threads or default_threads()
     if name == "reference":
         # Imported here because torch takes longer to import than most models take to load.
         from spec.kernels.reference import ReferenceBackend
 
         return ReferenceBackend(threads)
-    if name == "triton":
-        raise SpecError("this version has no GPU back end; use --backend cpu")
-    raise unknown_choice("back end", name, BACKENDS)
+    from spec.kernels.cpu import CpuBackend
+
+    return CpuBackend(threads)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from numpy.typing import NDArray
+
 from spec.kernels.stored import Floats, StoredTensor
 
 # Each back end has its own types for these, and callers only pass them on.
@@ -40,6 +42,14 @@ class Cache(Protocol):
     def keep(self, first: int, path: Sequence[int], /) -> None:
         """Move slot `first + path[i]` to `first + i`. Later slots are no longer needed."""
 
+    def fork(self, slots: int, /) -> "Cache":
+        """An independent cache that starts with this one's first `slots`, which must be committed."""
+
+    # Entries are [slots, key or value, heads, size], of the back end's `cache_bits`.
+    def read_layer(self, layer: int, out: NDArray[Any], /) -> None: ...
+
+    def write_layer(self, layer: int, entries: NDArray[Any], /) -> None: ...
+
 
 class Span(NamedTuple):
     """One sequence's part of a pass. Uncommitted row i has slot `committed + i`."""
@@ -60,6 +70,8 @@ class Backend(ABC):
     name: str
     threads: int
     weight_types: Sequence[str]
+    cache_type: str  # as llama.cpp names it
+    cache_bits: str  # the numpy type that carries one such value
 
     @abstractmethod
     def memory_for(self, tensor: StoredTensor) -> int:

@@ -17,6 +17,8 @@ def _norm(norm: Norm | None) -> native.Norm | None:
 
 
 class CpuBackend(Backend):
+    cache_type, cache_bits = "f16", "<u2"
+
     def __init__(self, threads: int, instruction_set: str | None = None) -> None:
         usable = native.instruction_sets()
         instruction_set = instruction_set or os.environ.get("SPEC_ISA") or usable[0]

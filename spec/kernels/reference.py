@@ -1,5 +1,6 @@
 """The operations in plain float32 torch: slow, readable, and the judge of the other back ends."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -39,6 +40,17 @@ class ReferenceCache:
         slots = [*range(first), *(first + row for row in path)]
         self.entries = [layer[slots] if len(layer) else layer for layer in self.entries]
 
+    def fork(self, slots: int, /) -> "ReferenceCache":
+        forked = copy.copy(self)
+        forked.entries = [layer[:slots] for layer in self.entries]  # no tensor is ever changed in place
+        return forked
+
+    def read_layer(self, layer: int, out: Floats, /) -> None:
+        out[:] = self.entries[layer][: len(out)].numpy()
+
+    def write_layer(self, layer: int, entries: Floats, /) -> None:
+        self.entries[layer] = torch.tensor(entries)
+
 
 @dataclass(frozen=True)
 class _SequenceRows:
@@ -67,6 +79,7 @@ class _SequenceRows:
 
 class ReferenceBackend(Backend):
     name = "reference"
+    cache_type, cache_bits = "f32", "<f4"
     weight_types = (*FLOAT_TYPES, "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K")
 
     def __init__(self, threads: int) -> None:

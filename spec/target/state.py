@@ -57,6 +57,12 @@ class SequenceState:
         del self.tokens[length:]
         self.commit([])
 
+    def fork(self, length: int) -> "SequenceState":
+        """An independent state for a prefix of the committed text."""
+        forked = SequenceState(self.cache.fork(min(length, len(self.tokens))))
+        forked.tokens = self.tokens[:length]
+        return forked
+
 
 def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
     pairs = zip(first, second, strict=False)

@@ -84,7 +84,7 @@ def test_a_long_prompt_is_read_in_chunks_while_others_decode(vocabulary):
     long = engine.stream(target.text[:300], max_tokens=1)
     engine.submit(long)
     assert [next(short).id for _ in range(5)] == target.text[4:9]
-    assert [rows for _, rows in target.passes] == [3, 65, 65, 65, 65, 45]
+    assert [rows for _, rows in target.passes] == [3, 65, 65, 65, 65, 42]  # 3 are borrowed
     assert long.ids == [target.text[300]]
 
 

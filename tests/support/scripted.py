@@ -31,7 +31,8 @@ class ScriptedModel:
         self.passes = []  # (position, rows)
 
     def new_state(self):
-        return SequenceState(SimpleNamespace(keep=lambda first, path: None))
+        cache = SimpleNamespace(keep=lambda first, path: None, fork=lambda slots: cache)
+        return SequenceState(cache)
 
     def forward(self, segments):
         results = []

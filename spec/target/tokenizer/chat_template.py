@@ -1,6 +1,7 @@
 """Renders a model's Jinja chat template. A template is a stranger's code, so it runs in a sandbox."""
 
 import contextvars
+import copy
 import json
 import time
 from collections.abc import Mapping, Sequence
@@ -11,13 +12,18 @@ import jinja2
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.sandbox import SandboxedEnvironment
 
 from spec.errors import SpecError, first_line
 from spec.target.tokenizer.vocabulary import Vocabulary
 
 MAX_RENDER_SECONDS = 10
 MAX_RENDERED_CHARACTERS = 1 << 26
+
+CHATML = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
+    "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 
 Message = Mapping[str, Any]
 _deadline: contextvars.ContextVar[float] = contextvars.ContextVar("deadline")
@@ -33,7 +39,9 @@ class _GenerationTag(Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
+class _Sandbox(SandboxedEnvironment):
+    """Kimi's template appends to lists, so this allows changes, and templates are given copies."""
+
     intercepted_binops = frozenset({"*", "**", "+"})
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -90,7 +98,7 @@ class ChatTemplate:
         }
         parts, size = [], 0
         try:
-            for part in self._template.generate(values):
+            for part in self._template.generate(copy.deepcopy(values)):
                 parts.append(part)
                 if (size := size + len(part)) > MAX_RENDERED_CHARACTERS:
                     _refuse(f"its text is over {MAX_RENDERED_CHARACTERS} characters")

@@ -47,7 +47,8 @@ def byte_level_encoder(metadata: Settings, vocabulary: Vocabulary) -> Encoder:
             f"{metadata.source} has a damaged tokenizer ({first_line(error)}); download it again"
         ) from error
     tokenizer = FAMILIES[name].configure(tokenizers.Tokenizer(model))
-    return lambda text: list(tokenizer.encode(text).ids)
+    # Only the batch form releases the GIL, which a server's engine needs.
+    return lambda text: list(tokenizer.encode_batch_fast([text])[0].ids)
 
 
 class SentencePieceEncoder:

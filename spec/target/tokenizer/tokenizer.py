@@ -40,7 +40,7 @@ class _FromJson:
     def encode(self, text: str, parse_special: bool) -> list[int]:
         with self._lock:
             self._tokenizer.encode_special_tokens = not parse_special
-            return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+            return list(self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
 
 class Tokenizer:

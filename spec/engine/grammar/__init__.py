@@ -1,0 +1,1 @@
+"""Grammars and JSON schemas. They are translated to llguidance's Lark, and llguidance follows them."""
