@@ -19,13 +19,13 @@ class Command(click.Command):
                 continue
             name = argument.partition("=")[0] if argument.startswith("--") else argument
             if name not in takes_value:
-                raise click.UsageError(_unknown_flag(name, list(takes_value)), ctx)
+                raise click.UsageError(unknown_flag(name, list(takes_value)), ctx)
             if takes_value[name] and name == argument:
                 next(remaining, None)
         return super().parse_args(ctx, args)
 
 
-def _unknown_flag(name: str, known: list[str]) -> str:
+def unknown_flag(name: str, known: list[str]) -> str:
     if " " in name:
         return f"{name[:40]!r} looks like a flag: put -- before text that starts with a dash"
     close = difflib.get_close_matches(name, known, n=1)

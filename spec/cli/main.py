@@ -14,6 +14,7 @@ from spec.cli.generate import generate
 from spec.cli.inspect import inspect
 from spec.cli.options import flag_for
 from spec.cli.quantize import quantize
+from spec.cli.serve import serve
 from spec.errors import SettingError, SpecError, first_line
 from spec.text import one_line
 
@@ -22,7 +23,8 @@ PIPE_CLOSED = 141
 
 
 @click.group(
-    commands=[generate, chat, quantize, inspect], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[generate, chat, serve, quantize, inspect],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="specdraft", message="spec %(version)s")
 def spec() -> None:
@@ -38,6 +40,7 @@ class _StderrLog(logging.Handler):
 def _prepare_process() -> None:
     # Our own pool has the cores, and the controller's matrices are tiny.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     # The hub client would log each retry of a failure that we report once.
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     for stream in (sys.stdout, sys.stderr):

@@ -1,14 +1,20 @@
 """Flags that several commands share. One that is not given takes the library's default."""
 
+import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from spec.cli.text_input import json_object, read_text
+from spec.errors import SpecError
+
 if TYPE_CHECKING:
     from spec.engine.engine import Engine
     from spec.engine.sampling import Sampling
+
+log = logging.getLogger(__name__)
 
 Option = click.Option
 
@@ -19,7 +25,22 @@ def _unset_if(*values: int) -> Callable[[click.Context, click.Parameter, Any], A
 
 
 def _spec_types(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> str | None:
-    return ",".join(values) if values else None
+    """ik_llama.cpp writes a type's tuning after a colon."""
+    for value in filter(lambda value: ":" in value, values):
+        log.warning("the tuning in --spec-type %s has no effect: the controller does it", value)
+    return ",".join(value.partition(":")[0] for value in values) if values else None
+
+
+def _breakers(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> list[str] | None:
+    texts = [value.replace("\\n", "\n").replace("\\t", "\t") for value in values if value != "none"]
+    return texts if values else None
+
+
+def json_flag(_context: click.Context, _option: click.Parameter, text: str | None) -> dict[str, Any] | None:
+    try:
+        return None if text is None else json_object(text, "it")
+    except SpecError as error:
+        raise click.BadParameter(str(error)) from error
 
 
 def _biases(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> dict[int, float]:
@@ -33,14 +54,15 @@ def _biases(_context: click.Context, _option: click.Parameter, values: Sequence[
 
 # fmt: off
 MODEL_OPTIONS = [
-    Option(["-m", "--model"], metavar="MODEL",
+    Option(["-m", "--model", "-hf", "--hf-repo", "model"], metavar="MODEL",
            help="A GGUF file, Hugging Face folder or hub name. Add :Q4_0 or :Q8_0 to quantize safetensors. "
                 "Default: SmolLM2-1.7B-Instruct in Q4_0, drafted by SmolLM2-135M-Instruct."),
-    Option(["-md", "--model-draft", "--spec-draft-model", "draft"], metavar="MODEL",
+    Option(["-md", "--model-draft", "--spec-draft-model", "-hfd", "--hf-repo-draft", "draft"],
+           metavar="MODEL",
            help="A small model with the same vocabulary, to draft with."),
     Option(["--spec-type"], multiple=True, callback=_spec_types, metavar="LIST",
            help="auto (default: n-grams, plus -md), none, ngram or draft, with commas between."),
-    Option(["--spec-draft-n-max", "--draft-max", "draft_max"], type=int, metavar="N",
+    Option(["--spec-draft-n-max", "--draft-max", "--draft", "--draft-n", "draft_max"], type=int, metavar="N",
            help="The cap on a draft's depth (16)."),
     Option(["--controller"], metavar="NAME", help="adaptive (default), or fixed to always draft to the cap."),
     Option(["-c", "--ctx-size", "context_size"], type=int, callback=_unset_if(0), metavar="N",
@@ -67,6 +89,31 @@ SAMPLING_OPTIONS = [
     Option(["--stop", "-r", "--reverse-prompt", "stop"], multiple=True, metavar="TEXT",
            help="End the reply before this text. May be repeated."),
     Option(["--ignore-eos"], is_flag=True, help="Ban the tokens that end a reply."),
+    Option(["--grammar"], metavar="GBNF", help="Keep the reply to this grammar."),
+    Option(["--grammar-file"], metavar="PATH", help="The same, from a file."),
+    Option(["--json-schema", "-j"], callback=json_flag, metavar="JSON", help="Keep it to this schema."),
+    Option(["--json-schema-file", "-jf"], metavar="PATH", help="The same, from a file."),
+    Option(["--samplers", "--sampler-seq", "--sampling-seq", "samplers"], metavar="LIST",
+           help="The samplers to use, in order: names between semicolons, or letters (edskypmxt)."),
+    Option(["--typical", "--typical-p", "typical_p"], type=float, metavar="P",
+           help="Keep the most typical tokens that hold this probability (1)."),
+    Option(["--top-n-sigma", "--top-nsigma"], type=float, metavar="N",
+           help="Keep logits within N standard deviations of the best (off)."),
+    Option(["--xtc-probability"], type=float, metavar="P", help="How often to exclude the top choices (0)."),
+    Option(["--xtc-threshold"], type=float, metavar="P", help="The probability of a top choice (0.1)."),
+    Option(["--dry-multiplier"], type=float, metavar="X", help="The penalty for extending a repeat (0)."),
+    Option(["--dry-base"], type=float, metavar="X", help="Its growth for each further token (1.75)."),
+    Option(["--dry-allowed-length"], type=int, metavar="N", help="The longest repeat that is free (2)."),
+    Option(["--dry-penalty-last-n"], type=int, metavar="N", help="How far back to look; -1 is all (-1)."),
+    Option(["--dry-sequence-breaker", "dry_sequence_breakers"], multiple=True, callback=_breakers,
+           metavar="TEXT", help="Text that ends a repeat, or none. May be repeated."),
+    Option(["--dynatemp-range"], type=float, metavar="T", help="How far entropy moves the temperature (0)."),
+    Option(["--dynatemp-exp", "dynatemp_exponent"], type=float, metavar="X", help="Entropy's power (1)."),
+    Option(["--adaptive-target"], type=float, metavar="P", help="Favour tokens near this probability (off)."),
+    Option(["--adaptive-decay"], type=float, metavar="X", help="How long adaptive-p remembers (0.9)."),
+    Option(["--mirostat"], type=int, metavar="N", help="Mirostat version 1 or 2, in place of the chain (0)."),
+    Option(["--mirostat-ent", "mirostat_tau"], type=float, metavar="X", help="Its target surprise (5)."),
+    Option(["--mirostat-lr", "mirostat_eta"], type=float, metavar="X", help="Its learning rate (0.1)."),
 ]
 
 TERMINAL_OPTIONS = [
@@ -82,17 +129,23 @@ def flag_for(setting: str) -> str:
     return next(flags, f"--{setting.replace('_', '-')}")
 
 
-def _given(options: Sequence[Option], values: Mapping[str, Any]) -> dict[str, Any]:
+def given(options: Sequence[Option], values: Mapping[str, Any]) -> dict[str, Any]:
     return {each.name: values[each.name] for each in options if each.name and values[each.name] is not None}
 
 
 def sampling_from(values: Mapping[str, Any]) -> "Sampling":
     from spec.engine.sampling import Sampling
 
-    return Sampling(**_given(SAMPLING_OPTIONS, values))
+    settings = given(SAMPLING_OPTIONS, values)
+    for name in ("grammar", "json_schema"):
+        if (path := settings.pop(f"{name}_file", None)) is not None:
+            if name in settings:
+                raise click.UsageError(f"give {flag_for(name)} or its file, not both")
+            settings[name] = read_text(path) if name == "grammar" else json_object(read_text(path), path)
+    return Sampling(**settings)
 
 
 def engine_from(values: Mapping[str, Any]) -> "Engine":
     from spec.engine.loading import load
 
-    return load(**_given(MODEL_OPTIONS, values))
+    return load(**given(MODEL_OPTIONS, values))

@@ -39,9 +39,7 @@ def show_report(engine: "Engine", generation: "Generation", coloured: bool) -> N
     seed = f", seed {generation.sampler.seed}" if sampling.temperature else ""
     ending = ""
     if generation.finish_reason == "length":
-        ending = (
-            ", ended by -n" if numbers.tokens == sampling.max_tokens else ", ended by the context size (-c)"
-        )
+        ending = ", ended by the context size (-c)" if generation.truncated else ", ended by -n"
     lines = [
         ("prompt", f"{numbers.prompt_tokens} tokens in {numbers.prompt_seconds:.2f} s{cached}"),
         ("reply", f"{numbers.tokens} tokens at {numbers.tokens_per_second:.1f} tokens/s{seed}{ending}"),

@@ -1,10 +1,12 @@
 """Reads text that a user supplies in a file or a pipe."""
 
 import codecs
+import json
 import sys
 from pathlib import Path
+from typing import Any
 
-from spec.errors import SpecError
+from spec.errors import SpecError, first_line
 
 MAX_TEXT_BYTES = 64 << 20
 
@@ -30,3 +32,13 @@ def read_text(name: str) -> str:
     if "\0" in text:
         raise SpecError(f"{label} holds zero bytes, so it is not UTF-8 text; save it as UTF-8")
     return text
+
+
+def json_object(text: str, label: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise SpecError(f"{label} is not valid JSON ({first_line(error)}); check its quotes") from error
+    if not isinstance(value, dict):
+        raise SpecError(f"{label} must be a JSON object, in braces")
+    return value

@@ -1,0 +1,75 @@
+"""`spec serve`"""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from spec.cli.command import Command
+from spec.cli.serve_arguments import Use, from_command_line, from_environment, unknown_variables
+from spec.cli.serve_flags import HONOURED_OPTIONS
+from spec.errors import SpecError
+from spec.text import one_line
+
+log = logging.getLogger(__name__)
+
+
+class _ServeCommand(Command):
+    """Click sees the honoured flags only."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if {"-h", "--help", "--usage"} & {*args}:
+            return super().parse_args(ctx, ["--help"])
+        uses = list(from_command_line(args, ctx))
+        uses = ctx.meta["uses"] = [*from_environment(os.environ, uses), *uses]
+        return super().parse_args(
+            ctx, [w for use in uses if use.flag.verdict == "honoured" for w in use.words]
+        )
+
+
+@click.command(cls=_ServeCommand, params=list(HONOURED_OPTIONS))
+@click.pass_context
+def serve(context: click.Context, /, **values: Any) -> None:
+    """Serve llama-server's API, with speculation for every request.
+
+    llama-server's other flags and its LLAMA_ARG_ variables are taken too. --dry-run says what each does here.
+    """
+    if values["offline"]:
+        os.environ["HF_HUB_OFFLINE"] = "1"
+    from spec.cli.serve_settings import problems, serving_engine, settings_from
+
+    uses: list[Use] = context.meta["uses"]
+    refusals = [f"{use.shown}: {use.flag.reason}" for use in uses if use.verdict == "refused"]
+    refusals += problems(values)
+    if values["dry_run"]:
+        _report(uses, refusals)
+        return
+    if refusals:
+        raise SpecError(". ".join(refusals))
+
+    from spec.server import listener, logs
+
+    verbosity = 0 if values["log_disable"] else 4 if values["verbose"] else values["verbosity"]
+    logs.start_logging(3 if verbosity is None else verbosity, values["log_file"] and Path(values["log_file"]))
+    for use in uses:
+        if use.verdict == "no effect":
+            log.warning("%s has no effect: %s", use.shown, use.flag.reason)
+    for name in unknown_variables(os.environ):
+        log.warning("%s has no effect: spec knows no such variable", name)
+    settings = settings_from(values)
+    listener.serve(settings, lambda: serving_engine(values, settings))
+
+
+def _report(uses: Sequence[Use], refusals: Sequence[str]) -> None:
+    for use in uses:
+        reason = use.flag.reason if use.verdict == use.flag.verdict else "this is what spec does anyway"
+        if use.name != "--dry-run":
+            print(one_line(f"{use.verdict:<10} {use.shown}: {reason}"))
+    for name in unknown_variables(os.environ):
+        print(one_line(f"{'no effect':<10} {name}: spec knows no such variable"))
+    print("\nA real start would refuse:" if refusals else "\nA real start would accept these flags.")
+    for refusal in refusals:
+        print(f"  {one_line(refusal)}")

@@ -1,0 +1,84 @@
+"""Reads a llama-server command line and its environment into uses of known flags."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import click
+
+from spec.cli.command import unknown_flag
+from spec.cli.serve_flags import FLAGS, SWITCH_VALUES, Flag, Verdict
+
+_BY_NAME = {name: flag for flag in FLAGS for name in flag.names + flag.opposites}
+_TRUE, _FALSE = ("1", "true", "on", "enabled"), ("0", "false", "off", "disabled")
+_SECRET = ("--api-key", "-hft")
+
+
+class Use(NamedTuple):
+    flag: Flag
+    name: str
+    value: str | None = None
+    variable: str | None = None  # where it came from, if not from the command line
+
+    @property
+    def words(self) -> list[str]:
+        return [self.name] if self.value is None else [self.name, self.value]
+
+    @property
+    def shown(self) -> str:
+        value = "***" if self.flag.names[0] in _SECRET else self.value
+        text = self.name if value is None else f"{self.name} {value[:60]}"
+        return f"{text} (from {self.variable})" if self.variable else text
+
+    @property
+    def verdict(self) -> Verdict:
+        asks_nothing = self.name in self.flag.opposites or (self.value or "").lower() in self.flag.harmless
+        return "honoured" if self.flag.verdict == "refused" and asks_nothing else self.flag.verdict
+
+
+def from_command_line(arguments: Sequence[str], context: click.Context) -> Iterator[Use]:
+    remaining = deque(arguments)
+    while remaining:
+        name, value = remaining.popleft(), None
+        if not name.startswith("-"):
+            raise click.UsageError(
+                f"{name[:60]!r} follows no flag that takes a value; a model goes after -m", context
+            )
+        if name.startswith("--"):
+            name, equals, attached = name.partition("=")
+            name, value = name.replace("_", "-"), attached if equals else None
+        if not (flag := _BY_NAME.get(name)):
+            raise click.UsageError(unknown_flag(name, list(_BY_NAME)), context)
+        follows = remaining and (flag.value == "required" or remaining[0].lower() in SWITCH_VALUES)
+        if value is None and flag.value != "none" and follows:
+            value = remaining.popleft()
+        if flag.value == ("required" if value is None else "none"):
+            raise click.UsageError(f"{name} {'needs a' if value is None else 'takes no'} value", context)
+        yield Use(flag, name, value)
+
+
+def from_environment(environment: Mapping[str, str], given: Sequence[Use]) -> Iterator[Use]:
+    """The command line wins. `LLAMA_ARG_NO_X` is the opposite of `LLAMA_ARG_X`."""
+    for flag in FLAGS:
+        for variable in flag.variables if all(use.flag is not flag for use in given) else ():
+            negative, value = _negative(variable), environment.get(variable, "")
+            if flag.opposites and environment.get(negative, "0").lower() not in _FALSE:
+                yield Use(flag, flag.opposites[0], variable=negative)
+            elif value and flag.value != "none":
+                yield Use(flag, flag.names[0], value, variable)
+            elif value.lower() in _TRUE:
+                yield Use(flag, flag.names[0], variable=variable)
+            elif value.lower() in _FALSE:
+                yield from (Use(flag, name, variable=variable) for name in flag.opposites[:1])
+            elif value:
+                raise click.UsageError(f"{variable} must be 1 or 0, not {value[:40]!r}")
+
+
+def _negative(variable: str) -> str:
+    return variable.replace("LLAMA_ARG_", "LLAMA_ARG_NO_")
+
+
+def unknown_variables(environment: Mapping[str, str]) -> list[str]:
+    known = {variable for flag in FLAGS for variable in flag.variables}
+    known |= {_negative(variable) for flag in FLAGS if flag.opposites for variable in flag.variables}
+    return sorted(name for name in environment if name.startswith("LLAMA_ARG_") and name not in known)

@@ -1,0 +1,82 @@
+"""Reads JSON bodies. A wrong type is an error that names the field, and null leaves a field out."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+import pydantic
+import pydantic_core
+from pydantic import BeforeValidator
+
+from spec.errors import SettingError, SpecError
+from spec.server.errors import unsupported
+from spec.server.settings import MAX_NESTING, MAX_TEXT_CHARACTERS
+
+
+def whole_if_exact(value: Any) -> Any:
+    """Some clients write every number as a float."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+Integer = Annotated[int, BeforeValidator(whole_if_exact)]
+Object = dict[str, Any]
+
+
+class Fields(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(strict=True, extra="allow", protected_namespaces=())
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, values: Any) -> Any:
+        return {k: v for k, v in values.items() if v is not None} if isinstance(values, dict) else values
+
+
+class Body(Fields):
+    model: str = ""  # there is one model, so any name will do
+
+    # Fields that would change the reply, with the values at which they would not.
+    refused: ClassVar[Mapping[str, tuple[Any, ...]]] = {}
+
+    @classmethod
+    def parse(cls, data: bytes) -> Self:
+        try:
+            values = pydantic_core.from_json(data.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+        except ValueError as error:
+            if "recursion" in str(error):
+                raise SpecError(f"the body is nested over {MAX_NESTING} deep; flatten it") from error
+            raise SpecError(f"the body is not valid JSON in UTF-8: {error}") from error
+        if not isinstance(values, dict):
+            raise SpecError("the body must be a JSON object")
+        try:
+            body = cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            raise SpecError(_first_problem(error)) from error
+        for name, value in (body.model_extra or {}).items():
+            if name in cls.refused and value not in cls.refused[name]:
+                raise unsupported(f"the field {name}")
+        return body
+
+    def ignored(self) -> Iterator[str]:
+        """The fields that have no effect here."""
+        return (name for name in self.model_extra or {} if name not in self.refused)
+
+
+def check_text_size(field: str, value: Any) -> None:
+    """Of a text, or of those in nested lists. Tokenizing takes a hundred times a text's size in memory."""
+
+    def size(item: Any) -> int:
+        return len(item) if isinstance(item, str) else sum(map(size, item)) if isinstance(item, list) else 1
+
+    if size(value) > MAX_TEXT_CHARACTERS:
+        raise SettingError(field, f"is over the limit of {MAX_TEXT_CHARACTERS} characters; send less")
+
+
+def _first_problem(error: pydantic.ValidationError) -> str:
+    problem = error.errors(include_url=False)[0]
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:60]}" for part in problem["loc"])[1:]
+    if problem["type"] == "missing":
+        return f"{path} is required"
+    if problem["type"] in ("model_type", "dict_type"):
+        return f"{path} must be an object"
+    message = re.sub(r"^Value error, |^\w+ (?=should)", "", problem["msg"]).replace("should", "must")
+    return f"{path} {message}".strip()

@@ -1,0 +1,1 @@
+"""One module for each wire format: it reads requests, and writes replies."""

@@ -1,0 +1,214 @@
+"""Anthropic's `/v1/messages`, and its token count."""
+
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
+
+from spec.engine.chat.conversation import Conversation
+from spec.engine.chat.formats import Tool
+from spec.engine.generation import Token
+from spec.server.bodies import Fields, Object
+from spec.server.protocols.chat_common import (
+    Block,
+    Blocks,
+    Change,
+    Chatting,
+    Content,
+    ContentPart,
+    OutputFormat,
+    ToolName,
+    as_parts,
+    past_call,
+    read_arguments,
+    text_of,
+    with_tools,
+)
+from spec.server.replies import Event, Writer, new_id
+from spec.server.service import Service
+from spec.server.worker import Task
+
+_NOT_TEXT = ("thinking", "redacted_thinking", "tool_use", "tool_result")
+# block kind -> (the type of its deltas, their key)
+_DELTAS = {
+    "reasoning": ("thinking_delta", "thinking"),
+    "content": ("text_delta", "text"),
+    "call": ("input_json_delta", "partial_json"),
+}
+
+
+class _Part(ContentPart):
+    thinking: str = ""
+    id: str = ""
+    name: str = ""
+    input: Object = {}
+    tool_use_id: str = ""
+    content: Content = []
+    is_error: bool = False
+
+
+class _Message(Fields):
+    role: Literal["user", "assistant", "system"]
+    content: Annotated[list[_Part], BeforeValidator(as_parts)]
+
+    def plain(self, where: str) -> Iterator[Object]:
+        """Tools' results become messages of their own, before the rest."""
+        results = [part for part in self.content if part.type == "tool_result"]
+        for part in results:
+            text = ("Error: " if part.is_error else "") + text_of(part.content, where)
+            yield {"role": "tool", "tool_call_id": part.tool_use_id, "content": text}
+        message: Object = {
+            "role": self.role,
+            "content": text_of([p for p in self.content if p.type not in _NOT_TEXT], where),
+        }
+        if reasoning := "".join(part.thinking for part in self.content):
+            message["reasoning_content"] = reasoning
+        if calls := [past_call(p.id, p.name, p.input, where) for p in self.content if p.type == "tool_use"]:
+            message["tool_calls"] = calls
+        if len(results) < len(self.content) or not results:
+            yield message
+
+
+class _Tool(Fields):
+    name: ToolName
+    description: str = ""
+    input_schema: Object | None = None  # the tools that Anthropic's own servers run have none
+
+
+class _ToolChoice(Fields):
+    type: Literal["auto", "any", "tool", "none"] = "auto"
+    name: str = ""
+    disable_parallel_tool_use: bool = False
+
+
+class _Thinking(Fields):
+    type: str
+
+
+class _OutputConfig(Fields):
+    format: OutputFormat = OutputFormat()
+
+
+class Messages(Chatting):
+    messages: list[_Message]
+    system: Content = []
+    tools: list[_Tool] = []
+    tool_choice: _ToolChoice = _ToolChoice()
+    thinking: _Thinking | None = None
+    output_config: _OutputConfig = _OutputConfig()
+
+    def ignored(self) -> Iterator[str]:
+        yield from super().ignored()
+        yield from (f"tools.{tool.name}" for tool in self.tools if tool.input_schema is None)
+        for name, part in (("thinking", self.thinking), ("output_config", self.output_config)):
+            yield from (f"{name}.{key}" for key in (part and part.model_extra) or ())
+
+    def conversation(self) -> Conversation:
+        messages = [
+            each
+            for i, message in enumerate(self.messages)
+            for each in message.plain(f"messages[{i}].content")
+        ]
+        if self.system and messages:
+            messages.insert(0, {"role": "system", "content": text_of(self.system, "system")})
+        choice = self.tool_choice
+        return with_tools(
+            messages,
+            [Tool(t.name, t.description, t.input_schema) for t in self.tools if t.input_schema is not None],
+            "required" if choice.type in ("any", "tool") else choice.type,
+            [choice.name] if choice.type == "tool" else [],
+            several_calls=not choice.disable_parallel_tool_use,
+            variables={"enable_thinking": self.thinking.type != "disabled"} if self.thinking else {},
+        )
+
+    def answer(self, service: Service) -> Writer | Object:
+        self.require_one_reply()
+        tasks, (blocks,) = self.start(service, repeats_lead=False, **self.output_config.format.overrides())
+        writer = _Writer(service, self, tasks)
+        writer.blocks = blocks
+        return writer
+
+
+class CountTokens(Messages):
+    def answer(self, service: Service) -> Object:
+        return {"input_tokens": len(service.model.tokenizer.encode(self.prompt_text(service)))}
+
+
+def _content_block(block: Block) -> Object:
+    if block.kind == "call":
+        return {
+            "type": "tool_use",
+            "id": f"toolu_{block.id}",
+            "name": block.name,
+            "input": read_arguments(block.text) or {},
+        }
+    if block.kind == "reasoning":
+        return {"type": "thinking", "thinking": block.text, "signature": ""}
+    return {"type": "text", "text": block.text}
+
+
+class _Writer(Writer):
+    named_events = True
+    blocks: Blocks
+
+    def _message(self, task: Task) -> Object:
+        timings = task.progress.timings
+        return {
+            "id": new_id("msg_"),
+            "type": "message",
+            "role": "assistant",
+            "model": self.service.alias,
+            "content": [_content_block(block) for block in self.blocks.all],
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": {
+                "input_tokens": timings["prompt_n"],
+                "cache_read_input_tokens": timings["cache_n"],
+                "output_tokens": 0 if self.body.stream else timings["predicted_n"],
+            },
+        }
+
+    def _ending(self, task: Task) -> Object:
+        generation = task.generation
+        if generation.finish_reason == "length":
+            reason = "max_tokens"
+        else:
+            reason = (
+                "stop_sequence" if generation.stop_string else "tool_use" if self.blocks.calls else "end_turn"
+            )
+        return {"stop_reason": reason, "stop_sequence": generation.stop_string}
+
+    def _events(self, changes: Iterable[Change]) -> Iterator[Event]:
+        for what, index, block, text in changes:
+            if what == "open":
+                yield {"type": "content_block_start", "index": index, "content_block": _content_block(block)}
+            elif what == "add":
+                kind, key = _DELTAS[block.kind]
+                yield {"type": "content_block_delta", "index": index, "delta": {"type": kind, key: text}}
+            else:
+                yield {"type": "content_block_stop", "index": index}
+
+    def whole(self) -> Object:
+        (task,) = self.tasks
+        list(self.blocks.feed(task.generation.text, last=True))
+        return self._message(task) | self._ending(task) | {"timings": task.progress.timings}
+
+    def begin(self, task: Task) -> Iterator[Event]:
+        yield {"type": "message_start", "message": self._message(task)}
+
+    def token(self, task: Task, token: Token, extras: Object) -> Iterator[Event]:
+        return self._events(self.blocks.feed(token.text))
+
+    def finish(self, task: Task) -> Iterator[Event]:
+        yield from self._events(self.blocks.feed("", last=True))
+        usage = {"output_tokens": task.progress.tokens}
+        yield {
+            "type": "message_delta",
+            "delta": self._ending(task),
+            "usage": usage,
+            "timings": task.progress.timings,
+        }
+        yield {"type": "message_stop"}
+
+    def error(self, details: Object) -> Event:
+        return {"type": "error", "error": details}

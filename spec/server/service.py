@@ -1,0 +1,37 @@
+"""What the routes share once the model is loaded."""
+
+import logging
+import time
+from pathlib import Path
+
+from spec.engine.chat.conversation import ChatFormat
+from spec.engine.engine import Engine
+from spec.engine.slot_file import SlotFiles
+from spec.server.logs import TimingLog
+from spec.server.metrics import Totals
+from spec.server.settings import ServerSettings
+from spec.server.worker import Worker
+from spec.target.tokenizer.chat_template import CHATML, ChatTemplate
+
+log = logging.getLogger(__name__)
+
+
+class Service:
+    def __init__(self, engine: Engine, settings: ServerSettings) -> None:
+        self.engine, self.settings = engine, settings
+        self.model = model = engine.model
+        name = model.file.name
+        self.alias = (
+            settings.aliases[0] if settings.aliases else Path(name).name if Path(name).exists() else name
+        )
+        self.created = int(time.time())
+
+        source = settings.chat_template or model.file.metadata.text("tokenizer.chat_template", "")
+        if not source:
+            log.warning(
+                "%s has no chat template, so chats use ChatML; --chat-template-file gives another", name
+            )
+        self.chat = ChatFormat(ChatTemplate(source or CHATML, model.vocabulary), model.tokenizer)
+        self.slot_files = SlotFiles(model) if settings.slot_save_path else None
+        self.totals = Totals()
+        self.worker = Worker(engine, settings.max_queue, [self.totals, TimingLog(engine.controller.explain)])
