@@ -38,7 +38,7 @@ def json_object(text: str, label: str) -> dict[str, Any]:
     try:
         value = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise SpecError(f"{label} is not valid JSON ({first_line(error)}); check its quotes") from error
+        raise SpecError(f"{label} is not valid JSON ({first_line(error)}); mend it there") from error
     if not isinstance(value, dict):
         raise SpecError(f"{label} must be a JSON object, in braces")
     return value

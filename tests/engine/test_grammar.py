@@ -162,6 +162,7 @@ def test_objects_are_closed_only_where_that_is_safe(model):
         ({"type": "array", "uniqueItems": True}, "uniqueItems"),
         ({"$ref": "other.json"}, "other.json"),
         ({"const": {1, 2}}, "plain JSON"),
+        ({"const": float("nan")}, "plain JSON"),
     ],
 )
 def test_a_schema_that_cannot_be_enforced_is_refused(model, schema, message):

@@ -14,7 +14,7 @@ from spec.engine.candidates import Candidates
 from spec.engine.grammar.gbnf import gbnf_to_lark
 from spec.engine.grammar.schema import json_expression
 from spec.engine.sampling import Sampling
-from spec.errors import SettingError, SpecError, first_line
+from spec.errors import SettingError, SpecError
 from spec.target.tokenizer.vocabulary import Vocabulary
 
 MAX_GRAMMAR_CHARACTERS = 1 << 20
@@ -51,10 +51,7 @@ def constraint_of(sampling: Sampling, vocabulary: Vocabulary) -> Constraint | No
         return Constraint(gbnf_to_lark(check_size("grammar", sampling.grammar), vocabulary), "grammar")
     if sampling.json_schema is None:
         return None
-    try:
-        expression = json_expression(sampling.json_schema)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise SettingError("json_schema", f"must be plain JSON ({first_line(error)})") from error
+    expression = json_expression(sampling.json_schema)
     return Constraint(f"start: {check_size('json_schema', expression)}", "json_schema")
 
 

@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from spec.errors import SettingError, first_line
+
 # Unbounded white space lets a weak model loop. This is a space, or a line break and an indent.
 _WHITESPACE = r"\x20|\n{1,2}[\x20\t]{0,20}"
 # Any other format is an annotation, as the standard says, but llguidance would refuse it.
@@ -18,7 +20,12 @@ _COMBINING = ("anyOf", "oneOf", "allOf", "$ref")
 def json_expression(schema: Mapping[str, Any], lenient: bool = False) -> str:
     """If `lenient`, keywords that cannot be enforced are skipped, and not refused."""
     options = {"whitespace_pattern": _WHITESPACE, "coerce_one_of": True, "lenient": lenient}
-    closed = '"allOf"' not in json.dumps(schema)
+    try:
+        closed = '"allOf"' not in json.dumps(schema, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise SettingError(
+            "tools" if lenient else "json_schema", f"must be plain JSON ({first_line(error)})"
+        ) from error
     return "%json " + json.dumps(_prepared(schema, closed) | {"x-guidance": options})
 
 
