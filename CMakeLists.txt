@@ -4,13 +4,12 @@ project(spec_native LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(nanobind CONFIG REQUIRED)
-find_package(Threads REQUIRED)
+option(SPEC_CHECK "Build the stand-alone check of the kernels, and not the Python module" OFF)
 
-nanobind_add_module(_native NOMINSIZE
+find_package(Threads REQUIRED)
+add_library(kernels OBJECT
   kernels/attention.cpp
-  kernels/bindings.cpp
+  kernels/bandwidth.cpp
   kernels/dispatch.cpp
   kernels/kv_cache.cpp
   kernels/linear.cpp
@@ -18,19 +17,21 @@ nanobind_add_module(_native NOMINSIZE
   kernels/memory.cpp
   kernels/thread_pool.cpp
   kernels/top_k.cpp
+  kernels/weight_types.cpp
   kernels/isa/portable.cpp)
-target_include_directories(_native PRIVATE kernels)
-target_link_libraries(_native PRIVATE Threads::Threads)
+set_target_properties(kernels PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+target_include_directories(kernels PUBLIC kernels)
+target_link_libraries(kernels PUBLIC Threads::Threads)
 
 if(NOT MSVC)
   # A compiler that fused multiply-adds as it saw fit could round one row count unlike another.
-  target_compile_options(_native PRIVATE -ffp-contract=off -fno-strict-aliasing -Wall -Wextra)
+  target_compile_options(kernels PRIVATE -ffp-contract=off -fno-strict-aliasing -Wall -Wextra)
 endif()
 
-# Only these two files may use more than the baseline instruction set; dispatch.cpp guards them.
+# Only these files may use more than the baseline instruction set; dispatch.cpp guards them.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
-  target_sources(_native PRIVATE kernels/isa/avx2.cpp kernels/isa/avx512.cpp)
-  target_compile_definitions(_native PRIVATE SPEC_X86)
+  target_sources(kernels PRIVATE kernels/isa/avx2.cpp kernels/isa/avx512.cpp)
+  target_compile_definitions(kernels PRIVATE SPEC_X86)
   if(MSVC)
     set(avx2_flags /arch:AVX2)
     set(avx512_flags /arch:AVX512)
@@ -40,6 +41,19 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64" AND NOT CMAKE_OSX_ARCHITE
   endif()
   set_source_files_properties(kernels/isa/avx2.cpp PROPERTIES COMPILE_OPTIONS "${avx2_flags}")
   set_source_files_properties(kernels/isa/avx512.cpp PROPERTIES COMPILE_OPTIONS "${avx512_flags}")
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "x86" AND NOT MSVC)
+  target_sources(kernels PRIVATE kernels/isa/neon.cpp)
+  target_compile_definitions(kernels PRIVATE SPEC_NEON)
+  set_source_files_properties(kernels/isa/neon.cpp PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+dotprod)
 endif()
 
-install(TARGETS _native LIBRARY DESTINATION spec/kernels)
+if(SPEC_CHECK)
+  add_executable(check tests/kernels/check.cpp)
+  target_link_libraries(check PRIVATE kernels)
+else()
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(nanobind CONFIG REQUIRED)
+  nanobind_add_module(_native NOMINSIZE kernels/bindings.cpp)
+  target_link_libraries(_native PRIVATE kernels)
+  install(TARGETS _native LIBRARY DESTINATION spec/kernels)
+endif()

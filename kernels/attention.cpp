@@ -79,14 +79,12 @@ void Attention::position_head(const float* head, const std::optional<Norm>& norm
 
 void Attention::store(const Rows& qkv, const Batch& batch, const Batch::Sequence& sequence, int kv_head,
                       float* scratch) const {
-  Half *key = reinterpret_cast<Half*>(scratch + head_size_), *value = key + head_size_;
   for (int i = 0; i < sequence.rows; i++) {
     const int row = sequence.first_row + i;
     const float* source = qkv.row(row) + (heads_ + kv_head) * head_size_;
     position_head(source, key_norm_, batch, row, scratch);
-    device_->kernels.to_halves(scratch, head_size_, key);
-    device_->kernels.to_halves(source + kv_heads_ * head_size_, head_size_, value);
-    sequence.cache->write(layer_, kv_head, sequence.first_slot + i, key, value);
+    sequence.cache->write(layer_, kv_head, sequence.first_slot + i, scratch, source + kv_heads_ * head_size_,
+                          reinterpret_cast<uint8_t*>(scratch + head_size_));
   }
 }
 
@@ -95,7 +93,8 @@ void Attention::attend(const Rows& qkv, const Batch& batch, const Job& job, floa
   const int group = heads_ / kv_heads_, padded = cache.padded_size;
   const auto row_of = [&](int i) { return job.sequence->first_row + (job.first + i) / group; };
   const auto column_of = [&](int i) { return (job.kv_head * group + (job.first + i) % group) * head_size_; };
-  float *vectors = scratch, *output = vectors + job.count * padded, *scores = output + job.count * padded;
+  float *page = scratch, *vectors = page + kPagePositions * padded;
+  float *output = vectors + job.count * padded, *scores = output + job.count * padded;
   const float scale = 1.0f / std::sqrt(static_cast<float>(head_size_));
 
   Query queries[kMaxQueries];
@@ -106,8 +105,8 @@ void Attention::attend(const Rows& qkv, const Batch& batch, const Job& job, floa
     position_head(qkv.row(row_of(i)) + column_of(i), query_norm_, batch, row_of(i), vector);
     for (int d = 0; d < head_size_; d++) vector[d] *= scale;
   }
-  device_->kernels.attend({cache.pages(layer_), cache.head_offset(job.kv_head), head_size_, padded, job.count, queries,
-                           vectors, scores, score_stride(*job.sequence), output});
+  device_->kernels.attend({cache.pages(layer_), cache.head_offset(job.kv_head), cache.keys, cache.values, head_size_,
+                           padded, job.count, queries, vectors, scores, score_stride(*job.sequence), page, output});
   for (int i = 0; i < job.count; i++) std::copy_n(output + i * padded, head_size_, out.row(row_of(i)) + column_of(i));
 }
 
@@ -140,7 +139,7 @@ Rows Attention::apply(const Rows& qkv, const Batch& batch) const {
             "the cache belongs to another model");
     cache.reserve(sequence.first_slot + sequence.rows);
     // Rounded up, so that a growing context seldom reallocates.
-    scratch_size = std::max(scratch_size, kMaxQueries * round_up(2 * cache.padded_size + score_stride(sequence), 1024));
+    scratch_size = std::max(scratch_size, kMaxQueries * round_up(4 * cache.padded_size + score_stride(sequence), 1024));
   }
   for (Buffer<float>& scratch : device.thread_scratch) scratch.reserve(scratch_size);
 

@@ -11,6 +11,7 @@
 #include <algorithm>
 
 #include "attention.h"
+#include "bandwidth.h"
 #include "linear.h"
 #include "top_k.h"
 
@@ -46,7 +47,7 @@ auto view_of(const Rows& rows) {
 
 template <class Array>
 int slots_in(const KvCache& cache, const Array& entries) {
-  require(entries.size() == entries.shape(0) * 2 * cache.heads * cache.head_size, "the entries do not fit the cache");
+  require(entries.shape(1) == cache.slot_bytes(), "the entries do not fit the cache");
   return static_cast<int>(entries.shape(0));
 }
 
@@ -64,6 +65,8 @@ NB_MODULE(_native, m) {
   m.attr("PANEL_ROWS") = kPanelRows;
   m.def("instruction_sets", instruction_sets);
   m.def("weight_types", weight_types);
+  m.def("packed_bytes", packed_bytes);
+  m.def("read_bandwidth", read_bandwidth, WithoutGil());
   m.def("top_k", top_k_array);
 
   nb::class_<Device>(m, "Device").def(nb::init<const std::string&, int>());
@@ -75,7 +78,9 @@ NB_MODULE(_native, m) {
       .def("numpy", view_of, nb::rv_policy::reference_internal)
       .def("take", select_rows);
   nb::class_<Matrix>(m, "Matrix")
-      .def(nb::init<DevicePtr, const std::string&, int, int>())
+      .def(nb::init<DevicePtr, const std::string&, int, int, std::vector<uint8_t>>())
+      .def("borrow", [](Matrix& self, Input<uint8_t, 2> bytes) { self.borrow(bytes.data(), bytes.size()); },
+           "bytes"_a.noconvert(), nb::keep_alive<1, 2>())
       .def("append", [](Matrix& self, Input<uint8_t, 2> bytes) {
         nb::gil_scoped_release release;
         self.append(bytes.data(), bytes.size());
@@ -89,18 +94,19 @@ NB_MODULE(_native, m) {
       .def(nb::init<DevicePtr, Norm, MatrixPtr, MatrixPtr, MatrixPtr>())
       .def("__call__", &GatedMlp::apply, WithoutGil());
   nb::class_<KvCache>(m, "KvCache")
-      .def(nb::init<DevicePtr, int, int, int>())
+      .def(nb::init<DevicePtr, int, int, int, int, int>())
+      .def_prop_ro("slot_bytes", &KvCache::slot_bytes)
       .def("keep", &KvCache::keep, WithoutGil())
       .def("fork", &KvCache::fork, WithoutGil())
-      .def("read_layer", [](const KvCache& self, int layer, nb::ndarray<uint16_t, nb::ndim<4>, nb::c_contig, nb::device::cpu> out) {
+      .def("read_layer", [](const KvCache& self, int layer, nb::ndarray<uint8_t, nb::ndim<2>, nb::c_contig, nb::device::cpu> out) {
         const int slots = slots_in(self, out);
         nb::gil_scoped_release release;
-        self.read_layer(layer, slots, reinterpret_cast<Half*>(out.data()));
+        self.read_layer(layer, slots, out.data());
       })
-      .def("write_layer", [](KvCache& self, int layer, Input<uint16_t, 4> entries) {
+      .def("write_layer", [](KvCache& self, int layer, Input<uint8_t, 2> entries) {
         const int slots = slots_in(self, entries);
         nb::gil_scoped_release release;
-        self.write_layer(layer, slots, reinterpret_cast<const Half*>(entries.data()));
+        self.write_layer(layer, slots, entries.data());
       });
   nb::class_<Batch>(m, "Batch").def(nb::init<const std::vector<Span>&, const std::vector<float>&, float>());
   nb::class_<Attention>(m, "Attention")

@@ -25,7 +25,7 @@ struct OperandStorage {
 // An operation holds `mutex` while it uses them.
 struct Device {
   Device(const std::string& instruction_set, int threads)
-      : kernels(kernels_for(instruction_set)), pool(checked(threads)), thread_scratch(threads) {}
+      : kernels(kernels_for(instruction_set)), pool(checked(threads)), thread_scratch(threads), thread_panels(threads) {}
 
   static int checked(int threads) {
     require(threads >= 1, "a device needs a thread");
@@ -38,6 +38,7 @@ struct Device {
   WeightArena arena;
   OperandStorage operands[3];
   std::vector<Buffer<float>> thread_scratch;
+  std::vector<Buffer<uint8_t>> thread_panels;  // for matrices that stay in their file
 };
 
 struct Norm {

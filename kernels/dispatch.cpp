@@ -6,6 +6,8 @@
 #include <intrin.h>
 #elif defined(SPEC_X86)
 #include <cpuid.h>
+#elif defined(SPEC_NEON) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 namespace spec {
@@ -50,11 +52,26 @@ bool runs_avx512() {
 }
 #endif
 
+#ifdef SPEC_NEON
+bool runs_dot_products() {
+#ifdef __linux__
+  return (getauxval(AT_HWCAP) & 1u << 20) != 0;  // HWCAP_ASIMDDP
+#elif defined(__APPLE__)
+  return true;
+#else
+  return false;
+#endif
+}
+#endif
+
 std::vector<const KernelTable*> usable_tables() {
   std::vector<const KernelTable*> tables;
 #ifdef SPEC_X86
   if (runs_avx512()) tables.push_back(&avx512_kernels());
   if (runs_avx2()) tables.push_back(&avx2_kernels());
+#endif
+#ifdef SPEC_NEON
+  if (runs_dot_products()) tables.push_back(&neon_kernels());
 #endif
   tables.push_back(&portable_kernels());
   return tables;

@@ -18,11 +18,20 @@ struct Query {
   const int* tail;
 };
 
-// Queries that read the same key/value head. A page holds, for each such head,
-// keys [head_size][64] and then values [64][padded_size].
+// One head's key or value at one position: some float16 numbers, and then some bytes.
+// With 16 bits, the numbers are the entry. With 8 or 4, each is the scale of a block of 32 codes,
+// which are signed bytes, or nibbles plus 8 with codes i and i + 16 in one byte.
+struct EntryLayout {
+  int bits, halves, codes;
+  int bytes = 2 * halves + codes;
+};
+
+// Queries that read the same key/value head. A page holds, for each such head, the keys transposed
+// (numbers [halves][64], then bytes [codes][64]), and then the values' entries one after another.
 struct AttentionTask {
-  const Half* const* pages;
+  const uint8_t* const* pages;
   size_t head_offset;
+  EntryLayout keys, values;
   int head_size;
   int padded_size;  // head_size rounded up to 32
   int count;
@@ -30,11 +39,12 @@ struct AttentionTask {
   const float* vectors;  // [count][padded_size], already scaled
   float* scores;         // scratch, [count][score_stride]
   int score_stride;      // past every slot's page
+  float* page;           // scratch, [64 * padded_size]
   float* output;         // [count][padded_size]
 };
 
 // Writes out[row][32] for one panel.
-using PanelProduct = void (*)(const uint8_t* panel, const Operand& input, float* out);
+using PanelProduct = void (*)(const uint8_t* panel, const Codebook& codebook, const Operand& input, float* out);
 
 struct KernelTable {
   const char* name;
@@ -46,9 +56,12 @@ struct KernelTable {
   void (*silu_gate)(float* gate, const float* up, int size);
   void (*to_halves)(const float* x, int size, Half* out);
   void (*attend)(const AttentionTask& task);
+  // Reads a multiple of 256 bytes as fast as it can, and returns something that depends on them all.
+  float (*read)(const uint8_t* bytes, size_t size);
 };
 
 const KernelTable& portable_kernels();
+const KernelTable& neon_kernels();
 const KernelTable& avx2_kernels();
 const KernelTable& avx512_kernels();
 

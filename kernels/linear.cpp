@@ -53,8 +53,10 @@ bool share_operand(const Matrix& first, const Matrix& second) {
   return a.quantized == b.quantized && a.zero == b.zero && a.groups == b.groups;
 }
 
-void multiply_panel(const Device& device, const Matrix& matrix, int panel, const Operand& input, PanelSums& sums) {
-  device.kernels.product[static_cast<int>(matrix.format())](matrix.panel(panel), input, sums.values);
+void multiply_panel(const Device& device, int thread, const Matrix& matrix, int panel, const Operand& input,
+                    PanelSums& sums) {
+  const PanelProduct product = device.kernels.product[static_cast<int>(matrix.format())];
+  product(matrix.panel(panel, thread), matrix.type.codebook, input, sums.values);
 }
 
 int lanes_of(const Matrix& matrix, int panel) { return std::min(kPanelRows, matrix.rows - panel * kPanelRows); }
@@ -83,12 +85,12 @@ int multiply(Device& device, const MatrixPtr* begin, const MatrixPtr* end, const
              const Destination& destination, int first_column) {
   int panels = 0, width = 0;
   for (const MatrixPtr* part = begin; part != end; part++) panels += (*part)->panels(), width += (*part)->rows;
-  device.pool.run(panels, [&](int panel, int) {
+  device.pool.run(panels, [&](int panel, int thread) {
     const MatrixPtr* part = begin;
     int column = first_column;
     for (; panel >= (*part)->panels(); part++) panel -= (*part)->panels(), column += (*part)->rows;
     PanelSums sums;
-    multiply_panel(device, **part, panel, input, sums);
+    multiply_panel(device, thread, **part, panel, input, sums);
     destination.write(sums, input.rows, column + panel * kPanelRows, lanes_of(**part, panel));
   });
   return first_column + width;
@@ -151,10 +153,10 @@ Rows GatedMlp::apply(const Rows& x) const {
         share_operand(*gate_, *up_) ? gate_input : prepare(device, device.operands[1], x.row(first), rows, &norm_, *up_);
     const Operand hidden = reserve_operand(device.operands[2], rows, gate_->rows);
     // A panel's 32 outputs are one input block of `down`, so they are rounded while still in L1.
-    device.pool.run(gate_->panels(), [&](int panel, int) {
+    device.pool.run(gate_->panels(), [&](int panel, int thread) {
       PanelSums gate, up;
-      multiply_panel(device, *gate_, panel, gate_input, gate);
-      multiply_panel(device, *up_, panel, up_input, up);
+      multiply_panel(device, thread, *gate_, panel, gate_input, gate);
+      multiply_panel(device, thread, *up_, panel, up_input, up);
       device.kernels.silu_gate(gate.values, up.values, rows * kPanelRows);
       if (down_layout.quantized) {
         device.kernels.quantize(gate.values, rows, down_layout.zero, down_layout.groups, hidden.blocks + panel * rows, 1);

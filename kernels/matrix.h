@@ -5,37 +5,44 @@
 #include <vector>
 
 #include "device.h"
+#include "weight_types.h"
 
 namespace spec {
 
-struct WeightType;
+// The memory that a repacked matrix takes.
+size_t packed_bytes(const std::string& type, size_t rows, size_t columns);
 
-// The GGUF names of the types that a Matrix can hold.
-std::vector<std::string> weight_types();
-
-// Weights [rows][columns], repacked into panels (tile_format.h) and still quantized.
+// Weights [rows][columns], still quantized. They are filled in by `append`, or else by `borrow`.
 class Matrix {
  public:
-  Matrix(std::shared_ptr<Device> device, const std::string& type, int rows, int columns);
+  // `grid` is empty unless the type has one.
+  Matrix(std::shared_ptr<Device> device, const std::string& type, int rows, int columns, std::vector<uint8_t> grid);
 
-  // Packs the next rows from their bytes in a GGUF: whole panels, or all that is left.
+  // Repacks the next rows from their bytes in a GGUF: whole panels, or all that is left.
   void append(const uint8_t* bytes, size_t size);
+  // Leaves all the rows where they are, such as in a mapped file, and repacks a panel each time it is used.
+  void borrow(const uint8_t* bytes, size_t size);
   bool complete() const { return filled_ == rows; }
 
   // The exact float values of some rows: an embedding look-up.
   Rows take(const std::vector<int>& indices) const;
 
   int panels() const { return (rows + kPanelRows - 1) / kPanelRows; }
-  const uint8_t* panel(int index) const { return data_.get() + index * panel_bytes_; }
-  Format format() const;
+  // Valid until that thread of the device asks for another.
+  const uint8_t* panel(int index, int thread) const;
+  Format format() const { return type.format; }
 
+  const WeightType& type;
   const int rows, columns;
 
  private:
+  void pack(const uint8_t* source, int index, uint8_t* panel) const;
+
   std::shared_ptr<Device> device_;
-  const WeightType& type_;
-  size_t panel_bytes_;
+  std::vector<uint8_t> grid_;
+  size_t panel_bytes_, source_panel_bytes_;
   std::shared_ptr<uint8_t> data_;
+  const uint8_t* borrowed_ = nullptr;
   int filled_ = 0;
 };
 

@@ -23,6 +23,8 @@ bool relax(unsigned& spins) {
   }
 #ifdef SPEC_X86
   _mm_pause();
+#elif defined(SPEC_NEON)
+  asm volatile("yield");
 #endif
   return false;
 }

@@ -5,22 +5,30 @@
 // needs a horizontal sum.
 //
 //   float panel:     T weight[columns][32]
-//   quantized tile:  Half scale[32]; Half offset[32] (if affine); then 1 block, or 8 if nested
-//   block:           int8 factor[2][32] (if nested); uint32 word[bits][32]
+//   quantized tile:  Scale scales[1 or 2][32]; uint16 shifts[32] (if shifted); then 1 block, or 8 if nested
+//   block:           int8 factors[0 to 2][32]; uint32 word[bits][32]
 //
-// A block holds 32 inputs of each row as unsigned codes: weight = scale * (code - zero) + offset.
-// In a nested tile the two factors multiply scale and offset if it is affine, and otherwise the
-// scales of inputs 0-15 and 16-31.
+// A block holds 32 inputs of each row as unsigned codes, in one group or in two groups of 16:
 //
-// Codes 4i to 4i+3 make up "quad" i, one code in each byte of a word:
+//   weight = scale * factor * (value - zero) + offset * factor
+//
+// The value is the code, or with a table its entry in the matrix's codebook, plus the codebook's shift
+// if the group's bit in `shifts` is set. A second scale or factor is the offset's if the layout is
+// affine, and otherwise the second group's. If it has both, a factor holds a group's two in its nibbles.
+//
+// Codes 4i to 4i+3 make up "quad" i, one code in each byte of a word. Their bits lie in up to two planes:
 //   8 bits:   word i
-//   4-6 bits: the low (i < 4) or high nibbles of word i % 4, under the extra bits
-//   5 bits:   bit i of word 4
-//   6 bits:   bits 2(i % 4) and 2(i % 4) + 1 of word 4 + i / 4
+//   4 bits:   the low (i < 4) or high nibbles of word i % 4
+//   2 bits:   bits 2(i % 4) and 2(i % 4) + 1 of word i / 4
+//   1 bit:    bit i of the word
+// 3, 5 and 6 bits are a plane of 2 or 4 low bits, and then a plane of the rest.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
+
+#include "half.h"
 
 namespace spec {
 
@@ -28,39 +36,72 @@ constexpr int kPanelRows = 32;
 constexpr int kBlockInputs = 32;
 constexpr int kQuads = kBlockInputs / 4;
 
-enum class Format { F32, F16, BF16, Sym4, Sym5, Sym8, Affine4, Affine5, NestedAffine4, NestedAffine5, NestedSym6 };
-constexpr int kFormatCount = static_cast<int>(Format::NestedSym6) + 1;
+enum class Format {
+  F32, F16, BF16,
+  Sym4, Sym5, Sym8, Affine4, Affine5, NestedAffine2, NestedAffine4, NestedAffine5, NestedSym6,
+  Table4, Micro4, PairedMicro4, NestedTable4, Shifted2, Shifted3, Shifted4, Shifted5, Shifted6,
+};
+constexpr int kFormatCount = static_cast<int>(Format::Shifted6) + 1;
+
+enum Trait { kAffine = 1, kNested = 2, kPaired = 4, kTable = 8, kShifted = 16, kBFloatScale = 32, kFloatScale = 64 };
 
 struct Layout {
   int bits;
   int zero = 0;
-  bool affine = false;
-  bool nested = false;
+  int traits = 0;
 
   bool quantized = bits <= 8;
+  bool affine = (traits & kAffine) != 0, nested = (traits & kNested) != 0;
+  bool table = (traits & kTable) != 0, shifted = (traits & kShifted) != 0;
+  int value_bits = !table ? bits : zero == 16 ? 5 : zero == 64 ? 7 : 8;
+  int low_bits = bits == 8 ? 8 : bits < 4 ? 2 : 4;
   int blocks = nested ? 8 : 1;
-  int groups = nested && !affine ? 2 : 1;  // scales in a block
-  int head_bytes = (affine ? 2 : 1) * kPanelRows * 2;
-  int factor_bytes = nested ? 2 * kPanelRows : 0;
+  int groups = traits & kPaired ? 2 : 1;
+  int scales = affine || (groups == 2 && !nested) ? 2 : 1;
+  int factors = !nested ? 0 : affine || groups == 2 ? 2 : 1;
+  int scale_bytes = scales * kPanelRows * (traits & kFloatScale ? 4 : 2);
+  int head_bytes = scale_bytes + (shifted ? kPanelRows * 2 : 0);
+  int factor_bytes = factors * kPanelRows;
   int block_bytes = factor_bytes + bits * kPanelRows * 4;
   int tile_inputs = quantized ? blocks * kBlockInputs : 1;
   int tile_bytes = quantized ? head_bytes + blocks * block_bytes : kPanelRows * bits / 8;
 };
 
+constexpr int kShiftedTable = kNested | kPaired | kTable | kShifted | kFloatScale;
+
 // In the order of Format.
 constexpr Layout kLayouts[kFormatCount] = {
-    {32}, {16}, {16}, {4, 8}, {5, 16}, {8, 128}, {4, 0, true}, {5, 0, true},
-    {4, 0, true, true}, {5, 0, true, true}, {6, 32, false, true},
+    {32}, {16}, {16},
+    {4, 8}, {5, 16}, {8, 128}, {4, 0, kAffine}, {5, 0, kAffine},
+    {2, 0, kAffine | kNested | kPaired}, {4, 0, kAffine | kNested}, {5, 0, kAffine | kNested}, {6, 32, kNested | kPaired},
+    {4, 128, kTable}, {4, 16, kTable | kBFloatScale}, {4, 16, kTable | kBFloatScale | kPaired}, {4, 128, kTable | kNested},
+    {2, 64, kShiftedTable}, {3, 64, kShiftedTable}, {4, 128, kShiftedTable}, {5, 128, kShiftedTable}, {6, 128, kShiftedTable},
 };
 
 static constexpr Layout layout_of(Format format) { return kLayouts[static_cast<int>(format)]; }
 
+template <Format F>
+using ScaleOf = std::conditional_t<(layout_of(F).traits & kFloatScale) != 0, float,
+                                   std::conditional_t<(layout_of(F).traits & kBFloatScale) != 0, BFloat, Half>>;
+
+// Where a quad lies in a plane of `bits` bits.
+static constexpr int plane_word(int bits, int quad) { return bits == 8 ? quad : bits == 4 ? quad % 4 : quad * bits / 8; }
+static constexpr int plane_shift(int bits, int quad) { return bits == 4 ? quad / 4 * 4 : quad * bits % 8; }
+static constexpr uint32_t plane_mask(int bits) { return 0x01010101u * ((1u << bits) - 1); }
+
+struct Codebook {
+  uint8_t values[64];  // with the layout's zero added
+  int shift;
+};
+
 // 32 inputs of one row, rounded to 8 bits for a product with one Layout.
-struct InputBlock {
+struct alignas(16) InputBlock {
   int8_t codes[kBlockInputs];
   float scale;
-  float sum;        // of the rounded values; an affine layout's offset multiplies it
-  int32_t bias[2];  // per group: -zero * sum of codes, which undoes the weights' zero point
+  union {             // for each group
+    int32_t bias[2];  // -zero * sum of codes, which undoes the weights' zero point
+    float sums[2];    // if there is none: the sum of the rounded values, for the offset to multiply
+  };
 };
 
 // The rows that a matrix multiplies, in the form that its format needs.

@@ -19,6 +19,11 @@ SPEC_INLINE void prefetch(const void* p, ptrdiff_t bytes) {
 }
 
 SPEC_INLINE Words load_words(const uint8_t* p) { return _mm256_loadu_si256(reinterpret_cast<const Words*>(p)); }
+SPEC_INLINE Words widen(const uint8_t* p) { return _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(p))); }
+SPEC_INLINE Words widen(const uint16_t* p) { return _mm256_cvtepu16_epi32(load_128(p)); }
+SPEC_INLINE Words look_up(const uint8_t* table, Words codes) {
+  return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_128(table)), codes);
+}
 SPEC_INLINE Words splat_word(int32_t x) { return _mm256_set1_epi32(x); }
 SPEC_INLINE Words add(Words a, Words b) { return _mm256_add_epi32(a, b); }
 SPEC_INLINE Words mask(Words a, int32_t bits) { return _mm256_and_si256(a, splat_word(bits)); }
@@ -65,7 +70,7 @@ SPEC_INLINE float lane_max(Floats a) { return fold_lanes(a, [](Floats x, Floats 
 // overflow at once, so they are made signed, which needs no bias, and lend their sign to the input.
 template <int Bits>
 struct Dot {
-  static constexpr int kSafeSteps = Bits == 8 ? 1 : 128 >> Bits;
+  static constexpr int kSafeSteps = Bits >= 7 ? 1 : 128 >> Bits;
   Words total, shorts;
 
   static SPEC_INLINE Words prepare(Words codes) {

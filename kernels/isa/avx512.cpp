@@ -18,12 +18,18 @@ constexpr int kWeightVectors = 2, kDotRows = 4, kFloatSums = 24;
 using Floats = __m512;
 using Words = __m512i;
 
+SPEC_INLINE __m128i load_128(const void* p) { return _mm_loadu_si128(static_cast<const __m128i*>(p)); }
 SPEC_INLINE __m256i load_256(const void* p) { return _mm256_loadu_si256(static_cast<const __m256i*>(p)); }
 SPEC_INLINE void prefetch(const void* p, ptrdiff_t bytes) {
   _mm_prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(p) + bytes), _MM_HINT_T1);
 }
 
 SPEC_INLINE Words load_words(const uint8_t* p) { return _mm512_loadu_si512(p); }
+SPEC_INLINE Words widen(const uint8_t* p) { return _mm512_cvtepu8_epi32(load_128(p)); }
+SPEC_INLINE Words widen(const uint16_t* p) { return _mm512_cvtepu16_epi32(load_256(p)); }
+SPEC_INLINE Words look_up(const uint8_t* table, Words codes) {
+  return _mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_128(table)), codes);
+}
 SPEC_INLINE Words splat_word(int32_t x) { return _mm512_set1_epi32(x); }
 SPEC_INLINE Words add(Words a, Words b) { return _mm512_add_epi32(a, b); }
 SPEC_INLINE Words mask(Words a, int32_t bits) { return _mm512_and_si512(a, splat_word(bits)); }
@@ -42,9 +48,7 @@ SPEC_INLINE Floats splat(float x) { return _mm512_set1_ps(x); }
 SPEC_INLINE Floats load(const float* p) { return _mm512_loadu_ps(p); }
 SPEC_INLINE Floats load(const Half* p) { return _mm512_cvtph_ps(load_256(p)); }
 SPEC_INLINE Floats load(const BFloat* p) { return as_floats(shift_left(_mm512_cvtepu16_epi32(load_256(p)), 16)); }
-SPEC_INLINE Floats load(const int8_t* p) {
-  return to_floats(_mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p))));
-}
+SPEC_INLINE Floats load(const int8_t* p) { return to_floats(_mm512_cvtepi8_epi32(load_128(p))); }
 SPEC_INLINE void store(float* p, Floats a) { _mm512_storeu_ps(p, a); }
 SPEC_INLINE void store(Half* p, Floats a) {
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(p), _mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));

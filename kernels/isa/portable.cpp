@@ -22,6 +22,13 @@ SPEC_INLINE auto each(F value_of) {
 SPEC_INLINE void prefetch(const void*, ptrdiff_t) {}
 
 SPEC_INLINE Words load_words(const uint8_t* p) { return read_unaligned<Words>(p); }
+template <class T>
+SPEC_INLINE Words widen(const T* p) { return each([&](int i) { return uint32_t{p[i]}; }); }
+SPEC_INLINE Words look_up(const uint8_t* table, Words codes) {
+  struct Bytes { uint8_t at[sizeof(Words)]; } bytes = bit_cast<Bytes>(codes);
+  for (uint8_t& code : bytes.at) code = code & 0x80 ? 0 : table[code & 15];
+  return bit_cast<Words>(bytes);
+}
 SPEC_INLINE Words splat_word(int32_t x) { return each([&](int) { return static_cast<uint32_t>(x); }); }
 SPEC_INLINE Words add(Words a, Words b) { return each([&](int i) { return a.lane[i] + b.lane[i]; }); }
 SPEC_INLINE Words mask(Words a, uint32_t bits) { return each([&](int i) { return a.lane[i] & bits; }); }

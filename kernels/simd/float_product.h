@@ -68,7 +68,7 @@ void multiply(const FloatProduct<T>& p, int rows, int columns) {
 }
 
 template <class T>
-void float_product(const uint8_t* panel, const Operand& input, float* out) {
+void float_product(const uint8_t* panel, const Codebook&, const Operand& input, float* out) {
   const FloatProduct<T> product{input.values, static_cast<size_t>(input.columns),
                                 reinterpret_cast<const T*>(panel), kPanelRows, out, kPanelRows,
                                 input.columns, false, kPrefetchBytes};

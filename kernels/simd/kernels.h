@@ -1,6 +1,8 @@
 // Gathers the kernels into a table. Included once per instruction set: see prelude.h.
 #pragma once
 
+#include <utility>
+
 #include "simd/attend.h"
 #include "simd/float_product.h"
 #include "simd/quantized_product.h"
@@ -9,14 +11,25 @@
 namespace spec {
 namespace {
 
-constexpr KernelTable make_table(const char* name) {
+float read_bytes(const uint8_t* bytes, size_t size) {
+  Words seen = splat_word(0);
+  for (const uint8_t* end = bytes + size; bytes < end; bytes += 256) {
+    SPEC_UNROLL for (int line = 0; line < 256; line += 64) prefetch(bytes, kPrefetchBytes + line);
+    SPEC_UNROLL for (size_t at = 0; at < 256; at += sizeof(Words)) seen = merge(seen, load_words(bytes + at));
+  }
+  return lane_sum(to_floats(seen));
+}
+
+template <int... Quantized>
+constexpr KernelTable table_with(const char* name, std::integer_sequence<int, Quantized...>) {
   return {name,
           {float_product<float>, float_product<Half>, float_product<BFloat>,
-           quantized_product<Format::Sym4>, quantized_product<Format::Sym5>,
-           quantized_product<Format::Sym8>, quantized_product<Format::Affine4>,
-           quantized_product<Format::Affine5>, quantized_product<Format::NestedAffine4>,
-           quantized_product<Format::NestedAffine5>, quantized_product<Format::NestedSym6>},
-          rms_norm, quantize, silu_gate, to_halves, attend};
+           quantized_product<static_cast<Format>(static_cast<int>(Format::Sym4) + Quantized)>...},
+          rms_norm, quantize, silu_gate, to_halves, attend, read_bytes};
+}
+
+constexpr KernelTable make_table(const char* name) {
+  return table_with(name, std::make_integer_sequence<int, kFormatCount - static_cast<int>(Format::Sym4)>{});
 }
 
 }  // namespace

@@ -2,7 +2,8 @@
 //
 // Such a file supplies, in an unnamed namespace: kLanes; the types Floats and Words with their
 // operations; Dot, which sums products of codes; and how many values to keep in registers.
-// It then includes simd/kernels.h, which is written in those terms alone.
+// look_up(table, codes) takes each byte's low nibble to one of 16 bytes, or to 0 if its top bit is set.
+// The file then includes simd/kernels.h, which is written in those terms alone.
 #pragma once
 
 #include <math.h>

@@ -47,11 +47,12 @@ void quantize(const float* x, int blocks, int zero, int groups, InputBlock* out,
       halves[2 * v / vectors] = add(halves[2 * v / vectors], to_floats(codes));
     }
     const float low = lane_sum(halves[0]), high = lane_sum(halves[1]);
-    const bool finite = scale == scale;
+    const float sums[2] = {groups == 2 ? low : low + high, high};
     out->scale = scale;
-    out->sum = scale * (low + high);
-    out->bias[0] = finite ? -zero * static_cast<int>(groups == 2 ? low : low + high) : 0;
-    out->bias[1] = finite ? -zero * static_cast<int>(high) : 0;
+    for (int group = 0; group < 2; group++) {
+      if (zero == 0) out->sums[group] = scale * sums[group];
+      else out->bias[group] = scale == scale ? -zero * static_cast<int>(sums[group]) : 0;
+    }
   }
 }
 

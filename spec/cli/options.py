@@ -70,6 +70,15 @@ MODEL_OPTIONS = [
     Option(["-t", "--threads"], type=int, callback=_unset_if(0, -1), metavar="N",
            help="Default: one for each core that may be used."),
     Option(["--backend"], metavar="NAME", help="auto (default), cpu, or reference for slow float32 torch."),
+    Option(["-ctk", "--cache-type-k"], metavar="TYPE", help="The cache's keys: f16 (default), q8_0 or q4_0."),
+    Option(["-ctv", "--cache-type-v"], metavar="TYPE", help="The same for its values."),
+    Option(["-ctkd", "--cache-type-k-draft", "--spec-draft-type-k", "draft_cache_type_k"], metavar="TYPE",
+           help="The same for the draft model's keys."),
+    Option(["-ctvd", "--cache-type-v-draft", "--spec-draft-type-v", "draft_cache_type_v"], metavar="TYPE",
+           help="The same for its values."),
+    Option(["--mmap/--no-mmap"], default=None,
+           help="Run weights that do not fit in memory from their file, slowly (on)."),
+    Option(["--weights-ram"], type=int, metavar="MIB", help="The most memory for the target's weights."),
 ]
 
 SAMPLING_OPTIONS = [

@@ -81,7 +81,8 @@ _VARIABLES = {
     "--prefill-assistant": "PREFILL_ASSISTANT", "--reasoning": "REASONING", "--reasoning-format": "THINK",
     "--reasoning-budget": "THINK_BUDGET", "--metrics": "ENDPOINT_METRICS", "--slots": "ENDPOINT_SLOTS",
     "--webui": "WEBUI UI", "--offline": "LLAMA_OFFLINE", "--verbosity": "LLAMA_LOG_VERBOSITY",
-    "--log-file": "LLAMA_LOG_FILE",
+    "--log-file": "LLAMA_LOG_FILE", "-ctk": "CACHE_TYPE_K", "-ctv": "CACHE_TYPE_V", "--mmap": "MMAP",
+    "-ctkd": "SPEC_DRAFT_CACHE_TYPE_K", "-ctvd": "SPEC_DRAFT_CACHE_TYPE_V",
 }
 
 # Each flag is its names, then N if it takes a value or [N] if it may, then @VARIABLE, then =values at which
@@ -107,8 +108,8 @@ _NO_EFFECT = {
         | -muge --merge-up-gate-experts | -gr --graph-reuse !-no-gr | -rtr --run-time-repack
         | --repack !-nr !--no-repack @REPACK | -dt --defrag-thold N @DEFRAG_THOLD | --swa-full @SWA_FULL""",
     "none of the architectures in this version has experts": "-ger --grouped-expert-routing",
-    "weights are always read into memory, and the system places them": """
-        --mmap !--no-mmap @MMAP | --mlock @MLOCK | -dio --direct-io !-ndio !--no-direct-io @DIO
+    "weights are read and repacked at the start, and the system places them": """
+        --mlock @MLOCK | -dio --direct-io !-ndio !--no-direct-io @DIO
         | --numa N @NUMA | --warmup !--no-warmup | --check-tensors""",
     "one pool of -t threads does all the arithmetic": """
         -tb --threads-batch N | -td --spec-draft-threads --threads-draft N
@@ -128,9 +129,6 @@ _NO_EFFECT = {
         | --spec-ngram-min-hits --spec-ngram-simple-min-hits --spec-ngram-map-k-min-hits
           --spec-ngram-map-k4v-min-hits N
         | -lcs --lookup-cache-static N | -lcd --lookup-cache-dynamic N | -cd --ctx-size-draft N""",
-    "the drafter's cache is always f16, which changes no reply": """
-        -ctkd --spec-draft-type-k --cache-type-k-draft N @SPEC_DRAFT_CACHE_TYPE_K
-        | -ctvd --spec-draft-type-v --cache-type-v-draft N @SPEC_DRAFT_CACHE_TYPE_V""",
     "prompts are cached in the slots only, and any prefix of them can be reused": """
         -cram --cache-ram N @CACHE_RAM | -cram-n-min --cache-ram-n-min N | -crs --cache-ram-similarity N
         | -ctxcp --ctx-checkpoints --swa-checkpoints N @CTX_CHECKPOINTS | -cms --checkpoint-min-step N
@@ -151,8 +149,6 @@ _NO_EFFECT = {
         --sleep-idle-seconds N | --props @ENDPOINT_PROPS | --tags N @TAGS""",
 }
 _REFUSED = {
-    "this version's cache is f16 only; leave it out": """
-        -ctk --cache-type-k N @CACHE_TYPE_K =f16 | -ctv --cache-type-v N @CACHE_TYPE_V =f16""",
     "this version ends a reply when the context is full; leave it out": """
         --context-shift !--no-context-shift [N] @CONTEXT_SHIFT =off =0 =false =disabled =auto""",
     "this version takes no images; leave it out": """

@@ -18,6 +18,7 @@ from spec.engine.loading import check_speculation, load
 from spec.engine.sampling import Sampling, check_number
 from spec.errors import SettingError, SpecError
 from spec.kernels import check_backend
+from spec.kernels.backend import CacheTypes
 from spec.server.settings import ServerSettings
 from spec.target.tokenizer.chat_template import CHATML
 
@@ -49,6 +50,10 @@ def problems(values: Values) -> Iterator[str]:
         lambda: create_controller(model.get("controller", "adaptive")),
         lambda: check_backend(model.get("backend", "auto"), model.get("threads")),
         lambda: check_number("draft_max", model.get("draft_max", 0), 0, MAX_DRAFT),
+        lambda: CacheTypes(*(model.get(f"cache_type_{part}", "f16") for part in "kv")).check(),
+        lambda: CacheTypes(*(model.get(f"draft_cache_type_{p}", "f16") for p in "kv")).check(
+            "draft_cache_type"
+        ),
         *(functools.partial(Sampling, **{k: v}) for k, v in sampling.items() if not k.endswith("_file")),
     ]
     for check in checks:

@@ -150,7 +150,7 @@ class Engine:
 
     def _start(self, slot: Slot, generation: Generation) -> None:
         request, statistics = generation.request, generation.statistics
-        growth = (len(request.prompt) - len(slot.state.tokens)) * self.model.config.cache_bytes_per_token
+        growth = (len(request.prompt) - len(slot.state.tokens)) * self.model.cache_bytes_per_token
         if growth > 1 << 26 and growth > (free := available_memory()):
             raise SpecError(
                 f"the prompt needs {byte_size(growth)} of memory, but only {byte_size(free)} is available; "

@@ -9,11 +9,14 @@ from spec.drafters.draft_model import DraftModel, require_same_vocabulary
 from spec.drafters.drafter import Drafter
 from spec.drafters.ngram import NgramDrafter
 from spec.engine.engine import DEFAULT_DRAFT_MAX, Engine, check_limits
+from spec.engine.sampling import check_number
 from spec.errors import SpecError, unknown_choice
 from spec.kernels import create_backend
+from spec.kernels.backend import CacheTypes
 from spec.target.architectures.config import Config
 from spec.target.files.sources import ModelName, find_models
-from spec.target.model import Model, check_loadable, require_memory
+from spec.target.memory import choose_mapped, require_memory
+from spec.target.model import Model, check_loadable
 from spec.target.tokenizer.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -66,11 +69,18 @@ def load(
     slots: int = 1,
     threads: int | None = None,
     backend: str = "auto",
+    cache_type_k: str = "f16",
+    cache_type_v: str = "f16",
+    draft_cache_type_k: str = "f16",
+    draft_cache_type_v: str = "f16",
+    mmap: bool = True,
+    weights_ram: int | None = None,
 ) -> Engine:
     """Load a GGUF file, a Hugging Face folder or a hub name; by default, SmolLM2-1.7B with its drafter.
 
     `spec_type` chooses among the built-in drafters: "auto" is n-grams, plus `draft` if there is one.
-    Your own `drafters` propose after those.
+    Your own `drafters` propose after those. With `mmap`, the target's weights beyond the free memory, or
+    beyond `weights_ram` MiB, run from their file.
     """
     kinds = check_speculation(spec_type, model is not None, draft is not None)
     if kinds.isdisjoint({"auto", "draft"}):
@@ -83,6 +93,10 @@ def load(
     # Whatever can be refused is refused before the slow parts: downloading, converting and loading.
     check_limits(draft_max, context_size, slots, 1 << 24)
     controller = create_controller(controller) if isinstance(controller, str) else controller
+    target_cache = CacheTypes(cache_type_k, cache_type_v).check()
+    draft_cache = CacheTypes(draft_cache_type_k, draft_cache_type_v).check("draft_cache_type")
+    if weights_ram is not None:
+        check_number("weights_ram", weights_ram, 0, 1 << 40)
     device = create_backend(backend, threads)
     sources = find_models([DEFAULT_MODEL if model is None else model, *([] if draft is None else [draft])])
     for source in sources:
@@ -92,11 +106,12 @@ def load(
         ours, theirs = (Vocabulary(each.stored.metadata) for each in (sources[0], source))
         require_same_vocabulary(ours, theirs, source.stored.name)
     files = [source.open() for source in sources]
-    require_memory(files, device)
+    mapped = choose_mapped(files, device, mmap, None if weights_ram is None else weights_ram << 20)
+    require_memory(files, device, mapped)
 
-    target, *others = (Model(file, device) for file in files)
+    target = Model(files[0], device, target_cache, mapped)
     built_in: list[Drafter] = [] if kinds.isdisjoint({"auto", "ngram"}) else [NgramDrafter()]
-    built_in += [DraftModel(other, target.vocabulary) for other in others]
+    built_in += [DraftModel(Model(file, device, draft_cache), target.vocabulary) for file in files[1:]]
     return Engine(
         target,
         [*built_in, *drafters],

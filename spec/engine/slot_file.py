@@ -5,8 +5,11 @@ Version 1, little-endian:
     "SPECSLOT", uint32 version, uint32 header size
     header: JSON with "model" (a fingerprint), "name", "cache" (its type) and "tokens" (their count)
     int32 tokens[count]
-    for each layer: entries[count][key or value][heads][size]
+    for each layer: entries[count][key or value][heads]
     uint32 CRC-32 of all the above
+
+An f16 entry is its numbers. A quantized one is a float16 scale for each 32 numbers, and then the codes
+of each, as in GGUF's blocks.
 """
 
 import contextlib
@@ -19,7 +22,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from spec.atomic import atomic_path
 from spec.errors import SpecError
@@ -42,11 +44,6 @@ def fingerprint(model: Model) -> str:
     return digest.hexdigest()
 
 
-def _layer_buffer(model: Model, count: int) -> NDArray[Any]:
-    heads = model.config.heads
-    return np.empty((count, 2, heads.key_value, heads.size), model.backend.cache_bits)
-
-
 def _require_replaceable(path: Path) -> None:
     """The folder may hold other things, such as the model."""
     with contextlib.suppress(OSError), path.open("rb") as file:
@@ -65,10 +62,10 @@ class SlotFiles:
     def _parts(self, state: SequenceState) -> Iterator[bytes]:
         model, count = self._model, len(state.tokens)
         facts = {"model": self._fingerprint, "name": Path(model.file.name).name}
-        header = json.dumps(facts | {"cache": model.backend.cache_type, "tokens": count}).encode()
+        header = json.dumps(facts | {"cache": model.cache_format, "tokens": count}).encode()
         yield _START.pack(_MAGIC, VERSION, len(header)) + header
         yield np.array(state.tokens, "<i4").tobytes()
-        entries = _layer_buffer(model, count)
+        entries = np.empty((count, state.cache.slot_bytes), np.uint8)
         for layer in range(model.config.layers):
             state.cache.read_layer(layer, entries)
             yield entries.tobytes()
@@ -105,11 +102,13 @@ class SlotFiles:
                     raise SpecError(f"{path.name} has the format version {version}; upgrade spec")
                 header = json.loads(read(min(header_size, _MAX_HEADER_BYTES)))
                 count = self._check(header, path.name, context_size)
-                state, entries = model.new_state(), _layer_buffer(model, count)
+                state = model.new_state()
+                size = state.cache.slot_bytes
                 state.tokens = np.frombuffer(read(4 * count), "<i4").tolist()
                 for layer in range(model.config.layers):
-                    stored = np.frombuffer(read(entries.nbytes), entries.dtype)
-                    state.cache.write_layer(layer, stored.reshape(entries.shape))
+                    state.cache.write_layer(
+                        layer, np.frombuffer(read(count * size), np.uint8).reshape(count, size)
+                    )
                 if file.read(5) != checksum.to_bytes(4, "little"):
                     raise damaged
                 return state, file.tell()
@@ -120,11 +119,13 @@ class SlotFiles:
 
     def _check(self, header: dict[str, Any], name: str, context_size: int) -> int:
         """Returns the count of tokens."""
-        cache, count = self._model.backend.cache_type, header["tokens"]
+        cache, count = self._model.cache_format, header["tokens"]
         if header["model"] != self._fingerprint:
             raise SpecError(f"{name} belongs to another model ({header['name']!s:.80}); load that one")
         if header["cache"] != cache:
-            raise SpecError(f"{name} holds a {header['cache']!s:.20} cache, not {cache}; save it again")
+            raise SpecError(f"{name} holds a {header['cache']!s:.20} cache, not {cache}; match -ctk and -ctv")
         if count > context_size:
             raise SpecError(f"{name} holds {count} tokens, and a slot {context_size}; raise -c")
+        if count < 0:
+            raise ValueError(count)
         return int(count)

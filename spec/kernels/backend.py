@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from numpy.typing import NDArray
-
-from spec.kernels.stored import Floats, StoredTensor
+from spec.errors import SettingError
+from spec.kernels.stored import Bytes, Floats, StoredTensor
 
 # Each back end has its own types for these, and callers only pass them on.
 Rows: TypeAlias = Any  # activations, [rows, width]
@@ -36,6 +35,27 @@ class Rope:
     magnitude: float = 1.0
 
 
+CACHE_BITS = {"f16": 16, "q8_0": 8, "q4_0": 4}
+
+
+class CacheTypes(NamedTuple):
+    """Among `CACHE_BITS`."""
+
+    keys: str = "f16"
+    values: str = "f16"
+
+    def check(self, setting: str = "cache_type") -> "CacheTypes":
+        for suffix, name in zip("kv", self, strict=True):
+            if name not in CACHE_BITS:
+                raise SettingError(
+                    f"{setting}_{suffix}", f"must be {', '.join(CACHE_BITS)}, not {name!r:.40}"
+                )
+        return self
+
+
+F16_CACHE = CacheTypes()
+
+
 class Cache(Protocol):
     """One sequence's keys and values, by slot."""
 
@@ -45,10 +65,14 @@ class Cache(Protocol):
     def fork(self, slots: int, /) -> "Cache":
         """An independent cache that starts with this one's first `slots`, which must be committed."""
 
-    # Entries are [slots, key or value, heads, size], of the back end's `cache_bits`.
-    def read_layer(self, layer: int, out: NDArray[Any], /) -> None: ...
+    @property
+    def slot_bytes(self) -> int:
+        """In one layer: every head's key, and then every head's value."""
 
-    def write_layer(self, layer: int, entries: NDArray[Any], /) -> None: ...
+    # Entries are [slots, slot_bytes].
+    def read_layer(self, layer: int, out: Bytes, /) -> None: ...
+
+    def write_layer(self, layer: int, entries: Bytes, /) -> None: ...
 
 
 class Span(NamedTuple):
@@ -70,15 +94,14 @@ class Backend(ABC):
     name: str
     threads: int
     weight_types: Sequence[str]
-    cache_type: str  # as llama.cpp names it
-    cache_bits: str  # the numpy type that carries one such value
+    maps_weights = False  # it can run a tensor from its `map`
 
     @abstractmethod
     def memory_for(self, tensor: StoredTensor) -> int:
         """About how many bytes the tensor takes once loaded."""
 
     @abstractmethod
-    def matrix(self, tensor: StoredTensor) -> Matrix: ...
+    def matrix(self, tensor: StoredTensor, mapped: bool = False) -> Matrix: ...
 
     @abstractmethod
     def projection(
@@ -101,7 +124,11 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def cache(self, layers: int, heads: Heads) -> Cache: ...
+    def cache(self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE) -> Cache: ...
+
+    def cache_format(self, types: CacheTypes) -> str:
+        """Names the bytes of a cache's entries."""
+        return types.keys if types.keys == types.values else "/".join(types)
 
     @abstractmethod
     def batch(self, spans: Sequence[Span], rope: Rope) -> Batch: ...

@@ -1,10 +1,14 @@
 """The native back end. A row's result is bit-identical whatever else shares its pass."""
 
+import functools
 import os
 from collections.abc import Sequence
 
+import gguf
+import numpy as np
+
 from spec.errors import SpecError
-from spec.kernels.backend import Backend, Heads, Norm, Rope, Span
+from spec.kernels.backend import CACHE_BITS, F16_CACHE, Backend, CacheTypes, Heads, Norm, Rope, Span
 from spec.kernels.native import native
 from spec.kernels.stored import Floats, StoredTensor
 
@@ -12,12 +16,27 @@ from spec.kernels.stored import Floats, StoredTensor
 _VALUES_PER_READ = 1 << 21
 
 
+_GRID_TYPES = ("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S")
+# These have no tile format of their own size. They are widened, exactly, to one that holds their values.
+WIDENED_TYPES = (*_GRID_TYPES, "TQ1_0", "TQ2_0", "NVFP4")
+
+
+@functools.cache
+def _grid(type_name: str) -> list[int]:
+    """Each weight of the type's grid, as its rank among the grid's values."""
+    if type_name not in _GRID_TYPES:
+        return []
+    kind = getattr(gguf.quants, type_name)
+    kind.init_grid()
+    return [int(rank) for rank in np.searchsorted(kind.grid_map, kind.grid.ravel())]
+
+
 def _norm(norm: Norm | None) -> native.Norm | None:
     return None if norm is None else native.Norm(norm.weight, norm.epsilon)
 
 
 class CpuBackend(Backend):
-    cache_type, cache_bits = "f16", "<u2"
+    maps_weights = True
 
     def __init__(self, threads: int, instruction_set: str | None = None) -> None:
         usable = native.instruction_sets()
@@ -32,10 +51,17 @@ class CpuBackend(Backend):
         self._device = native.Device(instruction_set, threads)
 
     def memory_for(self, tensor: StoredTensor) -> int:
-        return tensor.nbytes
+        return (
+            native.packed_bytes(tensor.type, tensor.rows, tensor.shape[-1])
+            if tensor.rows > 1
+            else tensor.nbytes
+        )
 
-    def matrix(self, tensor: StoredTensor) -> native.Matrix:
-        matrix = native.Matrix(self._device, tensor.type, tensor.rows, tensor.shape[-1])
+    def matrix(self, tensor: StoredTensor, mapped: bool = False) -> native.Matrix:
+        matrix = native.Matrix(self._device, tensor.type, tensor.rows, tensor.shape[-1], _grid(tensor.type))
+        if mapped and tensor.map:
+            matrix.borrow(tensor.map())
+            return matrix
         for chunk in tensor.chunks(_VALUES_PER_READ, native.PANEL_ROWS):
             matrix.append(chunk)
         return matrix
@@ -58,8 +84,13 @@ class CpuBackend(Backend):
             self._device, layer, *shape, adjacent_pairs, _norm(query_norm), _norm(key_norm)
         )
 
-    def cache(self, layers: int, heads: Heads) -> native.KvCache:
-        return native.KvCache(self._device, layers, heads.key_value, heads.size)
+    def cache(self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE) -> native.KvCache:
+        bits = CACHE_BITS[types.keys], CACHE_BITS[types.values]
+        return native.KvCache(self._device, layers, heads.key_value, heads.size, *bits)
+
+    def read_bandwidth(self, size: int, repeats: int = 5) -> float:
+        """Bytes a second, over `size` bytes of memory."""
+        return native.read_bandwidth(self._device, size, repeats)
 
     def batch(self, spans: Sequence[Span], rope: Rope) -> native.Batch:
         return native.Batch(spans, rope.frequencies, rope.magnitude)

@@ -3,12 +3,12 @@
 import sys
 from pathlib import Path
 
-import spec.kernels
 from spec.errors import SpecError
 
 # In a source checkout this package hides the installed one, which is where the binary is.
 _installed = (Path(entry, "spec", "kernels") for entry in sys.path)
-spec.kernels.__path__ = [*spec.kernels.__path__, *(str(folder) for folder in _installed if folder.is_dir())]
+_package = sys.modules["spec.kernels"]
+_package.__path__ = [*_package.__path__, *(str(folder) for folder in _installed if folder.is_dir())]
 
 try:
     from spec.kernels import _native as native

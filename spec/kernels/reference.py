@@ -6,12 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
+import gguf
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
-from spec.kernels.backend import Backend, Heads, Norm, Projection, Rope, Span
-from spec.kernels.stored import FLOAT_TYPES, Floats, StoredTensor
+from spec.kernels.backend import F16_CACHE, Backend, CacheTypes, Heads, Norm, Projection, Rope, Span
+from spec.kernels.native import native
+from spec.kernels.stored import Bytes, Floats, StoredTensor
 
 
 def rms_norm(x: Tensor, norm: Norm | None) -> Tensor:
@@ -31,8 +34,19 @@ def rotate(x: Tensor, cosine: Tensor, sine: Tensor, adjacent_pairs: bool) -> Ten
     return turned
 
 
+def as_cached(x: Tensor, cache_type: str) -> Tensor:
+    """Rounded as a quantized cache rounds each head. Float16's rounding is left out."""
+    if cache_type == "f16":
+        return x
+    kind, size = gguf.GGMLQuantizationType[cache_type.upper()], x.shape[-1]
+    padded = torch.nn.functional.pad(x, (0, -size % 32)).numpy()
+    return torch.tensor(gguf.dequantize(gguf.quantize(padded, kind), kind)[..., :size])
+
+
 class ReferenceCache:
-    def __init__(self, layers: int, heads: Heads) -> None:
+    def __init__(self, layers: int, heads: Heads, types: CacheTypes) -> None:
+        self.types = types
+        self.slot_bytes = 2 * heads.key_value * heads.size * 4
         # For each layer, [slots, key or value, heads, size].
         self.entries = [torch.empty(0, 2, heads.key_value, heads.size) for _ in range(layers)]
 
@@ -45,11 +59,12 @@ class ReferenceCache:
         forked.entries = [layer[:slots] for layer in self.entries]  # no tensor is ever changed in place
         return forked
 
-    def read_layer(self, layer: int, out: Floats, /) -> None:
-        out[:] = self.entries[layer][: len(out)].numpy()
+    def read_layer(self, layer: int, out: Bytes, /) -> None:
+        out.view(np.float32)[:] = self.entries[layer][: len(out)].flatten(1).numpy()
 
-    def write_layer(self, layer: int, entries: Floats, /) -> None:
-        self.entries[layer] = torch.tensor(entries)
+    def write_layer(self, layer: int, entries: Bytes, /) -> None:
+        shape = len(entries), *self.entries[layer].shape[1:]
+        self.entries[layer] = torch.tensor(entries.view(np.float32)).reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -79,8 +94,7 @@ class _SequenceRows:
 
 class ReferenceBackend(Backend):
     name = "reference"
-    cache_type, cache_bits = "f32", "<f4"
-    weight_types = (*FLOAT_TYPES, "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K")
+    weight_types = native.weight_types()
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -89,7 +103,7 @@ class ReferenceBackend(Backend):
     def memory_for(self, tensor: StoredTensor) -> int:
         return 4 * tensor.size
 
-    def matrix(self, tensor: StoredTensor) -> Tensor:
+    def matrix(self, tensor: StoredTensor, mapped: bool = False) -> Tensor:
         return torch.tensor(tensor.floats())
 
     def projection(
@@ -120,6 +134,7 @@ class ReferenceBackend(Backend):
             query = rotate(rms_norm(query, query_norm), rows.cosine, rows.sine, adjacent_pairs)
             key = rotate(rms_norm(key, key_norm), rows.cosine, rows.sine, adjacent_pairs)
 
+            key, value = map(as_cached, (key, value), rows.cache.types)
             earlier = rows.cache.entries[layer][: rows.first_slot]
             entries = rows.cache.entries[layer] = torch.cat([earlier, torch.stack([key, value], dim=1)])
             keys, values = entries.repeat_interleave(heads.query // heads.key_value, dim=2).unbind(1)
@@ -134,8 +149,11 @@ class ReferenceBackend(Backend):
 
         return attend
 
-    def cache(self, layers: int, heads: Heads) -> ReferenceCache:
-        return ReferenceCache(layers, heads)
+    def cache(self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE) -> ReferenceCache:
+        return ReferenceCache(layers, heads, types)
+
+    def cache_format(self, types: CacheTypes) -> str:
+        return "f32" if types == F16_CACHE else f"f32 from {super().cache_format(types)}"
 
     def batch(self, spans: Sequence[Span], rope: Rope) -> list[_SequenceRows]:
         return [_SequenceRows.of(span, rope) for span in spans]

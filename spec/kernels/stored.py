@@ -3,10 +3,13 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, dequantize
 from numpy.typing import NDArray
+
+from spec.kernels.native import native
 
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
@@ -14,17 +17,51 @@ Bytes = NDArray[np.uint8]
 FLOAT_TYPES = ("F32", "F16", "BF16")
 
 
+class _IkType(NamedTuple):
+    id: int
+    block_bytes: int  # for 256 values
+    row_prefix: int = 0
+    rows_together: int = 1
+
+
+# ik_llama.cpp's own types, which the gguf package does not know.
+_IK_TYPES = {
+    "IQ2_K": _IkType(137, 76),
+    "IQ3_K": _IkType(138, 110),
+    "IQ4_K": _IkType(139, 144),
+    "IQ5_K": _IkType(140, 176),
+    "IQ6_K": _IkType(141, 212),
+    "IQ4_KS": _IkType(144, 136, row_prefix=4),
+    "IQ4_K_R4": _IkType(339, 144, rows_together=4),
+    "IQ5_K_R4": _IkType(340, 176, rows_together=4),
+}
+TYPE_NAMES = {kind.value: kind.name for kind in GGMLQuantizationType}
+TYPE_NAMES |= {kind.id: name for name, kind in _IK_TYPES.items()}
+
+
 def block_size(type_name: str) -> tuple[int, int]:
     """How many values a block of this GGUF type holds, and in how many bytes."""
+    if type_name in _IK_TYPES:
+        return 256, _IK_TYPES[type_name].block_bytes
     return GGML_QUANT_SIZES[GGMLQuantizationType[type_name]]
+
+
+def rows_together(type_name: str) -> int:
+    return _IK_TYPES[type_name].rows_together if type_name in _IK_TYPES else 1
 
 
 def row_bytes(type_name: str, columns: int) -> int:
     values, size = block_size(type_name)
-    return columns // values * size
+    return columns // values * size + (_IK_TYPES[type_name].row_prefix if type_name in _IK_TYPES else 0)
 
 
 def to_floats(data: Bytes, type_name: str) -> Floats:
+    """`data` is [rows, row bytes]."""
+    if type_name in _IK_TYPES:
+        columns = data.shape[1] // _IK_TYPES[type_name].block_bytes * 256
+        matrix = native.Matrix(native.Device("portable", 1), type_name, len(data), columns, [])
+        matrix.append(data)
+        return matrix.take(range(len(data))).numpy()
     with np.errstate(all="ignore"):
         return np.asarray(dequantize(data, GGMLQuantizationType[type_name]), dtype=np.float32)
 
@@ -34,6 +71,7 @@ class StoredTensor:
     type: str  # as GGUF names it
     shape: tuple[int, ...]  # slowest dimension first
     read: Callable[[int, int], Bytes]  # (first row, count) -> [count, row bytes]
+    map: Callable[[], Bytes] | None = None  # all the rows, if they can be used from where they lie
 
     @property
     def rows(self) -> int:

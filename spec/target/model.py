@@ -1,24 +1,20 @@
 """A loaded model."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from spec.errors import SpecError
-from spec.host import available_memory
-from spec.kernels.backend import Backend
+from spec.kernels.backend import F16_CACHE, Backend, CacheTypes
 from spec.kernels.stored import Floats
 from spec.progress import progress_bar
 from spec.target.architectures import build_decoder, check_tensors, require_architecture
 from spec.target.files.model_file import ModelFile
+from spec.target.memory import note_widened_types, require_memory
 from spec.target.state import SequenceState
 from spec.target.tokenizer.chat_template import ChatTemplate
 from spec.target.tokenizer.tokenizer import Tokenizer
 from spec.target.tokenizer.vocabulary import Vocabulary
-from spec.text import byte_size
-
-# For the tokenizer, activations and the start of the cache.
-_WORKING_BYTES = 200_000_000
 
 
 class Segment(NamedTuple):
@@ -36,35 +32,34 @@ def check_loadable(file: ModelFile, backend: Backend) -> None:
         if tensor.type not in backend.weight_types:
             raise SpecError(
                 f"{file.name} stores {name} as {tensor.type}, a type that spec has no kernel for; "
-                f"use a file made of {', '.join(backend.weight_types)}, such as Q4_K_M"
+                "use another quantization, such as Q4_K_M"
             )
     check_tensors(file)
-
-
-def require_memory(files: Sequence[ModelFile], backend: Backend) -> None:
-    needed = _WORKING_BYTES + sum(
-        backend.memory_for(tensor) for file in files for tensor in file.tensors.values()
-    )
-    if needed > (available := available_memory()):
-        raise SpecError(
-            f"loading {' and '.join(file.name for file in files)} needs {byte_size(needed)} of memory, "
-            f"but only {byte_size(available)} is available; "
-            "close other programs, or choose a smaller or more quantized model"
-        )
 
 
 class Model:
     """Weights on a back end. Sequences keep their own state, so one model serves many."""
 
-    def __init__(self, file: ModelFile, backend: Backend) -> None:
+    def __init__(
+        self,
+        file: ModelFile,
+        backend: Backend,
+        cache_types: CacheTypes = F16_CACHE,
+        mapped: Collection[str] = (),
+    ) -> None:
+        """The `mapped` tensors stay in the file."""
         check_loadable(file, backend)
-        require_memory([file], backend)
+        require_memory([file], backend, mapped)
+        note_widened_types(file, backend)
+        self.cache_types = cache_types.check()
+        self.cache_format = backend.cache_format(cache_types)
         self.file = file
         self.backend = backend
         self.vocabulary = Vocabulary(file.metadata)
         with progress_bar(f"Loading {file.name}", sum(t.nbytes for t in file.tensors.values())) as advance:
-            self._decoder = build_decoder(file, backend, advance)
+            self._decoder = build_decoder(file, backend, advance, mapped)
         self.config = self._decoder.config
+        self.cache_bytes_per_token = self.config.layers * self.new_state().cache.slot_bytes
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
@@ -77,7 +72,7 @@ class Model:
         return ChatTemplate(source, self.vocabulary)
 
     def new_state(self) -> SequenceState:
-        return SequenceState(self.backend.cache(self.config.layers, self.config.heads))
+        return SequenceState(self.backend.cache(self.config.layers, self.config.heads, self.cache_types))
 
     def forward(self, segments: Sequence[Segment]) -> list[Floats]:
         """Score all the segments in one pass, leaving their rows pending.

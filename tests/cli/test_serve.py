@@ -35,8 +35,8 @@ def test_a_dry_run_gives_each_flags_verdict(cli, monkeypatch):
     verdicts, refusals = cli("serve", *line.split()).out.split("A real start would refuse:")
     assert re.findall(r"^(.{9}) +([^:]+):", verdicts, re.MULTILINE) == [
         ("honoured ", "-c 9 (from LLAMA_ARG_CTX_SIZE)"),
+        ("honoured ", "--no-mmap (from LLAMA_ARG_NO_MMAP)"),
         ("honoured ", "--no-slots (from LLAMA_ARG_ENDPOINT_SLOTS)"),
-        ("no effect", "--no-mmap (from LLAMA_ARG_NO_MMAP)"),
         ("honoured ", "-m absent.gguf"),
         ("honoured ", "--port 2"),
         ("no effect", "-fa"),

@@ -16,6 +16,7 @@ from spec.drafters.ngram import NgramDrafter
 from spec.engine.generation import Request
 from spec.engine.slot_file import SlotFiles
 from spec.kernels import create_backend
+from spec.kernels.backend import CacheTypes
 from spec.target.model import Model, Segment
 
 GREEDY = {"temperature": 0, "max_tokens": 12, "ignore_eos": True}
@@ -91,8 +92,9 @@ def test_a_request_that_waits_for_its_slot_holds_up_no_other(model):
 
 @pytest.mark.parametrize("backend_name", ["cpu", "reference"])
 @pytest.mark.parametrize("length", [0, 70])
-def test_a_saved_state_comes_back_whole(gguf_file, tmp_path, backend_name, length):
-    model = Model(tiny.open_model(gguf_file), create_backend(backend_name, 1))
+@pytest.mark.parametrize("types", [CacheTypes(), CacheTypes("q4_0", "q8_0")], ids="/".join)
+def test_a_saved_state_comes_back_whole(gguf_file, tmp_path, backend_name, length, types):
+    model = Model(tiny.open_model(gguf_file), create_backend(backend_name, 1), types)
     state, files = model.new_state(), SlotFiles(model)
     if length:
         read(model, state, random_reply(length))
@@ -117,6 +119,8 @@ def test_bad_files_are_refused(model, draft_model, tmp_path):
     files.save(state, path)
     with pytest.raises(SpecError, match="another model"):
         SlotFiles(draft_model).restore(path, 512)
+    with pytest.raises(SpecError, match="holds a f16 cache, not q8_0"):
+        SlotFiles(Model(model.file, model.backend, CacheTypes("q8_0", "q8_0"))).restore(path, 512)
     with pytest.raises(SpecError, match="holds 9 tokens, and a slot 8"):
         files.restore(path, 8)
     good = path.read_bytes()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from spec.kernels import create_backend
-from spec.kernels.backend import Heads, Norm, Rope, Span
+from spec.kernels.backend import CacheTypes, Heads, Norm, Rope, Span
 from spec.kernels.cpu import CpuBackend
 from spec.kernels.native import native
 
@@ -17,7 +17,10 @@ from spec.kernels.native import native
         (Heads(2, 1, 10), 3, True, True),
     ],
 )
-def test_a_prompt_then_trees_match_the_reference(isa, heads, pairs, adjacent, normed):
+@pytest.mark.parametrize(
+    "types", [("f16", "f16"), ("q8_0", "q8_0"), ("q4_0", "f16"), ("q8_0", "q4_0")], ids="/".join
+)
+def test_a_prompt_then_trees_match_the_reference(isa, types, heads, pairs, adjacent, normed):
     def results(backend):
         random = np.random.default_rng(0)
         norms = [
@@ -25,7 +28,7 @@ def test_a_prompt_then_trees_match_the_reference(isa, heads, pairs, adjacent, no
         ]
         attend = backend.attention(1, heads, adjacent, *norms)
         rope = Rope(tuple(100.0 ** -np.linspace(0, 1, pairs)), 1.1)
-        cache, committed = backend.cache(2, heads), 0
+        cache, committed = backend.cache(2, heads, CacheTypes(*types)), 0
         for rows, branches in ((123, False), (13, True), (1, False), (70, True), (2, False)):
             parents = [int(random.integers(-1, row)) if branches else row - 1 for row in range(rows)]
             qkv = np.float32(random.normal(size=(rows, (heads.query + 2 * heads.key_value) * heads.size)))
@@ -40,5 +43,7 @@ def test_a_prompt_then_trees_match_the_reference(isa, heads, pairs, adjacent, no
     for ours, wanted in zip(
         results(CpuBackend(3, isa)), results(create_backend("reference", 1)), strict=True
     ):
-        # The cache holds float16.
-        np.testing.assert_allclose(ours, wanted, atol=6e-3)
+        # The reference leaves out float16's rounding, and a rotated key may round to the next code.
+        errors = abs(ours - wanted)
+        assert np.quantile(errors, 1 if types[0] == "f16" else 0.98) < 6e-3
+        assert errors.max() < 0.2

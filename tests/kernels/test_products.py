@@ -1,5 +1,9 @@
+from dataclasses import replace
+
+import gguf
 import numpy as np
 import pytest
+import safetensors.numpy
 from support.weights import dequantized, random_tensor
 
 from spec.kernels import create_backend
@@ -8,7 +12,8 @@ from spec.kernels.cpu import CpuBackend
 from spec.kernels.native import native
 from spec.kernels.stored import FLOAT_TYPES, StoredTensor
 
-TYPES = ["F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"]
+TYPES = native.weight_types()
+GGUF_TYPES = [kind.name for kind in gguf.quants._type_traits]
 
 
 @pytest.fixture(params=native.instruction_sets(), scope="module")
@@ -24,11 +29,39 @@ def multiply(backend, tensor, x):
     return run(backend, backend.projection([backend.matrix(tensor)]), x)
 
 
-@pytest.mark.parametrize("type_name", TYPES)
+@pytest.mark.parametrize("type_name", ["F32", "F16", *GGUF_TYPES])
 def test_repacking_changes_no_weight(backend, type_name):
     tensor = random_tensor(np.random.default_rng(0), type_name, 75, 512)
     ours = backend.to_numpy(backend.take(backend.matrix(tensor), range(75)))
     np.testing.assert_array_equal(ours, dequantized(tensor))
+
+
+@pytest.mark.parametrize("type_name", [name for name in TYPES if name not in ("F32", "F16", *GGUF_TYPES)])
+def test_ik_types_have_ik_llama_cpps_values(backend, shared, type_name):
+    stored = safetensors.numpy.load_file(shared / "reference" / "quants" / "ik-types.safetensors")
+    wanted = stored.get(f"{type_name}.values_table", stored[f"{type_name}.values"])
+    tensor = StoredTensor.from_bytes(type_name, wanted.shape, stored[f"{type_name}.bytes"])
+    np.testing.assert_array_equal(backend.to_numpy(backend.take(backend.matrix(tensor), range(16))), wanted)
+    np.testing.assert_array_equal(tensor.floats(), wanted)
+
+
+def test_every_exponent_of_mxfp4(backend):
+    blocks = np.full((250, 17), 0x21, np.uint8)
+    blocks[:, 0] = range(250)
+    tensor = StoredTensor.from_bytes("MXFP4", (250, 32), blocks)
+    np.testing.assert_array_equal(
+        backend.to_numpy(backend.take(backend.matrix(tensor), range(250))), tensor.floats()
+    )
+
+
+@pytest.mark.parametrize("type_name", TYPES)
+def test_weights_left_in_their_file_give_the_same_bits(backend, type_name):
+    random = np.random.default_rng(7)
+    tensor, x = random_tensor(random, type_name, 76, 512), random.normal(size=(3, 512))
+    data = tensor.read(0, tensor.rows)
+    mapped = backend.matrix(replace(tensor, read=None, map=data.copy), mapped=True)
+    np.testing.assert_array_equal(run(backend, backend.projection([mapped]), x), multiply(backend, tensor, x))
+    np.testing.assert_array_equal(backend.to_numpy(backend.take(mapped, [75, 2])), tensor.floats()[[75, 2]])
 
 
 @pytest.mark.parametrize("type_name", TYPES)

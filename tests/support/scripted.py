@@ -24,7 +24,8 @@ class ScriptedModel:
 
     def __init__(self, vocabulary, reply, cost=lambda rows, position: 1.0, prompt=PROMPT):
         self.vocabulary = vocabulary
-        self.config = SimpleNamespace(context_length=1 << 20, cache_bytes_per_token=0)
+        self.config = SimpleNamespace(context_length=1 << 20)
+        self.cache_bytes_per_token = 0
         self.text = [*prompt, *reply]
         self.clock = Clock()
         self.cost = cost

@@ -151,5 +151,5 @@ def test_damaged_folders(folder, tmp_path, file, damage, cause):
 
 
 def test_too_little_memory_is_found_before_loading(gguf_file, monkeypatch):
-    monkeypatch.setattr("spec.target.model.available_memory", lambda: 5_000_000)
+    monkeypatch.setattr("spec.target.memory.available_memory", lambda: 5_000_000)
     assert "needs 200 MB of memory, but only 5.0 MB is available" in refusal(gguf_file)

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import tiny
 
+from spec.kernels.backend import CacheTypes
 from spec.kernels.cpu import CpuBackend
 from spec.kernels.native import native
 from spec.target.model import Model, Segment
@@ -25,13 +26,14 @@ trees = st.lists(st.tuples(tokens, st.floats(0, 1, exclude_max=True)), min_size=
 
 @pytest.fixture(
     scope="module",
-    params=[(isa, suffix) for isa in native.instruction_sets() for suffix in ("", ":Q4_0")],
+    params=[(isa, suffix) for isa in native.instruction_sets() for suffix in ("", ":Q4_0", ":Q8_0")],
     ids="".join,
 )
 def load(request, folder):
     isa, suffix = request.param
     file = tiny.open_model(f"{folder}{suffix}")
-    return functools.cache(lambda threads: Model(file, CpuBackend(threads, isa)))
+    cache = CacheTypes("q8_0", "q4_0") if suffix == ":Q8_0" else CacheTypes()
+    return functools.cache(lambda threads: Model(file, CpuBackend(threads, isa), cache))
 
 
 def feed(model, state, text):

@@ -67,3 +67,13 @@ def test_a_real_model_matches_transformers(smol):
     wanted = logits_by(judge, tokens)
     for backend, tolerance in TOLERANCES.items():
         assert largest_error(smol, backend, tokens, wanted) < tolerance
+
+
+@pytest.mark.parametrize("name", ["llama-ik-mix", "llama-r4-mix"])
+def test_files_of_ik_types_match_transformers(shared, name):
+    folder = shared / "reference" / "quants"
+    expected = load_file(folder / f"{name}.expected.safetensors")
+    # The native kernels round activations to 8 bits. ik_llama.cpp's own error on these files is 0.19 or more.
+    for backend, tolerance in {"reference": 1e-3, "cpu": 0.19}.items():
+        tokens = expected["input_ids"].ravel().tolist()
+        assert largest_error(folder / f"{name}.gguf", backend, tokens, expected["logits"]) < tolerance

@@ -1,6 +1,6 @@
 """One file of wiring for each architecture, over the layers in `layers`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from spec.errors import SpecError
 from spec.kernels.backend import Backend
@@ -29,5 +29,7 @@ def check_tensors(model: ModelFile) -> None:
     weights.require_all_used()
 
 
-def build_decoder(model: ModelFile, backend: Backend, on_loaded: Callable[[int], None]) -> Decoder:
-    return ARCHITECTURES[model.architecture](Weights(model, backend, on_loaded))
+def build_decoder(
+    model: ModelFile, backend: Backend, on_loaded: Callable[[int], None], mapped: Collection[str]
+) -> Decoder:
+    return ARCHITECTURES[model.architecture](Weights(model, backend, on_loaded, mapped))

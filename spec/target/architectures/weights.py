@@ -1,6 +1,6 @@
 """Hands out a file's tensors by name and shape, and notices those that nobody asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import cast
 
 import numpy as np
@@ -20,7 +20,14 @@ class _NoBackend:
 
 
 class Weights:
-    def __init__(self, model: ModelFile, backend: Backend, on_loaded: Callable[[int], None]) -> None:
+    def __init__(
+        self,
+        model: ModelFile,
+        backend: Backend,
+        on_loaded: Callable[[int], None],
+        mapped: Collection[str] = (),
+    ) -> None:
+        self._mapped = mapped
         self.model = model
         self.backend = backend
         self.config = Config.of(model)
@@ -50,7 +57,7 @@ class Weights:
 
     def matrix(self, name: str, rows: int, columns: int) -> Matrix:
         tensor = self._take(f"{name}.weight", (rows, columns))
-        matrix = self.backend.matrix(tensor)
+        matrix = self.backend.matrix(tensor, f"{name}.weight" in self._mapped)
         self._on_loaded(tensor.nbytes)
         return matrix
 

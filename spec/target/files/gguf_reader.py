@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gguf import GGMLQuantizationType
 
 from spec.errors import SpecError
-from spec.kernels.stored import StoredTensor, block_size
+from spec.kernels.stored import TYPE_NAMES, StoredTensor, block_size, rows_together
 from spec.target.files.model_file import ModelFile, Settings, tensor_in_file, unreadable
 
 MAX_KEYS = 1 << 16
@@ -28,7 +27,6 @@ NUMBER_TYPES: dict[int, np.dtype[Any]] = {
     )
     if code
 }
-TYPE_NAMES = {kind.value: kind.name for kind in GGMLQuantizationType}
 _LENGTH = struct.Struct("<Q")
 
 
@@ -110,7 +108,7 @@ class _Header:
             # An unknown type's size is unknown too. It can be listed, and fails the load by name.
             if type_id not in TYPE_NAMES:
                 continue
-            if shape[-1] % block_size(type_name)[0]:
+            if shape[-1] % block_size(type_name)[0] or tensor.rows % rows_together(type_name):
                 raise self.damaged(f"the rows of {name!r} are not whole {type_name} blocks")
             if start + offset + tensor.nbytes > len(self.data):
                 raise self.damaged(f"it ends after {len(self.data)} bytes, before the end of {name!r}")

@@ -98,7 +98,7 @@ def _interleave_halves(tensor: StoredTensor, head_size: int) -> StoredTensor:
             .reshape(rows.shape)[skipped : skipped + count]
         )
 
-    return replace(tensor, read=read)
+    return replace(tensor, read=read, map=None)
 
 
 def read_folder(folder: Path, name: str | None = None) -> ModelFile:

@@ -1,5 +1,6 @@
 """A model's settings and tensors, before any weight is read."""
 
+import errno
 import json
 import math
 from collections.abc import Callable
@@ -108,7 +109,7 @@ def read_json(path: Path) -> Settings:
 
 
 def tensor_in_file(path: Path, offset: int, type_name: str, shape: tuple[int, ...]) -> StoredTensor:
-    # Read rather than mapped: mapped pages would count as our memory beside their repacked copy,
+    # Read unless memory is short: mapped pages would count as our memory beside their repacked copy,
     # and a file that shrank would crash the process.
     def read(first: int, count: int) -> Bytes:
         data = np.empty((count, row_bytes(type_name, shape[-1])), np.uint8)
@@ -122,4 +123,12 @@ def tensor_in_file(path: Path, offset: int, type_name: str, shape: tuple[int, ..
             raise SpecError(f"{path} became shorter while it was being read; wait until it is whole")
         return data
 
-    return StoredTensor(type_name, shape, read)
+    def map() -> Bytes:
+        try:
+            return np.memmap(
+                path, np.uint8, "r", offset, (math.prod(shape[:-1]), row_bytes(type_name, shape[-1]))
+            )
+        except OSError as error:
+            raise MemoryError if error.errno == errno.ENOMEM else unreadable(path, error) from error
+
+    return StoredTensor(type_name, shape, read, map)

@@ -1,0 +1,82 @@
+// NEON with the dot-product extension: Apple silicon, Graviton 2 and later, Raspberry Pi 5.
+#include <arm_neon.h>
+
+#include "simd/prelude.h"
+
+namespace spec {
+namespace {
+
+constexpr int kLanes = 4;
+// Of 32 registers, 16 hold a block's weights and 8 its sums.
+constexpr int kWeightVectors = 2, kDotRows = 4, kFloatSums = 24;
+
+using Floats = float32x4_t;
+using Words = uint32x4_t;
+
+SPEC_INLINE void prefetch(const void* p, ptrdiff_t bytes) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(p) + bytes), 0, 2);
+}
+SPEC_INLINE uint8x8_t load_32(const void* p) { return vreinterpret_u8_u32(vdup_n_u32(read_unaligned<uint32_t>(p))); }
+
+SPEC_INLINE Words load_words(const uint8_t* p) { return vreinterpretq_u32_u8(vld1q_u8(p)); }
+SPEC_INLINE Words widen(const uint8_t* p) { return vmovl_u16(vget_low_u16(vmovl_u8(load_32(p)))); }
+SPEC_INLINE Words widen(const uint16_t* p) { return vmovl_u16(vld1_u16(p)); }
+SPEC_INLINE Words look_up(const uint8_t* table, Words codes) {
+  return vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(table), vandq_u8(vreinterpretq_u8_u32(codes), vdupq_n_u8(0x8f))));
+}
+SPEC_INLINE Words splat_word(int32_t x) { return vdupq_n_u32(static_cast<uint32_t>(x)); }
+SPEC_INLINE Words add(Words a, Words b) { return vaddq_u32(a, b); }
+SPEC_INLINE Words mask(Words a, int32_t bits) { return vandq_u32(a, splat_word(bits)); }
+SPEC_INLINE Words merge(Words a, Words b) { return vorrq_u32(a, b); }
+SPEC_INLINE Words shift_left(Words a, int bits) { return a << bits; }
+SPEC_INLINE Words shift_right(Words a, int bits) { return a >> bits; }
+SPEC_INLINE Words round_to_words(Floats a) { return vreinterpretq_u32_s32(vcvtnq_s32_f32(a)); }
+SPEC_INLINE Words as_words(Floats a) { return vreinterpretq_u32_f32(a); }
+SPEC_INLINE Floats as_floats(Words a) { return vreinterpretq_f32_u32(a); }
+SPEC_INLINE Floats to_floats(Words a) { return vcvtq_f32_s32(vreinterpretq_s32_u32(a)); }
+SPEC_INLINE void store_bytes(int8_t* p, Words a) {
+  const uint16x4_t shorts = vmovn_u32(a);
+  const uint32_t bytes = vget_lane_u32(vreinterpret_u32_u8(vmovn_u16(vcombine_u16(shorts, shorts))), 0);
+  std::memcpy(p, &bytes, sizeof bytes);
+}
+
+SPEC_INLINE Floats splat(float x) { return vdupq_n_f32(x); }
+SPEC_INLINE Floats load(const float* p) { return vld1q_f32(p); }
+SPEC_INLINE Floats load(const Half* p) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&p->bits))); }
+SPEC_INLINE Floats load(const BFloat* p) { return as_floats(vshll_n_u16(vld1_u16(&p->bits), 16)); }
+SPEC_INLINE Floats load(const int8_t* p) {
+  return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_u8(load_32(p))))));
+}
+SPEC_INLINE void store(float* p, Floats a) { vst1q_f32(p, a); }
+SPEC_INLINE void store(Half* p, Floats a) { vst1_u16(&p->bits, vreinterpret_u16_f16(vcvt_f16_f32(a))); }
+SPEC_INLINE Floats add(Floats a, Floats b) { return vaddq_f32(a, b); }
+SPEC_INLINE Floats mul(Floats a, Floats b) { return vmulq_f32(a, b); }
+SPEC_INLINE Floats divide(Floats a, Floats b) { return vdivq_f32(a, b); }
+SPEC_INLINE Floats mul_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+SPEC_INLINE Floats maximum(Floats a, Floats b) { return vmaxq_f32(a, b); }
+SPEC_INLINE Floats minimum(Floats a, Floats b) { return vminq_f32(a, b); }
+SPEC_INLINE float lane_sum(Floats a) { return vaddvq_f32(a); }
+SPEC_INLINE float lane_max(Floats a) { return vmaxvq_f32(a); }
+
+// Both sides of the instruction are signed, so 8-bit codes are made signed, which needs no bias.
+template <int Bits>
+struct Dot {
+  Words total;
+
+  static SPEC_INLINE Words prepare(Words codes) { return Bits == 8 ? veorq_u32(codes, vdupq_n_u32(0x80808080)) : codes; }
+  SPEC_INLINE void start(int32_t bias) { total = splat_word(Bits == 8 ? 0 : bias); }
+  SPEC_INLINE void add(Words weights, Words inputs, int, int) {
+    const int32x4_t sums = vreinterpretq_s32_u32(total);
+    total = vreinterpretq_u32_s32(vdotq_s32(sums, vreinterpretq_s8_u32(weights), vreinterpretq_s8_u32(inputs)));
+  }
+};
+
+}  // namespace
+}  // namespace spec
+
+#include "simd/kernels.h"
+
+const spec::KernelTable& spec::neon_kernels() {
+  static constexpr KernelTable table = make_table("neon");
+  return table;
+}

@@ -1,0 +1,170 @@
+#include "weight_types.h"
+
+#include <algorithm>
+#include <iterator>
+#include <stdexcept>
+
+#include "decoders/grid_codes.h"
+#include "decoders/ik_codes.h"
+#include "decoders/linear_codes.h"
+#include "decoders/table_codes.h"
+
+namespace spec {
+namespace {
+
+// `words` points at word 0 of the row's lane.
+template <Format F>
+void write_codes(const uint8_t* codes, uint32_t* words) {
+  constexpr int bits = layout_of(F).bits, low = layout_of(F).low_bits, high = bits - low;
+  uint32_t packed[bits] = {};
+  for (int quad = 0; quad < kQuads; quad++) {
+    const uint32_t four = read_unaligned<uint32_t>(codes + 4 * quad);
+    packed[plane_word(low, quad)] |= (four & plane_mask(low)) << plane_shift(low, quad);
+    if constexpr (high > 0) packed[low + plane_word(high, quad)] |= (four >> low & plane_mask(high)) << plane_shift(high, quad);
+  }
+  for (int word = 0; word < bits; word++) words[word * kPanelRows] = packed[word];
+}
+
+int read_plane(const uint32_t* words, int bits, int input) {
+  const uint32_t four = words[plane_word(bits, input / 4) * kPanelRows] >> plane_shift(bits, input / 4) & plane_mask(bits);
+  return four >> input % 4 * 8 & 0xff;
+}
+
+template <class Decoder>
+void pack_quantized(const uint8_t* source, int rows, int columns, const uint8_t* grid, uint8_t* tile) {
+  constexpr Format format = Decoder::format;
+  constexpr Layout layout = layout_of(format);
+  constexpr int together = Decoder::rows_together, parts = Decoder::tiles_per_block;
+  const int tiles = columns / layout.tile_inputs;
+  const size_t row_bytes = Decoder::row_prefix + static_cast<size_t>(tiles / parts) * Decoder::bytes;
+  for (int t = 0; t < tiles; t++, tile += layout.tile_bytes) {
+    for (int lane = 0; lane < rows; lane++) {
+      const uint8_t* row = source + (lane - lane % together) * row_bytes;
+      const uint8_t* bytes = row + Decoder::row_prefix + static_cast<size_t>(t / parts) * together * Decoder::bytes;
+      decoders::DecodedTile<format> decoded;
+      Decoder::decode({bytes, row, parts > 1 ? t % parts : lane % together, grid}, decoded);
+      for (int i = 0; i < layout.scales; i++) reinterpret_cast<ScaleOf<format>*>(tile)[i * kPanelRows + lane] = decoded.scales[i];
+      if constexpr (layout.shifted) reinterpret_cast<uint16_t*>(tile + layout.scale_bytes)[lane] = decoded.shifts;
+      uint8_t* block = tile + layout.head_bytes;
+      for (int b = 0; b < layout.blocks; b++, block += layout.block_bytes) {
+        for (int i = 0; i < layout.factors; i++) block[i * kPanelRows + lane] = decoded.factors[b][i];
+        write_codes<format>(decoded.codes[b], reinterpret_cast<uint32_t*>(block + layout.factor_bytes) + lane);
+      }
+    }
+  }
+}
+
+template <Format F>
+void unpack_quantized(const uint8_t* tile, const Codebook& codebook, int lane, int columns, float* out) {
+  constexpr Layout layout = layout_of(F);
+  for (int t = 0; t < columns / layout.tile_inputs; t++, tile += layout.tile_bytes) {
+    const ScaleOf<F>* scales = reinterpret_cast<const ScaleOf<F>*>(tile) + lane;
+    const int shifts = layout.shifted ? reinterpret_cast<const uint16_t*>(tile + layout.scale_bytes)[lane] : 0;
+    for (int at = 0; at < layout.tile_inputs; at++) {
+      const uint8_t* block = tile + layout.head_bytes + at / kBlockInputs * layout.block_bytes;
+      const int input = at % kBlockInputs, group = input * layout.groups / kBlockInputs;
+      float scale = to_float(scales[layout.affine || layout.nested ? 0 : group * kPanelRows]);
+      float offset = layout.affine ? to_float(scales[kPanelRows]) : 0;
+      if constexpr (layout.nested && layout.affine && layout.groups == 2) {
+        scale *= block[group * kPanelRows + lane] & 15;
+        offset *= block[group * kPanelRows + lane] >> 4;
+      } else if constexpr (layout.nested) {
+        scale *= static_cast<int8_t>(block[group * kPanelRows + lane]);
+        if (layout.affine) offset *= block[kPanelRows + lane];
+      }
+      const uint32_t* words = reinterpret_cast<const uint32_t*>(block + layout.factor_bytes) + lane;
+      int value = read_plane(words, layout.low_bits, input);
+      if (layout.bits > layout.low_bits)
+        value |= read_plane(words + layout.low_bits * kPanelRows, layout.bits - layout.low_bits, input) << layout.low_bits;
+      if (layout.table) value = codebook.values[value] + (shifts >> at / 16 & 1) * codebook.shift;
+      *out++ = layout.affine ? scale * value + offset : scale * (value - layout.zero);
+    }
+  }
+}
+
+template <class T>
+void pack_floats(const uint8_t* source, int rows, int columns, const uint8_t*, uint8_t* panel) {
+  constexpr int kStrip = 64;  // columns transposed together, so that both sides stay in cache
+  for (int strip = 0; strip < columns; strip += kStrip)
+    for (int lane = 0; lane < rows; lane++)
+      for (size_t column = strip, end = std::min(columns, strip + kStrip); column < end; column++)
+        reinterpret_cast<T*>(panel)[column * kPanelRows + lane] =
+            read_unaligned<T>(source + (static_cast<size_t>(lane) * columns + column) * sizeof(T));
+}
+
+template <class T>
+void unpack_floats(const uint8_t* panel, const Codebook&, int lane, int columns, float* out) {
+  const T* values = reinterpret_cast<const T*>(panel) + lane;
+  for (int column = 0; column < columns; column++, values += kPanelRows) out[column] = to_float(*values);
+}
+
+template <class Decoder>
+constexpr WeightType quantized(const char* name) {
+  constexpr Layout layout = layout_of(Decoder::format);
+  Codebook codebook{{}, Decoder::shift};
+  if constexpr (layout.table) {
+    for (size_t i = 0; i < std::size(Decoder::values); i++) codebook.values[i] = Decoder::values[i] + layout.zero;
+  }
+  return {name, Decoder::format, layout.tile_inputs * Decoder::tiles_per_block, Decoder::bytes, Decoder::row_prefix,
+          Decoder::rows_together, Decoder::grid_bytes, codebook, pack_quantized<Decoder>, unpack_quantized<Decoder::format>};
+}
+
+template <class T>
+constexpr WeightType floats(const char* name, Format format) {
+  return {name, format, 1, sizeof(T), 0, 1, 0, {}, pack_floats<T>, unpack_floats<T>};
+}
+
+using namespace decoders;
+
+constexpr WeightType kWeightTypes[] = {
+    floats<float>("F32", Format::F32),
+    floats<Half>("F16", Format::F16),
+    floats<BFloat>("BF16", Format::BF16),
+    quantized<Simple<Format::Sym4>>("Q4_0"),
+    quantized<Simple<Format::Affine4>>("Q4_1"),
+    quantized<Simple<Format::Sym5>>("Q5_0"),
+    quantized<Simple<Format::Affine5>>("Q5_1"),
+    quantized<Q8_0>("Q8_0"),
+    quantized<Q2_K>("Q2_K"),
+    quantized<Q3_K>("Q3_K"),
+    quantized<AffineK<Format::NestedAffine4>>("Q4_K"),
+    quantized<AffineK<Format::NestedAffine5>>("Q5_K"),
+    quantized<Q6_K>("Q6_K"),
+    quantized<IQ4_NL>("IQ4_NL"),
+    quantized<IQ4_XS>("IQ4_XS"),
+    quantized<MXFP4>("MXFP4"),
+    quantized<NVFP4>("NVFP4"),
+    quantized<IQ2_K>("IQ2_K"),
+    quantized<IQ3_K>("IQ3_K"),
+    quantized<IQ4_K>("IQ4_K"),
+    quantized<IQ5_K>("IQ5_K"),
+    quantized<IQ6_K>("IQ6_K"),
+    quantized<IQ4_KS>("IQ4_KS"),
+    quantized<FourRows<IQ4_K>>("IQ4_K_R4"),
+    quantized<FourRows<IQ5_K>>("IQ5_K_R4"),
+    quantized<IQ1_S>("IQ1_S"),
+    quantized<IQ1_M>("IQ1_M"),
+    quantized<IQ2_XXS>("IQ2_XXS"),
+    quantized<IQ2_XS>("IQ2_XS"),
+    quantized<IQ2_S>("IQ2_S"),
+    quantized<IQ3_XXS>("IQ3_XXS"),
+    quantized<IQ3_S>("IQ3_S"),
+    quantized<TQ1_0>("TQ1_0"),
+    quantized<TQ2_0>("TQ2_0"),
+};
+
+}  // namespace
+
+const WeightType& find_type(const std::string& name) {
+  for (const WeightType& type : kWeightTypes)
+    if (name == type.name) return type;
+  throw std::invalid_argument("no kernel for weights of type " + name);
+}
+
+std::vector<std::string> weight_types() {
+  std::vector<std::string> names;
+  for (const WeightType& type : kWeightTypes) names.emplace_back(type.name);
+  return names;
+}
+
+}  // namespace spec

@@ -1,0 +1,78 @@
+"""Whether models fit in memory, and which weights stay in their file if not."""
+
+import logging
+from collections.abc import Collection, Sequence
+
+from spec.errors import SettingError, SpecError
+from spec.host import available_memory
+from spec.kernels.backend import Backend
+from spec.kernels.cpu import WIDENED_TYPES, CpuBackend
+from spec.target.files.model_file import ModelFile
+from spec.text import byte_size
+
+log = logging.getLogger(__name__)
+
+# For the tokenizer, activations and the start of the cache.
+_WORKING_BYTES = 200_000_000
+# Of the free memory, when not everything fits. The rest is for the cache and for pages of the file.
+_RESIDENT_SHARE = 0.75
+
+
+def _resident(file: ModelFile, backend: Backend, mapped: Collection[str] = ()) -> int:
+    return sum(backend.memory_for(tensor) for name, tensor in file.tensors.items() if name not in mapped)
+
+
+def require_memory(files: Sequence[ModelFile], backend: Backend, mapped: Collection[str] = ()) -> None:
+    """`mapped` names tensors of the first file."""
+    needed = (
+        _WORKING_BYTES + _resident(files[0], backend, mapped) + sum(_resident(f, backend) for f in files[1:])
+    )
+    if needed > (available := available_memory()):
+        raise SpecError(
+            f"loading {' and '.join(file.name for file in files)} needs {byte_size(needed)} of memory, "
+            f"but only {byte_size(available)} is available; "
+            "close other programs, or choose a smaller or more quantized model"
+        )
+
+
+def choose_mapped(files: Sequence[ModelFile], backend: Backend, allowed: bool, limit: int | None) -> set[str]:
+    """The matrices of the first file to leave there, so that the rest fit in memory and in `limit` bytes."""
+    target, size = files[0], _resident(files[0], backend)
+    room = available_memory() - _WORKING_BYTES - sum(_resident(file, backend) for file in files[1:])
+    if not allowed or not backend.maps_weights:
+        if limit is not None and size > limit:
+            raise SettingError(
+                "weights_ram",
+                f"is under the weights' {byte_size(size)}; that needs --mmap and the cpu back end",
+            )
+        return set()
+    if room < 0:
+        return set()
+    budget = min(size if size <= room else _RESIDENT_SHARE * room, size if limit is None else limit)
+    # An embedding table that is not also the head is hardly read, so it goes first.
+    order = ["token_embd.weight"] if "output.weight" in target.tensors else []
+    mapped: set[str] = set()
+    for name in [*order, *reversed(target.tensors)]:
+        tensor = target.tensors[name]
+        if size > budget and tensor.map and tensor.rows > 1 and name not in mapped:
+            mapped.add(name)
+            size -= backend.memory_for(tensor)
+    if mapped:
+        log.warning(
+            "%s of the weights do not fit in memory, and run from their file, several times slower; "
+            "leave the file as it is meanwhile",
+            byte_size(sum(target.tensors[name].nbytes for name in mapped)),
+        )
+    return mapped
+
+
+def note_widened_types(file: ModelFile, backend: Backend) -> None:
+    tensors = [tensor for tensor in file.tensors.values() if tensor.type in WIDENED_TYPES]
+    if tensors and isinstance(backend, CpuBackend):
+        log.warning(
+            "spec has no kernel of their own for %s: these weights are kept exactly, but as %s and not %s, "
+            "and are slower for it",
+            ", ".join(sorted({tensor.type for tensor in tensors})),
+            byte_size(sum(map(backend.memory_for, tensors))),
+            byte_size(sum(tensor.nbytes for tensor in tensors)),
+        )

@@ -1,0 +1,63 @@
+import numpy as np
+import psutil
+import pytest
+from support import tiny
+from support.weights import random_tensor
+
+import spec
+from spec.kernels.cpu import WIDENED_TYPES
+from spec.kernels.native import native
+from spec.kernels.stored import row_bytes
+
+GREEDY = {"temperature": 0, "max_tokens": 16, "ignore_eos": True}
+
+
+@pytest.mark.parametrize("source", ["gguf_file", "folder"])
+def test_weights_that_do_not_fit_run_from_their_file(request, source, monkeypatch, caplog):
+    name = request.getfixturevalue(source)
+    wanted = spec.load(name).generate([5, 6], **GREEDY).ids
+    assert not caplog.text
+    assert spec.load(name, weights_ram=0).generate([5, 6], **GREEDY).ids == wanted
+    assert "run from their file" in caplog.text
+
+    size = sum(tensor.nbytes for tensor in tiny.open_model(name).tensors.values())
+    monkeypatch.setattr("spec.target.memory.available_memory", lambda: 200_000_000 + size // 2)
+    assert spec.load(name).generate([5, 6], **GREEDY).ids == wanted
+    with pytest.raises(spec.SpecError, match="is available"):
+        spec.load(name, mmap=False)
+
+
+@pytest.mark.parametrize("type_name", native.weight_types())
+def test_no_type_grows_much(type_name):
+    stored, packed = 32 * row_bytes(type_name, 4096), native.packed_bytes(type_name, 32, 4096)
+    assert packed <= (32 * 4096 * 5 / 8 if type_name in WIDENED_TYPES else 1.14 * stored)
+
+
+def test_a_widened_type_runs_with_a_notice(tmp_path, caplog):
+    tiny.make_folder(tmp_path, intermediate_size=256)
+    tensors = {"blk.0.ffn_down.weight": random_tensor(np.random.default_rng(0), "IQ2_XS", 64, 256)}
+    path = tiny.rewrite_gguf(tmp_path, tmp_path / "mixed.gguf", {"tokenizer.ggml.pre": "gpt-2"}, tensors)
+    replies = [
+        spec.load(path, backend=name).generate([5, 6], logprobs=0, **GREEDY) for name in ("cpu", "reference")
+    ]
+    assert replies[0].tokens[0].logprob == pytest.approx(replies[1].tokens[0].logprob, abs=0.05)
+    assert caplog.text.count("IQ2_XS: these weights are kept exactly") == 1
+
+
+def test_a_large_context_costs_nothing_until_it_is_used(gguf_file, tmp_path):
+    path = tiny.rewrite_gguf(gguf_file, tmp_path / "long.gguf", {"llama.context_length": np.uint32(1 << 24)})
+    before = psutil.Process().memory_info().vms
+    engine = spec.load(path, context_size=1 << 24, slots=4, threads=1)
+    engine.generate([5, 6], **GREEDY)
+    assert psutil.Process().memory_info().vms - before < (1 << 24) * engine.model.cache_bytes_per_token / 10
+
+
+def test_cache_types_are_checked_and_shrink_the_cache(tmp_path):
+    tiny.make_folder(tmp_path, num_attention_heads=2)
+    sizes = [
+        spec.load(tmp_path, cache_type_k=k, cache_type_v=k).model.cache_bytes_per_token
+        for k in ("f16", "q8_0", "q4_0")
+    ]
+    assert sizes == [8 * 64, 8 * 34, 8 * 18]
+    with pytest.raises(spec.SpecError, match="draft_cache_type_v must be f16, q8_0, q4_0, not 'q5_1'"):
+        spec.load(tmp_path, draft_cache_type_v="q5_1")
