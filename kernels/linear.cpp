@@ -68,14 +68,15 @@ struct Destination {
   const float* residual;
   size_t stride;
 
-  void write(const PanelSums& sums, int rows, int column, int lanes) const {
+  void write(PanelSums& sums, int rows, int column, int lanes) const {
     for (int row = 0; row < rows; row++) {
       const size_t at = row * stride + column;
-      const float* values = sums.values + row * kPanelRows;
-      for (int i = 0; i < lanes; i++) {
-        const float value = bias ? values[i] + bias[column + i] : values[i];
-        out[at + i] = residual ? residual[at + i] + value : value;
-      }
+      float* values = sums.values + row * kPanelRows;
+      if (bias) for (int i = 0; i < lanes; i++) values[i] += bias[column + i];
+      if (residual) for (int i = 0; i < lanes; i++) values[i] += residual[at + i];
+      // A copy of a known size needs no call.
+      if (lanes == kPanelRows) std::memcpy(out + at, values, kPanelRows * sizeof(float));
+      else std::copy_n(values, lanes, out + at);
     }
   }
 };

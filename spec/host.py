@@ -1,7 +1,10 @@
 """What this machine, and the container that we may be in, let us use."""
 
+import contextlib
 import math
 import os
+import platform
+import re
 import sys
 from pathlib import Path
 
@@ -45,3 +48,10 @@ def available_memory() -> int:
             if ceiling != resource.RLIM_INFINITY:
                 limits.append(ceiling - taken)
     return max(0, min(limits))
+
+
+def processor_name() -> str:
+    with contextlib.suppress(OSError):
+        if found := re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+            return found[1]
+    return platform.processor() or platform.machine()

@@ -7,8 +7,9 @@ namespace spec {
 namespace {
 
 constexpr int kLanes = 8;
-// Of 16 registers, 8 hold a block's weights.
-constexpr int kWeightVectors = 1, kDotRows = 2, kFloatSums = 12;
+// Of 16 registers, 8 hold sums. A whole panel shares each broadcast input, and its weights wait in L1.
+constexpr int kWeightVectors = 4, kDotRows = 2, kFloatSums = 12;
+constexpr bool kUnpacksLate = true;
 
 using Floats = __m256;
 using Words = __m256i;
@@ -40,6 +41,7 @@ SPEC_INLINE void store_bytes(int8_t* p, Words a) {
 }
 
 SPEC_INLINE Floats splat(float x) { return _mm256_set1_ps(x); }
+SPEC_INLINE Floats splat(Half x) { return _mm256_cvtph_ps(_mm_set1_epi16(static_cast<int16_t>(x.bits))); }
 SPEC_INLINE Floats load(const float* p) { return _mm256_loadu_ps(p); }
 SPEC_INLINE Floats load(const Half* p) { return _mm256_cvtph_ps(load_128(p)); }
 SPEC_INLINE Floats load(const BFloat* p) { return as_floats(shift_left(_mm256_cvtepu16_epi32(load_128(p)), 16)); }
@@ -68,21 +70,33 @@ SPEC_INLINE float lane_max(Floats a) { return fold_lanes(a, [](Floats x, Floats 
 
 // Sums pairs of products in 16 bits for as long as they cannot overflow. Unsigned 8-bit codes would
 // overflow at once, so they are made signed, which needs no bias, and lend their sign to the input.
-template <int Bits>
+template <int Bits, bool Biased>
 struct Dot {
   static constexpr int kSafeSteps = Bits >= 7 ? 1 : 128 >> Bits;
-  Words total, shorts;
+  Words words, shorts;
+  const int32_t* bias;
 
   static SPEC_INLINE Words prepare(Words codes) {
     return Bits == 8 ? _mm256_xor_si256(codes, _mm256_set1_epi8(-128)) : codes;
   }
-  SPEC_INLINE void start(int32_t bias) { total = splat_word(Bits == 8 ? 0 : bias); }
+  // The bias is added last, so that it holds no register meanwhile.
+  SPEC_INLINE void start(const int32_t& first) { bias = &first; }
   SPEC_INLINE void add(Words weights, Words inputs, int step, int steps) {
     const Words pairs = Bits == 8 ? _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(inputs, weights))
                                   : _mm256_maddubs_epi16(weights, inputs);
     shorts = step % kSafeSteps == 0 ? pairs : _mm256_add_epi16(shorts, pairs);
-    if ((step + 1) % kSafeSteps == 0 || step + 1 == steps)
-      total = _mm256_add_epi32(total, _mm256_madd_epi16(shorts, _mm256_set1_epi16(1)));
+    if ((step + 1) % kSafeSteps != 0 && step + 1 != steps) return pin(shorts);
+    const Words widened = _mm256_madd_epi16(shorts, _mm256_set1_epi16(1));
+    words = step < kSafeSteps ? widened : _mm256_add_epi32(words, widened);
+    pin(words);
+  }
+  SPEC_INLINE Words total() const { return Biased && Bits < 8 ? _mm256_add_epi32(words, splat_word(*bias)) : words; }
+
+  // Left alone, GCC reorders these sums into trees, which spills them.
+  static SPEC_INLINE void pin([[maybe_unused]] Words& sum) {
+#ifdef __GNUC__
+    asm volatile("" : "+x"(sum));
+#endif
   }
 };
 

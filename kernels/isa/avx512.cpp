@@ -14,6 +14,7 @@ namespace {
 constexpr int kLanes = 16;
 // Of 32 registers, 16 hold a block's weights and 8 its sums.
 constexpr int kWeightVectors = 2, kDotRows = 4, kFloatSums = 24;
+constexpr bool kUnpacksLate = false;
 
 using Floats = __m512;
 using Words = __m512i;
@@ -45,6 +46,7 @@ SPEC_INLINE void store_bytes(int8_t* p, Words a) {
 }
 
 SPEC_INLINE Floats splat(float x) { return _mm512_set1_ps(x); }
+SPEC_INLINE Floats splat(Half x) { return _mm512_cvtph_ps(_mm256_set1_epi16(static_cast<int16_t>(x.bits))); }
 SPEC_INLINE Floats load(const float* p) { return _mm512_loadu_ps(p); }
 SPEC_INLINE Floats load(const Half* p) { return _mm512_cvtph_ps(load_256(p)); }
 SPEC_INLINE Floats load(const BFloat* p) { return as_floats(shift_left(_mm512_cvtepu16_epi32(load_256(p)), 16)); }
@@ -62,18 +64,19 @@ SPEC_INLINE Floats minimum(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 SPEC_INLINE float lane_sum(Floats a) { return _mm512_reduce_add_ps(a); }
 SPEC_INLINE float lane_max(Floats a) { return _mm512_reduce_max_ps(a); }
 
-template <int Bits>
+template <int Bits, bool Biased>
 struct Dot {
-  Words total;
+  Words words;
 
   static SPEC_INLINE Words prepare(Words codes) { return codes; }
-  SPEC_INLINE void start(int32_t bias) { total = splat_word(bias); }
+  SPEC_INLINE void start(const int32_t& bias) { words = splat_word(Biased ? bias : 0); }
+  SPEC_INLINE Words total() const { return words; }
   SPEC_INLINE void add(Words weights, Words inputs, int, int) {
 #if defined(__GNUC__) && !defined(__clang__)
     // GCC surrounds the intrinsic with register copies, and orders the chains one after another.
-    asm volatile("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(weights), "v"(inputs));
+    asm volatile("vpdpbusd %2, %1, %0" : "+v"(words) : "v"(weights), "v"(inputs));
 #else
-    total = _mm512_dpbusd_epi32(total, weights, inputs);
+    words = _mm512_dpbusd_epi32(words, weights, inputs);
 #endif
   }
 };

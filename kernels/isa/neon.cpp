@@ -9,6 +9,7 @@ namespace {
 constexpr int kLanes = 4;
 // Of 32 registers, 16 hold a block's weights and 8 its sums.
 constexpr int kWeightVectors = 2, kDotRows = 4, kFloatSums = 24;
+constexpr bool kUnpacksLate = false;
 
 using Floats = float32x4_t;
 using Words = uint32x4_t;
@@ -41,6 +42,7 @@ SPEC_INLINE void store_bytes(int8_t* p, Words a) {
 }
 
 SPEC_INLINE Floats splat(float x) { return vdupq_n_f32(x); }
+SPEC_INLINE Floats splat(Half x) { return vcvt_f32_f16(vreinterpret_f16_u16(vdup_n_u16(x.bits))); }
 SPEC_INLINE Floats load(const float* p) { return vld1q_f32(p); }
 SPEC_INLINE Floats load(const Half* p) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&p->bits))); }
 SPEC_INLINE Floats load(const BFloat* p) { return as_floats(vshll_n_u16(vld1_u16(&p->bits), 16)); }
@@ -59,15 +61,16 @@ SPEC_INLINE float lane_sum(Floats a) { return vaddvq_f32(a); }
 SPEC_INLINE float lane_max(Floats a) { return vmaxvq_f32(a); }
 
 // Both sides of the instruction are signed, so 8-bit codes are made signed, which needs no bias.
-template <int Bits>
+template <int Bits, bool Biased>
 struct Dot {
-  Words total;
+  Words words;
 
   static SPEC_INLINE Words prepare(Words codes) { return Bits == 8 ? veorq_u32(codes, vdupq_n_u32(0x80808080)) : codes; }
-  SPEC_INLINE void start(int32_t bias) { total = splat_word(Bits == 8 ? 0 : bias); }
+  SPEC_INLINE void start(const int32_t& bias) { words = splat_word(Biased && Bits < 8 ? bias : 0); }
+  SPEC_INLINE Words total() const { return words; }
   SPEC_INLINE void add(Words weights, Words inputs, int, int) {
-    const int32x4_t sums = vreinterpretq_s32_u32(total);
-    total = vreinterpretq_u32_s32(vdotq_s32(sums, vreinterpretq_s8_u32(weights), vreinterpretq_s8_u32(inputs)));
+    const int32x4_t sums = vreinterpretq_s32_u32(words);
+    words = vreinterpretq_u32_s32(vdotq_s32(sums, vreinterpretq_s8_u32(weights), vreinterpretq_s8_u32(inputs)));
   }
 };
 

@@ -6,6 +6,7 @@ namespace {
 
 constexpr int kLanes = 4;
 constexpr int kWeightVectors = 1, kDotRows = 2, kFloatSums = 8;
+constexpr bool kUnpacksLate = false;
 
 template <class T>
 struct Lanes { T lane[kLanes]; };
@@ -49,6 +50,7 @@ SPEC_INLINE void store_bytes(int8_t* p, Words a) {
 }
 
 SPEC_INLINE Floats splat(float x) { return each([&](int) { return x; }); }
+SPEC_INLINE Floats splat(Half x) { return splat(to_float(x)); }
 template <class T>
 SPEC_INLINE Floats load(const T* p) { return each([&](int i) { return to_float(p[i]); }); }
 SPEC_INLINE Floats load(const int8_t* p) { return each([&](int i) { return static_cast<float>(p[i]); }); }
@@ -71,12 +73,13 @@ SPEC_INLINE float lane_sum(Floats a) { return (a.lane[0] + a.lane[1]) + (a.lane[
 SPEC_INLINE float lane_max(Floats a) { return fmaxf(fmaxf(a.lane[0], a.lane[1]), fmaxf(a.lane[2], a.lane[3])); }
 
 // Multiplies in 16 bits, which every vector unit can do, and where one product always fits.
-template <int Bits>
+template <int Bits, bool Biased>
 struct Dot {
-  Words total;
+  Words words;
 
   static SPEC_INLINE Words prepare(Words codes) { return codes; }
-  SPEC_INLINE void start(int32_t bias) { total = splat_word(bias); }
+  SPEC_INLINE void start(const int32_t& bias) { words = splat_word(Biased ? bias : 0); }
+  SPEC_INLINE Words total() const { return words; }
   SPEC_INLINE void add(Words weights, Words inputs, int, int) {
     struct Shorts { int16_t lane[2 * kLanes]; };
     const Shorts w = bit_cast<Shorts>(weights), x = bit_cast<Shorts>(inputs);
@@ -90,7 +93,7 @@ struct Dot {
   }
   SPEC_INLINE void add_pairs(Words pairs) {
     for (int i = 0; i < kLanes; i++)
-      total.lane[i] += (static_cast<int32_t>(pairs.lane[i] << 16) >> 16) + (static_cast<int32_t>(pairs.lane[i]) >> 16);
+      words.lane[i] += (static_cast<int32_t>(pairs.lane[i] << 16) >> 16) + (static_cast<int32_t>(pairs.lane[i]) >> 16);
   }
 };
 

@@ -57,7 +57,7 @@ void expand_values(const AttentionTask& task, const uint8_t* entry, int count, p
     for (int block = 0; block < blocks; block++, out += kBlockInputs) {
       const uint8_t* codes = entry + blocks * sizeof(Half) + block * 4 * Bits;
       prefetch(codes, ahead);
-      const Floats scale = splat(to_float(reinterpret_cast<const Half*>(entry)[block]));
+      const Floats scale = splat(reinterpret_cast<const Half*>(entry)[block]);
       SPEC_UNROLL for (int i = 0; i < 4 * Bits; i += kLanes) expand<Bits>(codes + i, scale, out + i, 1);
     }
   }

@@ -60,6 +60,10 @@ void multiply_rows(const FloatProduct<T>& p, int row, int rows, int column) {
 template <class T>
 void multiply(const FloatProduct<T>& p, int rows, int columns) {
   int column = 0;
+  // One row is bound by memory, which is read fastest in order, and needs eight sums to hide their latency.
+  if (kLanes <= 8 && rows == 1) {
+    for (; column + 8 * kLanes <= columns; column += 8 * kLanes) multiply_registers<1, 8>(p, 0, column);
+  }
   if (kFloatSums >= 16 || rows <= kFloatSums / 4) {
     for (; column + 4 * kLanes <= columns; column += 4 * kLanes)
       multiply_rows<kFloatSums / 4, 4>(p, 0, rows, column);

@@ -1,6 +1,6 @@
 // A quantized panel times 8-bit rows.
 //
-// Each block of weights is unpacked into registers once and then serves every row, which is what
+// Each block of weights is unpacked once and then serves every row, which is what
 // makes a verified row cheap. Sums within a block are exact integers, and blocks are added in
 // order, so a row's result does not depend on the other rows.
 #pragma once
@@ -11,45 +11,44 @@
 namespace spec {
 namespace {
 
-template <Format F, int Rows>
-SPEC_INLINE void add_block(const UnpackedBlock& weights, const InputBlock* inputs, float* out) {
+template <Format F, int Rows, class Block>
+SPEC_INLINE void add_block(const Block& weights, const InputBlock* inputs, float* out) {
   constexpr Layout layout = layout_of(F);
-  constexpr int steps = kQuads / layout.groups;
+  constexpr int steps = kQuads / layout.groups, offsets = layout.affine ? layout.groups : 0;
   Floats products[Rows][kWeightVectors];
   SPEC_UNROLL for (int group = 0; group < layout.groups; group++) {
-    Dot<layout.value_bits> dots[Rows][kWeightVectors];
+    Dot<layout.value_bits, layout.zero != 0> dots[Rows][kWeightVectors];
     SPEC_UNROLL for (int r = 0; r < Rows; r++)
-      SPEC_UNROLL for (int v = 0; v < kWeightVectors; v++)
-        dots[r][v].start(layout.zero ? inputs[r].bias[group] : 0);
+      SPEC_UNROLL for (int v = 0; v < kWeightVectors; v++) dots[r][v].start(inputs[r].bias[group]);
     SPEC_UNROLL for (int step = 0; step < steps; step++) {
-      const int quad = group * steps + step;
+      // Quads i and i + 4 share a word, so they are taken together.
+      const int quad = layout.groups == 1 ? step / 2 + step % 2 * 4 : group * steps + step;
+      Words quads[kWeightVectors];
+      SPEC_UNROLL for (int v = 0; v < kWeightVectors; v++) quads[v] = weights.quad(v, quad);
       SPEC_UNROLL for (int r = 0; r < Rows; r++) {
         const Words codes = splat_word(read_unaligned<int32_t>(inputs[r].codes + 4 * quad));
-        SPEC_UNROLL for (int v = 0; v < kWeightVectors; v++)
-          dots[r][v].add(weights.quads[v][quad], codes, step, steps);
+        SPEC_UNROLL for (int v = 0; v < kWeightVectors; v++) dots[r][v].add(quads[v], codes, step, steps);
       }
     }
-    SPEC_UNROLL for (int r = 0; r < Rows; r++)
+    SPEC_UNROLL for (int r = 0; r < Rows; r++) {
+      const Floats scale = splat(inputs[r].scale);
       SPEC_UNROLL for (int v = 0; v < kWeightVectors; v++) {
-        const Floats dot = to_floats(dots[r][v].total);
-        const Floats scale = weights.scales[group][v];
-        products[r][v] = group == 0 ? mul(dot, scale) : mul_add(dot, scale, products[r][v]);
+        const Floats dot = to_floats(dots[r][v].total()), weight_scale = weights.scale(v, group);
+        products[r][v] = group == 0 ? mul(dot, weight_scale) : mul_add(dot, weight_scale, products[r][v]);
+        if (group + 1 < layout.groups) continue;
+        float* target = out + r * kPanelRows + v * kLanes;
+        Floats sum = mul_add(products[r][v], scale, load(target));
+        SPEC_UNROLL for (int each = 0; each < offsets; each++)
+          sum = mul_add(weights.offset(v, each), splat(inputs[r].sums[each]), sum);
+        store(target, sum);
       }
-  }
-  SPEC_UNROLL for (int r = 0; r < Rows; r++) {
-    const Floats scale = splat(inputs[r].scale);
-    SPEC_UNROLL for (int v = 0; v < kWeightVectors; v++) {
-      float* target = out + r * kPanelRows + v * kLanes;
-      Floats sum = mul_add(products[r][v], scale, load(target));
-      SPEC_UNROLL for (int group = 0; group < (layout.affine ? layout.groups : 0); group++)
-        sum = mul_add(weights.offsets[group][v], splat(inputs[r].sums[group]), sum);
-      store(target, sum);
     }
   }
 }
 
 // Rows go kDotRows at a time, to keep independent sums in flight; `Rest` rows are left over.
-template <Format F, int Rest>
+// If those are `Alone`, nothing is gained by unpacking ahead.
+template <Format F, int Rest, bool Alone>
 void multiply_panel(const uint8_t* tile, const Codebook& codebook, const Operand& input, float* out) {
   constexpr Layout layout = layout_of(F);
   const int rows = input.rows, grouped = rows - Rest;
@@ -60,23 +59,30 @@ void multiply_panel(const uint8_t* tile, const Codebook& codebook, const Operand
     for (int b = 0; b < layout.blocks; b++, block += layout.block_bytes, inputs += rows) {
       SPEC_UNROLL for (int line = 0; line < layout.block_bytes; line += 64) prefetch(block, kPrefetchBytes + line);
       for (int lane = 0; lane < kPanelRows; lane += kWeightVectors * kLanes) {
-        UnpackedBlock weights;
-        unpack<F>(tile, b, lane, codebook, weights);
-        for (int row = 0; row < grouped; row += kDotRows)
-          add_block<F, kDotRows>(weights, inputs + row, out + row * kPanelRows + lane);
-        if constexpr (Rest > 0) add_block<F, Rest>(weights, inputs + grouped, out + grouped * kPanelRows + lane);
+        const PackedBlock<F> packed{tile, b, lane, codebook};
+        if constexpr (Alone) {
+          add_block<F, Rest>(packed, inputs, out + lane);
+        } else {
+          const UnpackedBlock<F> weights(packed);
+          for (int row = 0; row < grouped; row += kDotRows)
+            add_block<F, kDotRows>(weights, inputs + row, out + row * kPanelRows + lane);
+          if constexpr (Rest > 0) add_block<F, Rest>(weights, inputs + grouped, out + grouped * kPanelRows + lane);
+        }
       }
     }
   }
 }
 
-template <Format F, int Rest = kDotRows - 1>
+template <Format F, int Rest = kDotRows>
 void quantized_product(const uint8_t* panel, const Codebook& codebook, const Operand& input, float* out) {
-  if constexpr (Rest > 0) {
-    if (input.rows % kDotRows != Rest) return quantized_product<F, Rest - 1>(panel, codebook, input, out);
+  if constexpr (Rest > 1) {
+    if ((input.rows - Rest) % kDotRows != 0) return quantized_product<F, Rest - 1>(panel, codebook, input, out);
   }
   std::memset(out, 0, sizeof(float) * kPanelRows * input.rows);
-  multiply_panel<F, Rest>(panel, codebook, input, out);
+  if constexpr (kUnpacksLate) {
+    if (input.rows == Rest) return multiply_panel<F, Rest, true>(panel, codebook, input, out);
+  }
+  multiply_panel<F, Rest % kDotRows, false>(panel, codebook, input, out);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 """Commands that take llama.cpp's flags."""
 
 import difflib
+import os
 
 import click
 
@@ -28,5 +29,7 @@ class Command(click.Command):
 def unknown_flag(name: str, known: list[str]) -> str:
     if " " in name:
         return f"{name[:40]!r} looks like a flag: put -- before text that starts with a dash"
-    close = difflib.get_close_matches(name, known, n=1)
+    # Of flags that are about as close, the one that starts most alike: -ub for -up, not -p.
+    close = difflib.get_close_matches(name, known, n=8)
+    close.sort(key=lambda flag: -len(os.path.commonprefix([name, flag])))  # noqa: RUF071 (not paths)
     return f"unknown flag {name[:60]}" + (f" (did you mean {close[0]}?)" if close else "")

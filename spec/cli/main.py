@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import click
 
+from spec.cli.bench import bench
 from spec.cli.chat import chat
 from spec.cli.generate import generate
 from spec.cli.inspect import inspect
@@ -23,7 +24,7 @@ PIPE_CLOSED = 141
 
 
 @click.group(
-    commands=[generate, chat, serve, quantize, inspect],
+    commands=[generate, chat, serve, bench, quantize, inspect],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="specdraft", message="spec %(version)s")

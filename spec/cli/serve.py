@@ -2,17 +2,21 @@
 
 import logging
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from spec.cli.command import Command
-from spec.cli.serve_arguments import Use, from_command_line, from_environment, unknown_variables
+from spec.cli.serve_arguments import (
+    Use,
+    from_command_line,
+    from_environment,
+    print_verdicts,
+    unknown_variables,
+)
 from spec.cli.serve_flags import HONOURED_OPTIONS
 from spec.errors import SpecError
-from spec.text import one_line
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +49,7 @@ def serve(context: click.Context, /, **values: Any) -> None:
     refusals = [f"{use.shown}: {use.flag.reason}" for use in uses if use.verdict == "refused"]
     refusals += problems(values)
     if values["dry_run"]:
-        _report(uses, refusals)
+        print_verdicts(uses, unknown_variables(os.environ), refusals)
         return
     if refusals:
         raise SpecError(". ".join(refusals))
@@ -61,15 +65,3 @@ def serve(context: click.Context, /, **values: Any) -> None:
         log.warning("%s has no effect: spec knows no such variable", name)
     settings = settings_from(values)
     listener.serve(settings, lambda: serving_engine(values, settings))
-
-
-def _report(uses: Sequence[Use], refusals: Sequence[str]) -> None:
-    for use in uses:
-        reason = use.flag.reason if use.verdict == use.flag.verdict else "this is what spec does anyway"
-        if use.name != "--dry-run":
-            print(one_line(f"{use.verdict:<10} {use.shown}: {reason}"))
-    for name in unknown_variables(os.environ):
-        print(one_line(f"{'no effect':<10} {name}: spec knows no such variable"))
-    print("\nA real start would refuse:" if refusals else "\nA real start would accept these flags.")
-    for refusal in refusals:
-        print(f"  {one_line(refusal)}")

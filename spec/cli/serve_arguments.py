@@ -1,5 +1,6 @@
 """Reads a llama-server command line and its environment into uses of known flags."""
 
+import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -7,10 +8,12 @@ from typing import NamedTuple
 import click
 
 from spec.cli.command import unknown_flag
-from spec.cli.serve_flags import FLAGS, SWITCH_VALUES, Flag, Verdict
+from spec.cli.serve_flags import FLAGS, Flag, Verdict
+from spec.text import one_line
 
 _BY_NAME = {name: flag for flag in FLAGS for name in flag.names + flag.opposites}
 _TRUE, _FALSE = ("1", "true", "on", "enabled"), ("0", "false", "off", "disabled")
+_SWITCH_VALUE = re.compile(r"on|off|auto|true|false|enabled|disabled|[01](,[01])*", re.IGNORECASE)
 _SECRET = ("--api-key", "-hft")
 
 
@@ -32,11 +35,15 @@ class Use(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
-        asks_nothing = self.name in self.flag.opposites or (self.value or "").lower() in self.flag.harmless
+        value = (self.value or "").lower()
+        switched_off = self.name in self.flag.opposites or (self.flag.value == "optional" and value in _FALSE)
+        asks_nothing = switched_off or value in self.flag.harmless
         return "honoured" if self.flag.verdict == "refused" and asks_nothing else self.flag.verdict
 
 
-def from_command_line(arguments: Sequence[str], context: click.Context) -> Iterator[Use]:
+def from_command_line(
+    arguments: Sequence[str], context: click.Context, flags: Mapping[str, Flag] = _BY_NAME
+) -> Iterator[Use]:
     remaining = deque(arguments)
     while remaining:
         name, value = remaining.popleft(), None
@@ -47,9 +54,9 @@ def from_command_line(arguments: Sequence[str], context: click.Context) -> Itera
         if name.startswith("--"):
             name, equals, attached = name.partition("=")
             name, value = name.replace("_", "-"), attached if equals else None
-        if not (flag := _BY_NAME.get(name)):
-            raise click.UsageError(unknown_flag(name, list(_BY_NAME)), context)
-        follows = remaining and (flag.value == "required" or remaining[0].lower() in SWITCH_VALUES)
+        if not (flag := flags.get(name)):
+            raise click.UsageError(unknown_flag(name, list(flags)), context)
+        follows = remaining and (flag.value == "required" or _SWITCH_VALUE.fullmatch(remaining[0]))
         if value is None and flag.value != "none" and follows:
             value = remaining.popleft()
         if flag.value == ("required" if value is None else "none"):
@@ -82,3 +89,15 @@ def unknown_variables(environment: Mapping[str, str]) -> list[str]:
     known = {variable for flag in FLAGS for variable in flag.variables}
     known |= {_negative(variable) for flag in FLAGS if flag.opposites for variable in flag.variables}
     return sorted(name for name in environment if name.startswith("LLAMA_ARG_") and name not in known)
+
+
+def print_verdicts(uses: Sequence[Use], unknown: Sequence[str], refusals: Sequence[str]) -> None:
+    for use in uses:
+        reason = use.flag.reason if use.verdict == use.flag.verdict else "this is what spec does anyway"
+        if use.name != "--dry-run":
+            print(one_line(f"{use.verdict:<10} {use.shown}: {reason}"))
+    for name in unknown:
+        print(one_line(f"{'no effect':<10} {name}: spec knows no such variable"))
+    print("\nA real start would refuse:" if refusals else "\nA real start would accept these flags.")
+    for refusal in refusals:
+        print(f"  {one_line(refusal)}")

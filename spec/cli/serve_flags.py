@@ -4,15 +4,13 @@
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import click
 
 from spec.cli.options import MODEL_OPTIONS, SAMPLING_OPTIONS, Option, json_flag
 
 Verdict = Literal["honoured", "no effect", "refused"]
-SWITCH_VALUES = ("on", "off", "auto", "0", "1", "true", "false", "enabled", "disabled")
 
 # fmt: off
 SERVER_OPTIONS = [
@@ -176,8 +174,7 @@ _REFUSED = {
 HONOURED_OPTIONS = [*MODEL_OPTIONS, *SERVER_OPTIONS, *SAMPLING_OPTIONS]
 
 
-@dataclass(frozen=True)
-class Flag:
+class Flag(NamedTuple):
     names: tuple[str, ...]
     opposites: tuple[str, ...]
     value: Literal["none", "required", "optional"]
@@ -191,7 +188,7 @@ def _variables(names: list[str]) -> tuple[str, ...]:
     return tuple(name if name.startswith("LLAMA_") else f"LLAMA_ARG_{name}" for name in names)
 
 
-def _honoured(option: Option) -> Flag:
+def honoured(option: Option) -> Flag:
     variables = _variables(_VARIABLES.get(option.opts[0], "").split())
     value: Literal["none", "required"] = "none" if option.is_flag else "required"
     return Flag(
@@ -215,7 +212,7 @@ def _declared(table: dict[str, str], verdict: Verdict) -> Iterator[Flag]:
 
 
 FLAGS = [
-    *map(_honoured, HONOURED_OPTIONS),
+    *map(honoured, HONOURED_OPTIONS),
     *_declared(_NO_EFFECT, "no effect"),
     *_declared(_REFUSED, "refused"),
 ]

@@ -26,7 +26,7 @@ from spec.text import byte_size
 DEFAULT_DRAFT_MAX = 16
 MAX_DRAFT = 256
 MAX_SLOTS = 256
-_PROMPT_ROWS = 256
+PROMPT_ROWS = 256
 # Fewer while others decode, so that their tokens keep coming.
 _SHARED_PROMPT_ROWS = 64
 
@@ -54,7 +54,7 @@ class Engine:
         self.context_size = context_size or model.config.context_length
         self.slots = [Slot(index, model.new_state()) for index in range(slots)]
         self.draft_max = draft_max
-        self.prompt_rows = _PROMPT_ROWS  # the most in one pass
+        self.prompt_rows = PROMPT_ROWS  # the most in one pass
         self.slot_similarity = DEFAULT_SIMILARITY
         self._drafting = Drafting(drafters, self.controller, draft_max, len(model.vocabulary), clock)
         self._clock = clock

@@ -51,6 +51,7 @@ class Model:
         check_loadable(file, backend)
         require_memory([file], backend, mapped)
         note_widened_types(file, backend)
+        self.mapped = frozenset(mapped)
         self.cache_types = cache_types.check()
         self.cache_format = backend.cache_format(cache_types)
         self.file = file

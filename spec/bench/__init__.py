@@ -1,0 +1,1 @@
+"""Measures the target's passes, as llama-bench and llama-sweep-bench do."""

@@ -1,0 +1,130 @@
+// Checks every instruction set that this processor has against plain loops, without Python.
+// It is for emulators and sanitizers: cmake -DSPEC_CHECK=ON builds it.
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <numeric>
+#include <random>
+
+#include "attention.h"
+#include "linear.h"
+
+using namespace spec;
+using DevicePtr = std::shared_ptr<Device>;
+
+std::mt19937 random_bits(1);
+int failures = 0;
+
+void expect(bool passed, const DevicePtr& device, const std::string& what) {
+  if (!passed && failures++ < 20) std::printf("FAILED on %s: %s\n", device->kernels.name, what.c_str());
+}
+
+std::vector<int> up_to(int count) {
+  std::vector<int> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
+}
+
+// Whole numbers with 127 in every block, so that rounding them to 8 bits is exact.
+Rows random_rows(int count, int width, float unit = 1) {
+  Rows rows(count, width);
+  for (int i = 0; i < count * width; i++) rows.row(0)[i] = unit * (i % 32 ? static_cast<int>(random_bits() % 255) - 127 : 127);
+  return rows;
+}
+
+// Blocks are drawn at random until their weights are of a modest size, which needs no knowledge of their fields.
+std::shared_ptr<Matrix> random_matrix(const DevicePtr& device, const std::string& name, int rows, int columns) {
+  const WeightType& type = find_type(name);
+  std::vector<uint8_t> grid(type.grid_bytes), bytes;
+  for (uint8_t& rank : grid) rank = random_bits() % 3;
+  const int together = type.rows_together;
+  std::vector<uint8_t> block(together * type.row_bytes(type.block_inputs)), panel(type.panel_bytes(type.block_inputs));
+  std::vector<float> values(type.block_inputs);
+  const auto modest = [&] {
+    type.pack(block.data(), together, type.block_inputs, grid.data(), panel.data());
+    for (int lane = 0; lane < together; lane++) {
+      type.unpack(panel.data(), type.codebook, lane, type.block_inputs, values.data());
+      for (const float value : values)
+        if (!(std::fabs(value) < 1e5f) || (value != 0 && std::fabs(value) < 1e-9f)) return false;
+    }
+    return true;
+  };
+  for (int row = 0; row < rows; row += together) {
+    for (int column = 0; column < columns; column += type.block_inputs) {
+      do for (uint8_t& byte : block) byte = static_cast<uint8_t>(random_bits());
+      while (!modest());
+      bytes.insert(bytes.end(), block.begin() + (column ? type.row_prefix : 0), block.end());
+    }
+  }
+  auto matrix = std::make_shared<Matrix>(device, name, rows, columns, grid);
+  matrix->append(bytes.data(), bytes.size());
+  return matrix;
+}
+
+void check_products(const DevicePtr& device, const std::string& type) {
+  const int outputs = 44, columns = 512, most = 11;
+  const auto matrix = random_matrix(device, type, outputs, columns);
+  const Projection projection(device, {matrix}, std::nullopt, {});
+  const Rows weights = matrix->take(up_to(outputs)), x = random_rows(most, columns), all = projection.apply(x, nullptr);
+  for (int row = 0; row < most; row++) {
+    for (int output = 0; output < outputs; output++) {
+      double sum = 0, size = 0;
+      for (int i = 0; i < columns; i++) {
+        sum += double{x.row(row)[i]} * weights.row(output)[i];
+        size += std::fabs(x.row(row)[i] * weights.row(output)[i]);
+      }
+      expect(std::fabs(all.row(row)[output] - sum) <= 1e-5 * size, device, type + " product");
+    }
+  }
+  for (int count = 1; count < most; count++) {
+    Rows some(count, columns);
+    std::copy_n(x.row(most - count), count * columns, some.row(0));
+    const Rows result = projection.apply(some, nullptr);
+    expect(!std::memcmp(result.row(0), all.row(most - count), sizeof(float) * count * outputs), device, type + " invariance");
+  }
+}
+
+// The rest is compared with the portable kernels, which the Python tests hold to the reference.
+std::vector<float> mlp_and_attention(const DevicePtr& device, int head_size, int key_bits, int value_bits) {
+  random_bits.seed(2);
+  const int width = 37, inner = 51, rows = 75;
+  const auto floats = [&](int outputs, int columns) {
+    auto matrix = std::make_shared<Matrix>(device, "F32", outputs, columns, std::vector<uint8_t>());
+    const Rows values = random_rows(outputs, columns, 0.002f);
+    matrix->append(reinterpret_cast<const uint8_t*>(values.row(0)), sizeof(float) * outputs * columns);
+    return matrix;
+  };
+  const auto gate = floats(inner, width), up = floats(inner, width), down = floats(width, inner);
+  const Rows mixed = GatedMlp(device, {std::vector<float>(width, 1), 1e-5f}, gate, up, down).apply(random_rows(5, width, 0.01f));
+  std::vector<float> results(mixed.row(0), mixed.row(mixed.count));
+
+  const auto cache = std::make_shared<KvCache>(device, 1, 2, head_size, key_bits, value_bits);
+  const Attention attention(device, 0, 6, 2, head_size, false, std::nullopt, std::nullopt);
+  int committed = 0;
+  for (const int count : {rows, 9, 1}) {
+    std::vector<int> parents(count), path;
+    for (int row = 0; row < count; row++) parents[row] = count == rows ? row - 1 : row / 2 - 1;
+    const Batch batch({{cache, committed, parents, count}}, {1.0f, 0.1f}, 1.0f);
+    const Rows out = attention.apply(random_rows(count, 10 * head_size, 0.01f), batch);
+    results.insert(results.end(), out.row(0), out.row(count));
+    for (int row = count - 1; row >= 0; row = parents[row]) path.insert(path.begin(), row);
+    cache->keep(committed, path);
+    committed += static_cast<int>(path.size());
+  }
+  return results;
+}
+
+int main() {
+  const auto portable = std::make_shared<Device>("portable", 1);
+  for (const std::string& name : instruction_sets()) {
+    const auto device = std::make_shared<Device>(name, 3);
+    for (const std::string& type : weight_types()) check_products(device, type);
+    for (const auto& [size, keys, values] : {std::tuple{64, 16, 16}, {10, 16, 8}, {40, 8, 4}, {64, 4, 16}}) {
+      const std::vector<float> ours = mlp_and_attention(device, size, keys, values);
+      const std::vector<float> wanted = mlp_and_attention(portable, size, keys, values);
+      for (size_t i = 0; i < ours.size(); i++) expect(std::fabs(ours[i] - wanted[i]) < 1e-4f, device, "MLP or attention");
+    }
+    std::printf("checked %s\n", name.c_str());
+  }
+  return failures != 0;
+}

@@ -1,0 +1,58 @@
+"""Processors that this machine is not."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def require(*programs):
+    if platform.machine() != "x86_64" or not all(map(shutil.which, programs)):
+        assert not os.environ.get("SPEC_TEST_REQUIRE_EMULATOR")
+        pytest.skip(f"this needs x86-64 Linux with {', '.join(programs)}")
+
+
+def output_of(*command):
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_neon(tmp_path):
+    require("cmake", "aarch64-linux-gnu-g++", "qemu-aarch64")
+    settings = {
+        "SPEC_CHECK": "ON",
+        "CMAKE_BUILD_TYPE": "Release",
+        "CMAKE_SYSTEM_NAME": "Linux",
+        "CMAKE_SYSTEM_PROCESSOR": "aarch64",
+        "CMAKE_CXX_COMPILER": "aarch64-linux-gnu-g++",
+        "CMAKE_EXE_LINKER_FLAGS": "-static",
+    }
+    output_of("cmake", "-S", ROOT, "-B", tmp_path, *(f"-D{name}={value}" for name, value in settings.items()))
+    output_of("cmake", "--build", tmp_path, "--parallel", "2")
+    assert (
+        output_of("qemu-aarch64", "-cpu", "neoverse-n1", tmp_path / "check")
+        == "checked neon\nchecked portable\n"
+    )
+    assert output_of("qemu-aarch64", "-cpu", "cortex-a53", tmp_path / "check") == "checked portable\n"
+
+
+def test_a_processor_without_avx_gets_the_portable_kernels():
+    require("qemu-x86_64")
+    code = """
+import numpy as np
+from spec.kernels import create_backend
+from spec.kernels.stored import StoredTensor
+backend, ones = create_backend(threads=1), np.ones((1, 8), np.float32)
+project = backend.projection([backend.matrix(StoredTensor.from_floats(ones))])
+print(backend.name, backend.to_numpy(project(backend.from_numpy(ones))))
+"""
+    assert (
+        output_of("qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", code) == "cpu (portable) [[8.]]\n"
+    )
