@@ -7,29 +7,24 @@ import argparse
 import json
 import statistics
 import subprocess
-import time
 from collections import defaultdict
 from pathlib import Path
 
 import spec
-from spec.target.model import Model, Segment
+from spec.bench.timing import Test, Timer, bytes_per_token, read_bandwidth
+from spec.target.model import Model
 
 # name -> (rows in a pass, passes), as llama-bench's -p and -n run them
 TESTS = {"1 row": (1, 32), "8 rows": (8, 1), "16 rows": (16, 1), "Prefill of 256": (256, 1)}
-REPEATS = 3
+REPEATS = 2
 
 
 def ours(model: Model, rows: int, passes: int) -> float:
     """Tokens a second. As in llama-bench, a pass of several rows scores only its last."""
-    rates, state = [], model.new_state()
-    for _ in range(1 + REPEATS):
-        state.truncate(0)
-        start = time.perf_counter()
-        for _ in range(passes):
-            model.forward([Segment(state, range(100, 100 + rows), scored=1)])
-            state.commit(range(rows))
-        rates.append(rows * passes / (time.perf_counter() - start))
-    return statistics.mean(rates[1:])
+    test = Test(0, passes) if rows == 1 else Test(rows, 0)
+    return statistics.mean(
+        rows * passes / each for each in Timer(model, rows).samples(test, REPEATS, warm_up=rows < 256)
+    )
 
 
 def theirs(peer: Path, model: str, threads: int, repack: int) -> dict[tuple[int, int], float]:
@@ -46,19 +41,26 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=3)
     args = parser.parse_args()
 
-    print("| File | Pass | spec, tokens/s | ik_llama.cpp | Ratio |\n|---|---|---|---|---|")
+    print("| File | Pass | spec, tokens/s | ik_llama.cpp | Ratio | Of bandwidth |\n|---|---|---|---|---|---|")
     for name in args.models:
         model = spec.load(name, spec_type="none").model
         rates: dict[tuple[object, tuple[int, int]], list[float]] = defaultdict(list)
+        shares = []
         for _ in range(args.turns):
             for repack in (0, 1):
                 for test, rate in theirs(args.peer, name, model.backend.threads, repack).items():
                     rates[repack, test].append(rate)
             for test in TESTS.values():
                 rates["spec", test].append(ours(model, *test))
+                if test[0] == 1:
+                    shares.append(
+                        rates["spec", test][-1] * bytes_per_token(model, 16) / read_bandwidth(model)
+                    )
         for label, test in TESTS.items():
             own, *peer = (statistics.median(rates[who, test]) for who in ("spec", 0, 1))
-            print(f"| {Path(name).stem} | {label} | {own:.1f} | {max(peer):.1f} | {own / max(peer):.2f}x |")
+            share = f"{statistics.median(shares):.0%}" if test[0] == 1 else ""
+            cells = f"{own:.1f} | {max(peer):.1f} | {own / max(peer):.2f}x | {share}"
+            print(f"| {Path(name).stem} | {label} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@
 namespace spec {
 
 constexpr int kPagePositions = 64;
+constexpr int kScanValues = 64;
 
 // One query head of one row. Its context is cache slots [0, direct), then the slots in `tail`.
 struct Query {
@@ -56,6 +57,8 @@ struct KernelTable {
   void (*silu_gate)(float* gate, const float* up, int size);
   void (*to_halves)(const float* x, int size, Half* out);
   void (*attend)(const AttentionTask& task);
+  // The start of the first run of kScanValues that may hold a value over `floor`, or of the short last run.
+  int64_t (*skip_below)(const float* values, int64_t first, int64_t size, float floor);
   // Reads a multiple of 256 bytes as fast as it can, and returns something that depends on them all.
   float (*read)(const uint8_t* bytes, size_t size);
 };

@@ -25,7 +25,7 @@ constexpr KernelTable table_with(const char* name, std::integer_sequence<int, Qu
   return {name,
           {float_product<float>, float_product<Half>, float_product<BFloat>,
            quantized_product<static_cast<Format>(static_cast<int>(Format::Sym4) + Quantized)>...},
-          rms_norm, quantize, silu_gate, to_halves, attend, read_bytes};
+          rms_norm, quantize, silu_gate, to_halves, attend, skip_below, read_bytes};
 }
 
 constexpr KernelTable make_table(const char* name) {

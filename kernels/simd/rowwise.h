@@ -64,6 +64,15 @@ void silu_gate(float* gate, const float* up, int size) {
   }
 }
 
+int64_t skip_below(const float* values, int64_t first, int64_t size, float floor) {
+  for (; first + kScanValues <= size; first += kScanValues) {
+    Floats largest = splat(floor);
+    SPEC_UNROLL for (int i = 0; i < kScanValues; i += kLanes) largest = maximum(load(values + first + i), largest);
+    if (!(lane_max(largest) <= floor)) break;
+  }
+  return first;
+}
+
 void to_halves(const float* x, int size, Half* out) {
   int i = 0;
   for (; i + kLanes <= size; i += kLanes) store(out + i, load(x + i));

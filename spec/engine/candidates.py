@@ -42,7 +42,7 @@ class Candidates(NamedTuple):
 
     def unbanned(self) -> "Candidates":
         """The rules after `top_k` below need this first."""
-        return self.take(self.logits > -np.inf) if self.whole else self
+        return self.take(self.logits > -np.inf) if self.whole and self.logits.min() == -np.inf else self
 
     def lowered(self, tokens: NDArray[np.int64], amounts: NDArray[Any], divisor: float = 1.0) -> "Candidates":
         """These tokens' logits moved down by the `divisor`, then by the `amounts`."""
@@ -60,17 +60,22 @@ class Candidates(NamedTuple):
         return self.take(native.top_k(self.logits, count))
 
     def probabilities(self) -> NDArray[np.float64]:
-        odds = np.exp(self.logits.astype(np.float64) - self.logits.max())
+        odds = self._odds().astype(np.float64)
         result: NDArray[np.float64] = odds / odds.sum()
         return result
 
+    def _odds(self) -> Floats:
+        odds: Floats = self.logits - self.logits.max()
+        return np.exp(odds, out=odds)
+
     def _fewest_holding(self, mass: float, merits: Floats, least: int) -> "Candidates":
-        probabilities, count = self.probabilities(), max(256, least)
+        odds, count = self._odds(), max(64, least)
+        mass *= float(odds.sum())
         # Sorting a whole vocabulary is slow, and seldom needed.
         while True:
             order = native.top_k(merits, count)
-            totals = probabilities[order].cumsum()
-            if totals[-1] >= mass or count >= len(probabilities):
+            totals = odds[order].cumsum(dtype=np.float64)
+            if totals[-1] >= mass or count >= len(odds):
                 return self.take(order[: max(int(totals.searchsorted(mass)) + 1, least)])
             count *= 16
 

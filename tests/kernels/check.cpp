@@ -8,6 +8,7 @@
 
 #include "attention.h"
 #include "linear.h"
+#include "top_k.h"
 
 using namespace spec;
 using DevicePtr = std::shared_ptr<Device>;
@@ -114,10 +115,17 @@ std::vector<float> mlp_and_attention(const DevicePtr& device, int head_size, int
   return results;
 }
 
+void check_top_k(const DevicePtr& device) {
+  std::vector<float> values(1000, 0.5f);
+  values[3] = values[700] = NAN, values[701] = 2, values[999] = 3, values[64] = 1;
+  expect(top_k(values.data(), 1000, 3) == std::vector<int64_t>{999, 701, 64}, device, "top k");
+}
+
 int main() {
   const auto portable = std::make_shared<Device>("portable", 1);
   for (const std::string& name : instruction_sets()) {
     const auto device = std::make_shared<Device>(name, 3);
+    check_top_k(device);
     for (const std::string& type : weight_types()) check_products(device, type);
     for (const auto& [size, keys, values] : {std::tuple{64, 16, 16}, {10, 16, 8}, {40, 8, 4}, {64, 4, 16}}) {
       const std::vector<float> ours = mlp_and_attention(device, size, keys, values);
