@@ -7,8 +7,9 @@ namespace spec {
 namespace {
 
 constexpr int kLanes = 8;
-// Of 16 registers, 8 hold sums. A whole panel shares each broadcast input, and its weights wait in L1.
-constexpr int kWeightVectors = 4, kDotRows = 2, kFloatSums = 12;
+// Of 16 registers, 4 hold sums, and most of a block's weights wait in L1.
+constexpr int kWeightVectors = 2, kDotRows = 2, kFloatSums = 12;
+constexpr ptrdiff_t kPrefetchBytes = 1024;  // a tenth faster than 4096 on Zen 3
 constexpr bool kUnpacksLate = true;
 
 using Floats = __m256;

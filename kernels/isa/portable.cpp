@@ -6,6 +6,7 @@ namespace {
 
 constexpr int kLanes = 4;
 constexpr int kWeightVectors = 1, kDotRows = 2, kFloatSums = 8;
+constexpr ptrdiff_t kPrefetchBytes = 0;
 constexpr bool kUnpacksLate = false;
 
 template <class T>

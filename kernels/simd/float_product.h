@@ -7,9 +7,6 @@
 namespace spec {
 namespace {
 
-// Far enough ahead to cover the latency of memory at one core's bandwidth.
-constexpr ptrdiff_t kPrefetchBytes = 4096;
-
 // c[row][column] = (or +=) sum over k of a[row][k] * b[k][column]
 template <class T>
 struct FloatProduct {
