@@ -11,28 +11,28 @@
 namespace spec {
 namespace {
 
-template <Format F, int Rows, class Block>
+template <Format F, int Rows, int Vectors, class Block>
 SPEC_INLINE void add_block(const Block& weights, const InputBlock* inputs, float* out) {
   constexpr Layout layout = layout_of(F);
   constexpr int steps = kQuads / layout.groups, offsets = layout.affine ? layout.groups : 0;
-  Floats products[Rows][kWeightVectors];
+  Floats products[Rows][Vectors];
   SPEC_UNROLL for (int group = 0; group < layout.groups; group++) {
-    Dot<layout.value_bits, layout.zero != 0> dots[Rows][kWeightVectors];
+    Dot<layout.value_bits, layout.zero != 0> dots[Rows][Vectors];
     SPEC_UNROLL for (int r = 0; r < Rows; r++)
-      SPEC_UNROLL for (int v = 0; v < kWeightVectors; v++) dots[r][v].start(inputs[r].bias[group]);
+      SPEC_UNROLL for (int v = 0; v < Vectors; v++) dots[r][v].start(inputs[r].bias[group]);
     SPEC_UNROLL for (int step = 0; step < steps; step++) {
       // Quads i and i + 4 share a word, so they are taken together.
       const int quad = layout.groups == 1 ? step / 2 + step % 2 * 4 : group * steps + step;
-      Words quads[kWeightVectors];
-      SPEC_UNROLL for (int v = 0; v < kWeightVectors; v++) quads[v] = weights.quad(v, quad);
+      Words quads[Vectors];
+      SPEC_UNROLL for (int v = 0; v < Vectors; v++) quads[v] = weights.quad(v, quad);
       SPEC_UNROLL for (int r = 0; r < Rows; r++) {
         const Words codes = splat_word(read_unaligned<int32_t>(inputs[r].codes + 4 * quad));
-        SPEC_UNROLL for (int v = 0; v < kWeightVectors; v++) dots[r][v].add(quads[v], codes, step, steps);
+        SPEC_UNROLL for (int v = 0; v < Vectors; v++) dots[r][v].add(quads[v], codes, step, steps);
       }
     }
     SPEC_UNROLL for (int r = 0; r < Rows; r++) {
       const Floats scale = splat(inputs[r].scale);
-      SPEC_UNROLL for (int v = 0; v < kWeightVectors; v++) {
+      SPEC_UNROLL for (int v = 0; v < Vectors; v++) {
         const Floats dot = to_floats(dots[r][v].total()), weight_scale = weights.scale(v, group);
         products[r][v] = group == 0 ? mul(dot, weight_scale) : mul_add(dot, weight_scale, products[r][v]);
         if (group + 1 < layout.groups) continue;
@@ -47,10 +47,11 @@ SPEC_INLINE void add_block(const Block& weights, const InputBlock* inputs, float
 }
 
 // Rows go kDotRows at a time, to keep independent sums in flight; `Rest` rows are left over.
-// If those are `Alone`, nothing is gained by unpacking ahead.
+// If those are `Alone`, nothing is gained by unpacking ahead, and memory is read fastest in order.
 template <Format F, int Rest, bool Alone>
 void multiply_panel(const uint8_t* tile, const Codebook& codebook, const Operand& input, float* out) {
   constexpr Layout layout = layout_of(F);
+  constexpr int vectors = Alone ? kPanelRows / kLanes : kWeightVectors;
   const int rows = input.rows, grouped = rows - Rest;
   const InputBlock* inputs = input.blocks;
   for (int tiles = input.columns / layout.tile_inputs; tiles > 0; tiles--, tile += layout.tile_bytes) {
@@ -58,15 +59,15 @@ void multiply_panel(const uint8_t* tile, const Codebook& codebook, const Operand
     SPEC_UNROLL for (int line = 0; line < layout.head_bytes; line += 64) prefetch(tile, kPrefetchBytes + line);
     for (int b = 0; b < layout.blocks; b++, block += layout.block_bytes, inputs += rows) {
       SPEC_UNROLL for (int line = 0; line < layout.block_bytes; line += 64) prefetch(block, kPrefetchBytes + line);
-      for (int lane = 0; lane < kPanelRows; lane += kWeightVectors * kLanes) {
+      for (int lane = 0; lane < kPanelRows; lane += vectors * kLanes) {
         const PackedBlock<F> packed{tile, b, lane, codebook};
         if constexpr (Alone) {
-          add_block<F, Rest>(packed, inputs, out + lane);
+          add_block<F, Rest, vectors>(packed, inputs, out + lane);
         } else {
           const UnpackedBlock<F> weights(packed);
           for (int row = 0; row < grouped; row += kDotRows)
-            add_block<F, kDotRows>(weights, inputs + row, out + row * kPanelRows + lane);
-          if constexpr (Rest > 0) add_block<F, Rest>(weights, inputs + grouped, out + grouped * kPanelRows + lane);
+            add_block<F, kDotRows, vectors>(weights, inputs + row, out + row * kPanelRows + lane);
+          if constexpr (Rest > 0) add_block<F, Rest, vectors>(weights, inputs + grouped, out + grouped * kPanelRows + lane);
         }
       }
     }

@@ -26,7 +26,7 @@ SPEC_INLINE Words table_values(const Codebook& codebook, Words codes) {
   return values;
 }
 
-// One block of kWeightVectors * kLanes output rows, which is unpacked as its parts are asked for.
+// One block of the output rows from `first_lane` on, which is unpacked as its parts are asked for.
 template <Format F>
 struct PackedBlock {
   static constexpr Layout layout = layout_of(F);
@@ -70,7 +70,7 @@ struct PackedBlock {
   }
 };
 
-// The same, unpacked once for many rows.
+// kWeightVectors of those vectors, unpacked once for many rows.
 template <Format F>
 struct UnpackedBlock {
   static constexpr Layout layout = layout_of(F);
