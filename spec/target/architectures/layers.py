@@ -74,6 +74,7 @@ class Decoder:
         backend = self.backend
         batch = backend.batch(spans, self._rope)
         x = backend.take(self._embedding, tokens)
-        for layer in self._layers:
+        for layer in self._layers[:-1]:
             x = layer(x, batch)
-        return backend.to_numpy(self._head(backend.take(x, scored_rows)))
+        # The last layer is a feed-forward one, so rows that are not scored have no use for it.
+        return backend.to_numpy(self._head(self._layers[-1](backend.take(x, scored_rows), batch)))
