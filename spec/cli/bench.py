@@ -1,6 +1,5 @@
 """`spec bench`"""
 
-import logging
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,11 +8,16 @@ import click
 
 from spec.cli.command import Command
 from spec.cli.options import Option
-from spec.cli.serve_arguments import Use, from_command_line, print_verdicts
+from spec.cli.serve_arguments import (
+    Use,
+    from_command_line,
+    honoured_words,
+    print_verdicts,
+    refusals_of,
+    warn_of_no_effect,
+)
 from spec.cli.serve_flags import FLAGS, Flag, honoured
 from spec.errors import SpecError
-
-log = logging.getLogger(__name__)
 
 MAX_GRID = 4096
 _NUMBERS = re.compile(r"(\d{1,8})(?:-(\d{1,8})(?:([+*])(\d{1,8}))?)?")
@@ -128,9 +132,7 @@ class _BenchCommand(Command):
         if {"-h", "--help"} & {*args}:
             return super().parse_args(ctx, ["--help"])
         uses = ctx.meta["uses"] = list(from_command_line(args, ctx, _flags()))
-        return super().parse_args(
-            ctx, [w for use in uses if use.flag.verdict == "honoured" for w in use.words]
-        )
+        return super().parse_args(ctx, honoured_words(uses))
 
 
 @click.command(cls=_BenchCommand, params=list(_OPTIONS))
@@ -141,7 +143,7 @@ def bench(context: click.Context, /, **values: Any) -> None:
     A LIST has commas between its values, and lists multiply into a grid.
     """
     uses: list[Use] = context.meta["uses"]
-    refusals = [f"{use.shown}: {use.flag.reason}" for use in uses if use.verdict == "refused"]
+    refusals = refusals_of(uses)
     from spec.cli.bench_run import Plan
 
     plan = Plan(values)
@@ -150,8 +152,6 @@ def bench(context: click.Context, /, **values: Any) -> None:
         return
     if refusals:
         raise SpecError(". ".join(refusals))
-    for use in uses:
-        if use.verdict == "no effect":
-            log.warning("%s has no effect: %s", use.shown, use.flag.reason)
+    warn_of_no_effect(uses)
     if plan.run():
         context.exit(1)

@@ -1,6 +1,5 @@
 """`spec serve`"""
 
-import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,14 @@ from spec.cli.serve_arguments import (
     Use,
     from_command_line,
     from_environment,
+    honoured_words,
     print_verdicts,
+    refusals_of,
     unknown_variables,
+    warn_of_no_effect,
 )
 from spec.cli.serve_flags import HONOURED_OPTIONS
 from spec.errors import SpecError
-
-log = logging.getLogger(__name__)
 
 
 class _ServeCommand(Command):
@@ -29,9 +29,7 @@ class _ServeCommand(Command):
             return super().parse_args(ctx, ["--help"])
         uses = list(from_command_line(args, ctx))
         uses = ctx.meta["uses"] = [*from_environment(os.environ, uses), *uses]
-        return super().parse_args(
-            ctx, [w for use in uses if use.flag.verdict == "honoured" for w in use.words]
-        )
+        return super().parse_args(ctx, honoured_words(uses))
 
 
 @click.command(cls=_ServeCommand, params=list(HONOURED_OPTIONS))
@@ -46,8 +44,7 @@ def serve(context: click.Context, /, **values: Any) -> None:
     from spec.cli.serve_settings import problems, serving_engine, settings_from
 
     uses: list[Use] = context.meta["uses"]
-    refusals = [f"{use.shown}: {use.flag.reason}" for use in uses if use.verdict == "refused"]
-    refusals += problems(values)
+    refusals = [*refusals_of(uses), *problems(values)]
     if values["dry_run"]:
         print_verdicts(uses, unknown_variables(os.environ), refusals)
         return
@@ -58,10 +55,6 @@ def serve(context: click.Context, /, **values: Any) -> None:
 
     verbosity = 0 if values["log_disable"] else 4 if values["verbose"] else values["verbosity"]
     logs.start_logging(3 if verbosity is None else verbosity, values["log_file"] and Path(values["log_file"]))
-    for use in uses:
-        if use.verdict == "no effect":
-            log.warning("%s has no effect: %s", use.shown, use.flag.reason)
-    for name in unknown_variables(os.environ):
-        log.warning("%s has no effect: spec knows no such variable", name)
+    warn_of_no_effect(uses, unknown_variables(os.environ))
     settings = settings_from(values)
     listener.serve(settings, lambda: serving_engine(values, settings))

@@ -1,5 +1,6 @@
 """Reads a llama-server command line and its environment into uses of known flags."""
 
+import logging
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +11,8 @@ import click
 from spec.cli.command import unknown_flag
 from spec.cli.serve_flags import FLAGS, Flag, Verdict
 from spec.text import one_line
+
+log = logging.getLogger(__name__)
 
 _BY_NAME = {name: flag for flag in FLAGS for name in flag.names + flag.opposites}
 _TRUE, _FALSE = ("1", "true", "on", "enabled"), ("0", "false", "off", "disabled")
@@ -89,6 +92,22 @@ def unknown_variables(environment: Mapping[str, str]) -> list[str]:
     known = {variable for flag in FLAGS for variable in flag.variables}
     known |= {_negative(variable) for flag in FLAGS if flag.opposites for variable in flag.variables}
     return sorted(name for name in environment if name.startswith("LLAMA_ARG_") and name not in known)
+
+
+def honoured_words(uses: Sequence[Use]) -> list[str]:
+    return [word for use in uses if use.flag.verdict == "honoured" for word in use.words]
+
+
+def refusals_of(uses: Sequence[Use]) -> list[str]:
+    return [f"{use.shown}: {use.flag.reason}" for use in uses if use.verdict == "refused"]
+
+
+def warn_of_no_effect(uses: Sequence[Use], unknown: Sequence[str] = ()) -> None:
+    for use in uses:
+        if use.verdict == "no effect":
+            log.warning("%s has no effect: %s", use.shown, use.flag.reason)
+    for name in unknown:
+        log.warning("%s has no effect: spec knows no such variable", name)
 
 
 def print_verdicts(uses: Sequence[Use], unknown: Sequence[str], refusals: Sequence[str]) -> None:

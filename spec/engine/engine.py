@@ -102,7 +102,7 @@ class Engine:
         with self._lock:
             for slot in self.slots:
                 if not slot.busy:
-                    slot.state, slot.memories = self.model.new_state(), {}
+                    slot.forget()
 
     def _advance(self, generation: Generation) -> None:
         with self._lock:
@@ -126,7 +126,7 @@ class Engine:
             except BaseException as error:
                 # A round that was cut short may have left its slots' state half written.
                 for slot, generation in active:
-                    slot.state, slot.memories = self.model.new_state(), {}
+                    slot.forget()
                     generation.fail(error if isinstance(error, Exception) else SpecError("interrupted"))
                 raise
             return bool(active)
@@ -144,7 +144,6 @@ class Engine:
                 try:
                     self._start(slot, generation)
                 except Exception as error:
-                    slot.state, slot.memories = self.model.new_state(), {}
                     generation.fail(error)
         self._waiting = [each for each in self._waiting if each.slot is None and each.finish_reason is None]
 
@@ -160,7 +159,10 @@ class Engine:
         # The last token is always computed, for its logits.
         reusable = common_prefix(slot.state.tokens, request.prompt[:-1]) if request.cache_prompt else 0
         slot.state.truncate(reusable)
-        self._drafting.begin(slot.memories, request.prompt)
+        # If a drafter fails here, the slot keeps no half-made memory.
+        memories, slot.memories = slot.memories, {}
+        self._drafting.begin(memories, request.prompt)
+        slot.memories = memories
         statistics.cached_tokens, statistics.prompt_tokens = reusable, len(request.prompt) - reusable
         slot.generation, generation.slot = generation, slot.index
 

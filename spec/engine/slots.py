@@ -25,6 +25,9 @@ class Slot:
     def busy(self) -> bool:
         return self.generation is not None and self.generation.finish_reason is None
 
+    def forget(self) -> None:
+        self.state, self.memories = self.state.fork(0), {}
+
 
 def choose_slot(slots: Sequence[Slot], prompt: Sequence[int], similarity: float) -> Slot | None:
     """A free slot whose text the prompt continues; otherwise the one that was used longest ago.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from spec.draft_tree import DraftTree
 
 
-def _ratio(part: float, whole: float) -> float:
+def ratio(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
 
 
@@ -49,20 +49,20 @@ class Statistics:
 
     @property
     def acceptance(self) -> float:
-        return _ratio(self.accepted, self.drafted)
+        return ratio(self.accepted, self.drafted)
 
     @property
     def tokens_per_round(self) -> float:
         """The target's own token counts too."""
-        return _ratio(self.tokens - 1, self.rounds)
+        return ratio(self.tokens - 1, self.rounds)
 
     @property
     def tokens_per_second(self) -> float:
-        return _ratio(max(self.tokens - 1, 0), self.seconds)
+        return ratio(max(self.tokens - 1, 0), self.seconds)
 
     @property
     def mean_depth(self) -> float:
-        return _ratio(sum(depth * rounds for depth, rounds in self.depths.items()), self.rounds)
+        return ratio(sum(depth * rounds for depth, rounds in self.depths.items()), self.rounds)
 
     @property
     def acceptance_by_position(self) -> list[float]:
@@ -80,11 +80,11 @@ class Statistics:
             "cache_n": self.cached_tokens,
             "prompt_n": self.prompt_tokens,
             "prompt_ms": 1e3 * self.prompt_seconds,
-            "prompt_per_token_ms": _ratio(1e3 * self.prompt_seconds, self.prompt_tokens),
-            "prompt_per_second": _ratio(self.prompt_tokens, self.prompt_seconds),
+            "prompt_per_token_ms": ratio(1e3 * self.prompt_seconds, self.prompt_tokens),
+            "prompt_per_second": ratio(self.prompt_tokens, self.prompt_seconds),
             "predicted_n": self.tokens,
             "predicted_ms": 1e3 * self.seconds,
-            "predicted_per_token_ms": _ratio(1e3, self.tokens_per_second),
+            "predicted_per_token_ms": ratio(1e3, self.tokens_per_second),
             "predicted_per_second": self.tokens_per_second,
             "draft_n": self.drafted,
             "draft_n_accepted": self.accepted,

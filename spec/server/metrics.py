@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from spec.engine.statistics import ratio
 from spec.server.worker import Progress, Task, Worker
 
 # name -> (its field in a reply's timings, a scale, help)
@@ -21,10 +22,6 @@ _COUNTERS = {
     "draft_tokens_accepted": ("draft_n_accepted", 1, "Drafted tokens accepted."),
     "draft_rounds": ("rounds", 1, "Decoding rounds, summed over replies."),
 }
-
-
-def _ratio(part: float, whole: float) -> float:
-    return part / whole if whole else 0.0
 
 
 class Totals:
@@ -58,8 +55,8 @@ def speculation_summary(totals: Totals, worker: Worker) -> dict[str, float]:
     return {
         "draft_n": int(sums["draft_n"]),
         "draft_n_accepted": int(sums["draft_n_accepted"]),
-        "acceptance": _ratio(sums["draft_n_accepted"], sums["draft_n"]),
-        "depth": _ratio(sum(task.progress.timings.get("draft_depth", 0) for task in current), len(current)),
+        "acceptance": ratio(sums["draft_n_accepted"], sums["draft_n"]),
+        "depth": ratio(sum(task.progress.timings.get("draft_depth", 0) for task in current), len(current)),
     }
 
 
@@ -70,15 +67,15 @@ def _families(totals: Totals, worker: Worker) -> Iterator[Metric]:
     yield CounterMetricFamily("llamacpp:n_decode", "Passes of the target.", worker.passes)
     for name, text, value in (
         ("n_tokens_max", "The longest sequence so far.", sums["most_tokens"]),
-        ("prompt_tokens_seconds", "Mean prompt speed.", _ratio(1e3 * sums["prompt_n"], sums["prompt_ms"])),
+        ("prompt_tokens_seconds", "Mean prompt speed.", ratio(1e3 * sums["prompt_n"], sums["prompt_ms"])),
         (
             "predicted_tokens_seconds",
             "Mean speed of a reply.",
-            _ratio(1e3 * sums["timed_tokens"], sums["predicted_ms"]),
+            ratio(1e3 * sums["timed_tokens"], sums["predicted_ms"]),
         ),
         ("requests_processing", "Replies in slots.", sum(slot.busy for slot in worker.engine.slots)),
         ("requests_deferred", "Replies waiting for a slot.", worker.waiting),
-        ("n_busy_slots_per_decode", "Mean slots in a pass.", _ratio(worker.busy_slot_passes, worker.passes)),
+        ("n_busy_slots_per_decode", "Mean slots in a pass.", ratio(worker.busy_slot_passes, worker.passes)),
         ("draft_acceptance", "The share of verified drafts that were accepted.", summary["acceptance"]),
         ("draft_depth", "The latest round's depth, as a mean over replies.", summary["depth"]),
     ):

@@ -34,4 +34,5 @@ class Service:
         self.chat = ChatFormat(ChatTemplate(source or CHATML, model.vocabulary), model.tokenizer)
         self.slot_files = SlotFiles(model) if settings.slot_save_path else None
         self.totals = Totals()
-        self.worker = Worker(engine, settings.max_queue, [self.totals, TimingLog(engine.controller.explain)])
+        timing_log = TimingLog(lambda: self.worker.explanation)
+        self.worker: Worker = Worker(engine, settings.max_queue, [self.totals, timing_log])

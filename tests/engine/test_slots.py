@@ -139,3 +139,12 @@ def test_saving_replaces_slot_files_only(model, tmp_path):
     with pytest.raises(SpecError, match="is not a saved slot"):
         SlotFiles(model).save(model.new_state(), path)
     assert "keep" in path.read_text()
+
+
+def test_a_prompt_refused_for_memory_leaves_the_cached_text(model, monkeypatch):
+    engine = Engine(model)
+    engine.generate([5, 6, 7, 8], max_tokens=1)
+    monkeypatch.setattr(model, "cache_bytes_per_token", 1 << 50)
+    with pytest.raises(SpecError, match="the prompt needs"):
+        engine.generate([9] * 40)
+    assert engine.slots[0].state.tokens == [5, 6, 7, 8]

@@ -141,6 +141,8 @@ class ChatFormat:
         if schema is not None:
             alone = self._constraint(Conversation([]), prompt, schema, checked=True)
             Matcher(alone._replace(lead=()), self._tokenizer.vocabulary)
+            if not conversation.callable:
+                return alone
         constraint = self._constraint(conversation, prompt, schema, checked=True)
         try:
             Matcher(constraint._replace(lead=()), self._tokenizer.vocabulary)
