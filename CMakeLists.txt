@@ -11,6 +11,7 @@ add_library(kernels OBJECT
   kernels/attention.cpp
   kernels/bandwidth.cpp
   kernels/dispatch.cpp
+  kernels/draft_head.cpp
   kernels/kv_cache.cpp
   kernels/linear.cpp
   kernels/matrix.cpp

@@ -12,7 +12,9 @@
 
 #include "attention.h"
 #include "bandwidth.h"
+#include "draft_head.h"
 #include "linear.h"
+#include "noise.h"
 #include "top_k.h"
 
 namespace nb = nanobind;
@@ -57,6 +59,32 @@ auto top_k_array(Input<float, 1> values, int64_t k) {
   return nb::ndarray<nb::numpy, int64_t>(best.data(), {best.size()}).cast();  // copies
 }
 
+// After a pass has emptied the caches, each numpy call on a few values costs more than these do in all.
+nb::dict best_values(Input<float, 1> values, int64_t k) {
+  nb::dict best;
+  for (const int64_t index : top_k(values.data(), values.size(), k)) best[nb::int_(index)] = values(index);
+  return best;
+}
+
+std::vector<double> keyed_gumbels(uint64_t key, const std::vector<int64_t>& tokens) {
+  std::vector<double> noise;
+  for (const int64_t token : tokens) noise.push_back(keyed_gumbel(key, token));
+  return noise;
+}
+
+int64_t gumbel_max(uint64_t key, Input<int64_t, 1> tokens, Input<float, 1> logits) {
+  require(tokens.size() > 0 && tokens.size() == logits.size(), "each token needs a logit");
+  size_t best = 0;
+  double best_score = -HUGE_VAL;
+  for (size_t i = 0; i < tokens.size(); i++) {
+    // No noise is over 37, which spares most of a whole vocabulary the logarithms.
+    if (logits(i) + 37.0 < best_score) continue;
+    const double score = logits(i) + keyed_gumbel(key, tokens(i));
+    if (score > best_score) best = i, best_score = score;
+  }
+  return tokens(best);
+}
+
 }  // namespace
 
 NB_MODULE(_native, m) {
@@ -68,6 +96,10 @@ NB_MODULE(_native, m) {
   m.def("packed_bytes", packed_bytes);
   m.def("read_bandwidth", read_bandwidth, WithoutGil());
   m.def("top_k", top_k_array);
+  m.def("best_values", best_values);
+  m.def("keyed_uniform", keyed_uniform);
+  m.def("keyed_gumbels", keyed_gumbels);
+  m.def("gumbel_max", gumbel_max);
 
   nb::class_<Device>(m, "Device").def(nb::init<const std::string&, int>());
   nb::class_<Norm>(m, "Norm").def("__init__", [](Norm* self, Input<float, 1> weight, float epsilon) {
@@ -93,6 +125,9 @@ NB_MODULE(_native, m) {
   nb::class_<GatedMlp>(m, "GatedMlp")
       .def(nb::init<DevicePtr, Norm, MatrixPtr, MatrixPtr, MatrixPtr>())
       .def("__call__", &GatedMlp::apply, WithoutGil());
+  nb::class_<DraftHead>(m, "DraftHead")
+      .def(nb::init<DevicePtr, MatrixPtr, Norm>())
+      .def("__call__", &DraftHead::apply, WithoutGil());
   nb::class_<KvCache>(m, "KvCache")
       .def(nb::init<DevicePtr, int, int, int, int, int>())
       .def_prop_ro("slot_bytes", &KvCache::slot_bytes)

@@ -54,10 +54,12 @@ Rows Matrix::take(const std::vector<int>& indices) const {
   std::lock_guard<std::mutex> lock(device_->mutex);
   for (const int index : indices) require(index >= 0 && index < filled_, "a token id is outside the embedding table");
   Rows out(static_cast<int>(indices.size()), columns);
-  device_->pool.run(out.count, [&](int i, int thread) {
-    type.unpack(panel(indices[i] / kPanelRows, thread), type.codebook, indices[i] % kPanelRows, columns, out.row(i));
-  });
+  device_->pool.run(out.count, [&](int i, int thread) { read_row(indices[i], thread, out.row(i)); });
   return out;
+}
+
+void Matrix::read_row(int index, int thread, float* out) const {
+  type.unpack(panel(index / kPanelRows, thread), type.codebook, index % kPanelRows, columns, out);
 }
 
 }  // namespace spec

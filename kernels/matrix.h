@@ -26,6 +26,8 @@ class Matrix {
 
   // The exact float values of some rows: an embedding look-up.
   Rows take(const std::vector<int>& indices) const;
+  // The same for one row, on that thread of the device.
+  void read_row(int index, int thread, float* out) const;
 
   int panels() const { return (rows + kPanelRows - 1) / kPanelRows; }
   // Valid until that thread of the device asks for another.

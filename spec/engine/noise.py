@@ -5,9 +5,10 @@ A drafter can therefore see the noise that the target will use, and a rejected d
 
 import enum
 import hashlib
+from collections.abc import Sequence
 
-import numpy as np
-from numpy.typing import NDArray
+from spec.engine.candidates import Candidates
+from spec.kernels.native import native
 
 
 class Purpose(enum.IntEnum):
@@ -16,21 +17,23 @@ class Purpose(enum.IntEnum):
 
 
 class Noise:
+    """`index` is a position in the reply."""
+
     def __init__(self, seed: int, choice: int = 0) -> None:
         self._stream = f"{seed} {choice}"
 
-    def uniform(self, purpose: Purpose, index: int, tokens: NDArray[np.int64]) -> NDArray[np.float64]:
-        """One number strictly between 0 and 1 for each token, at this index of the reply."""
+    def _key(self, purpose: Purpose, index: int) -> int:
         digest = hashlib.blake2b(f"{self._stream} {purpose:d} {index}".encode(), digest_size=8).digest()
-        # SplitMix64, started from the digest, with the token as its counter.
-        bits = tokens.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        bits += np.uint64(int.from_bytes(digest, "little"))
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-            bits ^= bits >> np.uint64(shift)
-            bits *= np.uint64(factor)
-        bits ^= bits >> np.uint64(31)
-        return ((bits >> np.uint64(12)) + 0.5) * 2.0**-52
+        return int.from_bytes(digest, "little")
 
-    def gumbel(self, index: int, tokens: NDArray[np.int64]) -> NDArray[np.float64]:
+    def uniform(self, purpose: Purpose, index: int) -> float:
+        """Strictly between 0 and 1."""
+        return native.keyed_uniform(self._key(purpose, index), 0)
+
+    def gumbel(self, index: int, tokens: Sequence[int]) -> list[float]:
         """Added to logits, these make the largest a draw from their softmax."""
-        return -np.log(-np.log(self.uniform(Purpose.DRAW, index, tokens)))
+        return native.keyed_gumbels(self._key(Purpose.DRAW, index), tokens)
+
+    def draw(self, index: int, candidates: Candidates) -> int:
+        """The token whose logit is largest with that noise."""
+        return native.gumbel_max(self._key(Purpose.DRAW, index), candidates.tokens, candidates.logits)

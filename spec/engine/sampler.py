@@ -17,7 +17,7 @@ from spec.kernels.native import native
 from spec.kernels.stored import Floats
 from spec.target.tokenizer.vocabulary import Vocabulary
 
-_RANKED_TOKENS = 24
+_RANKED_GREEDY, _RANKED_SAMPLED = 12, 24  # tokens
 # About how far a drafter's logits stray from the target's. The controller corrects what is left.
 _DRAFT_SPREAD = 0.7
 
@@ -110,8 +110,7 @@ class Sampler:
             case "min_p":
                 return candidates.min_p(settings.min_p, settings.min_keep)
             case "xtc":
-                roll = self._noise.uniform(Purpose.XTC, self._index, np.zeros(1, np.int64))[0]
-                if roll > settings.xtc_probability:
+                if self._noise.uniform(Purpose.XTC, self._index) > settings.xtc_probability:
                     return candidates
                 return candidates.exclude_top(settings.xtc_threshold, settings.min_keep)
         temperature = settings.temperature
@@ -131,12 +130,10 @@ class Sampler:
             allowed = " that the grammar allows" if self._matcher else ""
             raise SpecError(f"every token{allowed} is banned; loosen logit_bias")
         for name in self._cuts:
-            candidates = self._step(name, candidates)
+            if len(candidates.tokens) > 1:
+                candidates = self._step(name, candidates)
         self._drawn_from = candidates = self._feedback.steer(candidates) if self._feedback else candidates
-        if len(candidates.tokens) == 1:
-            return int(candidates.tokens[0])
-        noise = self._noise.gumbel(self._index, candidates.tokens)
-        return int(candidates.tokens[np.argmax(candidates.logits + noise)])
+        return self._noise.draw(self._index, candidates)
 
     def accept(self, token: int) -> None:
         """Follow the token that was last drawn."""
@@ -159,15 +156,18 @@ class Sampler:
     def rank(self, logits: Floats, drafted: Sequence[int], required: Collection[int]) -> dict[int, float]:
         """From a drafter's logits, how likely its best tokens and the `required` ones are to be drawn."""
         logits, settings = self._adjusted(logits, drafted).logits, self.sampling
-        tokens = native.top_k(logits, _RANKED_TOKENS)
-        if not len(tokens) or not math.isfinite(logits[tokens[0]]):
+        scores = native.best_values(logits, _RANKED_SAMPLED if settings.temperature else _RANKED_GREEDY)
+        if not math.isfinite(best := next(iter(scores.values()), math.nan)):
             return {}
-        if missing := set(required).difference(tokens.tolist()):
-            tokens = np.append(tokens, sorted(missing))
-        scores = logits[tokens].astype(np.float64)
-        if settings.temperature > 0:
+        scores |= {token: value for token in required if (value := logits.item(token)) > -math.inf}
+        if settings.temperature:
             # The target's cut-off falls somewhere near the drafter's, so tokens past it fade out.
-            beyond = np.minimum(scores - scores[0] - math.log(max(settings.min_p, 1e-9)), 0)
-            scores += beyond + settings.temperature * self._noise.gumbel(self._index + len(drafted), tokens)
-        odds = np.exp((scores - np.fmax.reduce(scores)) / _DRAFT_SPREAD)
-        return dict(zip(tokens.tolist(), (odds / np.nansum(odds)).tolist(), strict=True))
+            cut, noise = best + math.log(max(settings.min_p, 1e-9)), self._noise
+            for token, gumbel in zip(
+                scores, noise.gumbel(self._index + len(drafted), [*scores]), strict=True
+            ):
+                scores[token] += min(scores[token] - cut, 0) + settings.temperature * gumbel
+            best = max(scores.values())
+        odds = [math.exp((score - best) / _DRAFT_SPREAD) for score in scores.values()]
+        total = sum(odds)
+        return {token: each / total for token, each in zip(scores, odds, strict=True)}

@@ -109,6 +109,10 @@ class Backend(ABC):
     ) -> Projection:
         """`norm(x)` times each part, side by side, plus the bias and the residual."""
 
+    def draft_head(self, head: Matrix, stored: StoredTensor, norm: Norm) -> Callable[[Rows], Rows]:
+        """Like a projection, but all except a row's few largest outputs may be rough."""
+        return self.projection([head], norm)
+
     @abstractmethod
     def gated_mlp(self, norm: Norm, gate: Matrix, up: Matrix, down: Matrix) -> Callable[[Rows], Rows]:
         """`x + down(silu(gate(norm(x))) * up(norm(x)))`."""

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import gguf
 import numpy as np
@@ -14,7 +14,8 @@ from spec.kernels.stored import Floats, StoredTensor
 
 # Few enough that a chunk is still in the processor's cache when it is repacked.
 _VALUES_PER_READ = 1 << 21
-
+# From this many bits for each weight, a draft model's head is worth a 4-bit copy.
+_WIDE_HEAD_BITS = 6
 
 _GRID_TYPES = ("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S")
 # These have no tile format of their own size. They are widened, exactly, to one that holds their values.
@@ -70,6 +71,13 @@ class CpuBackend(Backend):
         self, parts: Sequence[native.Matrix], norm: Norm | None = None, bias: Floats | None = None
     ) -> native.Projection:
         return native.Projection(self._device, parts, _norm(norm), [] if bias is None else bias.tolist())
+
+    def draft_head(
+        self, head: native.Matrix, stored: StoredTensor, norm: Norm
+    ) -> Callable[[native.Rows], native.Rows]:
+        if stored.shape[-1] % 32 or 8 * self.memory_for(stored) < _WIDE_HEAD_BITS * stored.size:
+            return self.projection([head], norm)
+        return native.DraftHead(self._device, head, _norm(norm))
 
     def gated_mlp(
         self, norm: Norm, gate: native.Matrix, up: native.Matrix, down: native.Matrix

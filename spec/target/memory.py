@@ -7,6 +7,7 @@ from spec.errors import SettingError, SpecError
 from spec.host import available_memory
 from spec.kernels.backend import Backend
 from spec.kernels.cpu import WIDENED_TYPES, CpuBackend
+from spec.kernels.stored import row_bytes
 from spec.target.files.model_file import ModelFile
 from spec.text import byte_size
 
@@ -22,10 +23,17 @@ def _resident(file: ModelFile, backend: Backend, mapped: Collection[str] = ()) -
     return sum(backend.memory_for(tensor) for name, tensor in file.tensors.items() if name not in mapped)
 
 
+def _resident_draft(file: ModelFile, backend: Backend) -> int:
+    """With a 4-bit copy of its head, which has the embedding's shape."""
+    return _resident(file, backend) + row_bytes("Q4_0", file.tensors["token_embd.weight"].size)
+
+
 def require_memory(files: Sequence[ModelFile], backend: Backend, mapped: Collection[str] = ()) -> None:
     """`mapped` names tensors of the first file."""
     needed = (
-        _WORKING_BYTES + _resident(files[0], backend, mapped) + sum(_resident(f, backend) for f in files[1:])
+        _WORKING_BYTES
+        + _resident(files[0], backend, mapped)
+        + sum(_resident_draft(f, backend) for f in files[1:])
     )
     if needed > (available := available_memory()):
         raise SpecError(
@@ -38,7 +46,7 @@ def require_memory(files: Sequence[ModelFile], backend: Backend, mapped: Collect
 def choose_mapped(files: Sequence[ModelFile], backend: Backend, allowed: bool, limit: int | None) -> set[str]:
     """The matrices of the first file to leave there, so that the rest fit in memory and in `limit` bytes."""
     target, size = files[0], _resident(files[0], backend)
-    room = available_memory() - _WORKING_BYTES - sum(_resident(file, backend) for file in files[1:])
+    room = available_memory() - _WORKING_BYTES - sum(_resident_draft(file, backend) for file in files[1:])
     if not allowed or not backend.maps_weights:
         if limit is not None and size > limit:
             raise SettingError(

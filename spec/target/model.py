@@ -46,8 +46,9 @@ class Model:
         backend: Backend,
         cache_types: CacheTypes = F16_CACHE,
         mapped: Collection[str] = (),
+        drafts: bool = False,
     ) -> None:
-        """The `mapped` tensors stay in the file."""
+        """The `mapped` tensors stay in the file. If it `drafts`, all but its best logits may be rough."""
         check_loadable(file, backend)
         require_memory([file], backend, mapped)
         note_widened_types(file, backend)
@@ -58,7 +59,7 @@ class Model:
         self.backend = backend
         self.vocabulary = Vocabulary(file.metadata)
         with progress_bar(f"Loading {file.name}", sum(t.nbytes for t in file.tensors.values())) as advance:
-            self._decoder = build_decoder(file, backend, advance, mapped)
+            self._decoder = build_decoder(file, backend, advance, mapped, drafts)
         self.config = self._decoder.config
         self.cache_bytes_per_token = self.config.layers * self.new_state().cache.slot_bytes
 

@@ -11,6 +11,7 @@ from spec import Engine, Sampling, SpecError
 from spec.drafters.draft_model import DraftModel
 from spec.engine.noise import Noise, Purpose
 from spec.engine.sampler import Sampler
+from spec.kernels.native import native
 from spec.target.model import Segment
 
 
@@ -60,14 +61,22 @@ def test_frequencies_across_seeds_under_a_biased_drafter(model, draft_model):
 
 
 def test_noise_is_uniform_and_independent_in_each_key():
-    tokens = np.arange(20000)
     streams = [
-        Noise(seed, choice).uniform(Purpose.DRAW, index, tokens)
+        np.exp(-np.exp(-np.array(Noise(seed, choice).gumbel(index, range(20000)))))
         for seed, choice, index in ((1, 0, 0), (2, 0, 0), (1, 1, 0), (1, 0, 1))
     ]
     assert all(stats.kstest(stream, "uniform").pvalue > 1e-3 for stream in streams)
     assert abs(np.corrcoef([*streams, np.roll(streams[0], 1)]) - np.eye(5)).max() < 0.03
-    assert Noise(1).uniform(Purpose.DRAW, 0, tokens[77:78]) == streams[0][77]
+    assert Noise(1).uniform(Purpose.DRAW, 0) == pytest.approx(streams[0][0])
+    assert Noise(1).gumbel(0, [77]) == Noise(1).gumbel(0, range(99))[77:78]
+
+
+def test_the_noise_is_splitmix64():
+    # Its first outputs from the state 1234567, as its author's C program gives them.
+    outputs = (6457827717110365317, 3203168211198807973, 9817491932198370423)
+    assert [native.keyed_uniform(1234567, counter) for counter in (1, 2, 3)] == pytest.approx(
+        [output / 2**64 for output in outputs], abs=1e-15
+    )
 
 
 def test_a_seed_gives_the_same_draws_in_every_release(vocabulary):

@@ -45,6 +45,23 @@ def test_ik_types_have_ik_llama_cpps_values(backend, shared, type_name):
     np.testing.assert_array_equal(tensor.floats(), wanted)
 
 
+@pytest.mark.parametrize("type_name", ["F16", "Q8_0", "Q6_K"])
+def test_a_draft_head_is_4_bit_but_for_its_best_outputs(backend, type_name):
+    random = np.random.default_rng(0)
+    tensor, x = random_tensor(random, type_name, 300, 256), random.normal(size=(3, 256))
+    norm = Norm(np.float32(random.uniform(0.5, 2, 256)), 1e-6)
+    ours = run(backend, backend.draft_head(backend.matrix(tensor), tensor, norm), x)
+
+    weights, q4 = np.float32(dequantized(tensor)), gguf.GGMLQuantizationType.Q4_0
+    normed = x / np.sqrt(np.square(x).mean(axis=1, keepdims=True)) * norm.weight
+    exact, rough = normed @ weights.T, normed @ gguf.dequantize(gguf.quantize(weights, q4), q4).T
+    for row in range(3):
+        order, scale = np.argsort(-rough[row]), exact[row].std()
+        np.testing.assert_allclose(ours[row, order[:5]], exact[row, order[:5]], atol=1e-4 * scale)
+        np.testing.assert_allclose(ours[row, order[12:]], rough[row, order[12:]], atol=0.03 * scale)
+        assert abs(rough[row] - exact[row]).max() > 0.1 * scale
+
+
 def test_every_exponent_of_mxfp4(backend):
     blocks = np.full((250, 17), 0x21, np.uint8)
     blocks[:, 0] = range(250)

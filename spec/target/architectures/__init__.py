@@ -30,6 +30,10 @@ def check_tensors(model: ModelFile) -> None:
 
 
 def build_decoder(
-    model: ModelFile, backend: Backend, on_loaded: Callable[[int], None], mapped: Collection[str]
+    model: ModelFile,
+    backend: Backend,
+    on_loaded: Callable[[int], None],
+    mapped: Collection[str],
+    drafts: bool,
 ) -> Decoder:
-    return ARCHITECTURES[model.architecture](Weights(model, backend, on_loaded, mapped))
+    return ARCHITECTURES[model.architecture](Weights(model, backend, on_loaded, mapped, drafts))

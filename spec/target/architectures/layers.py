@@ -67,8 +67,15 @@ class Decoder:
         self._layers = [layer for index in range(config.layers) for layer in block(index)]
         shape = config.vocabulary_rows, config.width
         self._embedding = weights.matrix("token_embd", *shape)
-        head = weights.matrix("output", *shape) if "output.weight" in weights else self._embedding
-        self._head = self.backend.projection([head], weights.norm("output_norm", config.width))
+        tied = "output.weight" not in weights
+        head = self._embedding if tied else weights.matrix("output", *shape)
+        norm = weights.norm("output_norm", config.width)
+        stored = weights.model.tensors["token_embd.weight" if tied else "output.weight"]
+        self._head: Callable[[Rows], Rows] = (
+            self.backend.draft_head(head, stored, norm)
+            if weights.drafts
+            else self.backend.projection([head], norm)
+        )
 
     def __call__(self, tokens: Sequence[int], spans: Sequence[Span], scored_rows: Sequence[int]) -> Floats:
         backend = self.backend

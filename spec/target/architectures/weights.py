@@ -26,7 +26,9 @@ class Weights:
         backend: Backend,
         on_loaded: Callable[[int], None],
         mapped: Collection[str] = (),
+        drafts: bool = False,
     ) -> None:
+        self.drafts = drafts
         self._mapped = mapped
         self.model = model
         self.backend = backend
