@@ -1,0 +1,1 @@
+"""Other engines' policies, written from their descriptions, to compare against on one runtime."""
