@@ -63,10 +63,11 @@ def main() -> None:
     prompts = [json.loads(line)["prompt"] for line in args.prompts.read_text(encoding="utf-8").splitlines()]
 
     backend, sources = create_backend(), find_models([DEFAULT_MODEL, DEFAULT_DRAFT])
-    target, draft = (TimedModel(widened(source.open()), backend) for source in sources)
+    target = TimedModel(widened(sources[0].open()), backend)
+    draft = TimedModel(widened(sources[1].open()), backend, drafts=True)
     for name, drafters in (
         ("plain", []),
-        ("speculative", [NgramDrafter(), DraftModel(draft, target.vocabulary)]),
+        ("speculative", [NgramDrafter(lasting=True), DraftModel(draft, target.vocabulary)]),
     ):
         engine, inside, total = spec.Engine(target, drafters), 0.0, 0.0
         for seed, prompt in enumerate(prompts[::2]):

@@ -1,5 +1,6 @@
 """The interface that every controller implements, and the record of a round that it works from."""
 
+import itertools
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
@@ -38,7 +39,7 @@ class DrafterRun:
     read: int = 0  # tokens read to catch up
     read_seconds: float = 0.0
     seconds: float = 0.0  # spent proposing
-    steps: list[tuple[int, float]] = field(default_factory=list)  # (nodes, seconds) of each step
+    steps: list[tuple[int, float]] = field(default_factory=list)  # (rows, seconds) of each step
 
 
 @dataclass
@@ -53,6 +54,17 @@ class Round:
     @property
     def mean_context(self) -> float:
         return sum(lane.context for lane in self.lanes) / len(self.lanes)
+
+    def first_guesses(self, drafter: str) -> list[bool]:
+        """Whether the drafter's best guess at the next token was right, in each lane where it made one."""
+        offers = ((lane.tree.offers[ROOT].get(drafter), lane.emitted[:1]) for lane in self.lanes)
+        return [max(guesses, key=guesses.__getitem__) in first for guesses, first in offers if guesses]
+
+
+def _next_on_chain(tree: DraftTree, known: Collection[int]) -> list[int]:
+    """The best chain's first node that is not known, and those after it that will probably stay on it."""
+    fresh = [node for node in (ROOT, *tree.best_chain()) if node not in known and tree.can_grow(node)]
+    return fresh[:1] + list(itertools.takewhile(lambda node: tree.chances[node] >= 0.5, fresh[1:]))
 
 
 class Controller(ABC):
@@ -71,11 +83,7 @@ class Controller(ABC):
     def expand(self, drafter: str, round: Round, done: Continued) -> list[list[int]]:
         """For each lane, the nodes that a stepwise drafter should continue. None at all ends its turn."""
         return [
-            [
-                node
-                for node in (ROOT, *lane.tree.best_chain())
-                if known is not None and node not in known and lane.tree.can_grow(node)
-            ]
+            [] if known is None else _next_on_chain(lane.tree, known)
             for lane, known in zip(round.lanes, done, strict=True)
         ]
 

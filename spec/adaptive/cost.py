@@ -1,6 +1,9 @@
 """Learns from the clock what a pass costs, by its rows and their context."""
 
+import bisect
+import functools
 import itertools
+import operator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +13,18 @@ Array = NDArray[np.float64]
 # Cost is linear in rows between these counts, so it can have steps, and goes on straight after the last.
 _KNOTS = np.array([1, 2, 3, 4, 5, 6, 8, 9, 12, 13, 16, 17, 20, 24, 32, 48, 64])
 _WIDTHS = np.append(np.diff(_KNOTS), np.inf)
+_KNOT_LIST: list[int] = _KNOTS.tolist()
+_WIDTH_LIST: list[float] = _WIDTHS.tolist()
 # The weights: a pass of one row; the slope after each knot; reading a context; attending to it, per row.
 _SLOPES = slice(1, 1 + len(_KNOTS))
 _CONTEXT_UNIT = 4096
+_CONTEXT_STEP = 64
 
-_LEVEL_DRIFT = 0.015  # each pass, as a share of every cost
+_LEVEL_DRIFT = 0.025  # each pass, as a share of every cost
 _FORGETTING = 0.004  # each pass, as a share of the way back to knowing nothing
-_SURPRISE = 3.0  # standard deviations
+_SURPRISE = 4.0  # standard deviations
 _BASELINE_PASSES = 200
+_MOST_HOPE = 0.12  # as a share of a cost
 _LEAST_NOISE = 0.02
 _LEAST_SLOPE = 0.004  # of a plain pass: no row is free
 
@@ -37,13 +44,20 @@ _PRIOR_COVARIANCE = _covariance(roughness=np.where((_KNOTS % 4 == 0) & (_WIDTHS 
 _SURPRISE_COVARIANCE = _covariance(roughness=0.6)
 
 
-def _features(rows: Array, sequences: int, context: float) -> Array:
+@functools.lru_cache(256)
+def _features(first: int, last: int, sequences: int, context: int) -> Array:
+    """[each row count, weights]. Callers must not change it."""
+    rows = np.arange(first, last + 1, dtype=float)
     features = np.empty((len(rows), len(_PRIOR_MEAN)))
     features[:, 0] = 1
     features[:, _SLOPES] = np.minimum(np.maximum(rows[:, None] - _KNOTS, 0), _WIDTHS)
     features[:, -2] = sequences * context / _CONTEXT_UNIT
     features[:, -1] = rows * (context / _CONTEXT_UNIT)
     return features
+
+
+def _rounded(context: float) -> int:
+    return round(context / _CONTEXT_STEP) * _CONTEXT_STEP
 
 
 class CostModel:
@@ -65,6 +79,12 @@ class CostModel:
         self._suspect_rows = 0
         self.most_rows = 0
         self._baseline, self._baseline_age = unit, 0
+        self._forget_answers()
+
+    def _forget_answers(self) -> None:
+        # A round asks many times, and numpy is slow on so few values.
+        self._listed: list[float] = self._weights.tolist()
+        self._curves: dict[tuple[int, ...], list[float]] = {}
 
     @property
     def wants_baseline(self) -> bool:
@@ -73,31 +93,47 @@ class CostModel:
         return not self.samples or not 0.75 < drift < 1.25 or self._baseline_age >= _BASELINE_PASSES
 
     def expected(self, rows: int, sequences: int, context: float) -> float:
-        features = _features(np.array([rows], float), sequences, context)[0]
-        return max(float(features @ self._weights), 0.1 * self._unit)
+        base, *slopes, per_sequence, per_row = self._listed
+        knot = bisect.bisect(_KNOT_LIST, rows) - 1
+        seconds = (
+            base
+            + sum(map(operator.mul, slopes[:knot], _WIDTH_LIST))
+            + slopes[knot] * (rows - _KNOT_LIST[knot])
+        )
+        seconds += (per_sequence * sequences + per_row * rows) * _rounded(context) / _CONTEXT_UNIT
+        return max(seconds, 0.1 * self._unit)
 
     def hopeful(self, rows: int, extra: int, sequences: int, context: float) -> list[float]:
-        """The seconds for `rows` to `rows + extra`, each a standard deviation low.
+        """The seconds for `rows` to `rows + extra`, each up to a standard deviation low.
 
         Choosing by these tries a row count again whenever it might plausibly be the best.
         """
-        features = _features(np.arange(rows, rows + extra + 1, dtype=float), sequences, context)
+        key = rows, rows + extra, sequences, _rounded(context)
+        if key not in self._curves:
+            self._curves[key] = self._lower_curve(_features(*key))
+        return self._curves[key]
+
+    def _lower_curve(self, features: Array) -> list[float]:
         variances = ((features @ self._covariance) * features).sum(axis=1)
-        lows = np.maximum(features @ self._weights - np.sqrt(np.maximum(variances, 0)), 0.1 * self._unit)
-        step = _LEAST_SLOPE * float(lows[0])
-        return list(itertools.accumulate(lows.tolist(), lambda before, low: max(low, before + step)))
+        pairs = zip((features @ self._weights).tolist(), variances.tolist(), strict=True)
+        lows = [mean - min(abs(variance) ** 0.5, _MOST_HOPE * mean) for mean, variance in pairs]
+        lows[0] = max(lows[0], 0.1 * self._unit)
+        step = _LEAST_SLOPE * lows[0]
+        return list(itertools.accumulate(lows, lambda before, low: max(low, before + step)))
 
     def observe(self, rows: int, sequences: int, context: float, seconds: float) -> None:
-        if seconds <= 0:
-            return
-        features = _features(np.array([rows], float), sequences, context)[0]
+        if seconds > 0:
+            self._update(rows, sequences, _features(rows, rows, sequences, _rounded(context))[0], seconds)
+            self._forget_answers()
+
+    def _update(self, rows: int, sequences: int, features: Array, seconds: float) -> None:
         # More rows cannot be faster than one, so the timings until now were of a slower machine.
         if self.samples == 0 or seconds < 0.6 * self._baseline:
             self._start_over(seconds / float(features @ _PRIOR_MEAN))
         self.samples += 1
         self._weights += _FORGETTING / 2 * (_PRIOR_MEAN * self._unit - self._weights)
         self._covariance += _FORGETTING * (_PRIOR_COVARIANCE * self._unit**2 - self._covariance)
-        self._covariance += _LEVEL_DRIFT**2 * np.outer(self._weights, self._weights)
+        self._covariance += self._weights[:, None] * (_LEVEL_DRIFT**2 * self._weights)
 
         expected = max(float(features @ self._weights), 0.1 * self._unit)
         error, noise = seconds - expected, (self._noise * expected) ** 2
@@ -117,7 +153,7 @@ class CostModel:
         spread = self._covariance @ features
         variance = float(features @ spread) + noise
         self._weights += spread * (error / variance)
-        self._covariance -= np.outer(spread, spread) / variance
+        self._covariance -= spread[:, None] * (spread / variance)
         self._unit = max(float(self._weights[0]), 0.5 * self._unit)
         self.most_rows = max(self.most_rows, rows)
         self._baseline_age += 1

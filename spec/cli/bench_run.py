@@ -14,7 +14,6 @@ from spec.bench import comparison, results, tables
 from spec.bench.results import Result, Settings
 from spec.bench.timing import Test, Timer, bytes_per_token, read_bandwidth, sweep_tests
 from spec.cli.bench import MAX_GRID
-from spec.cli.text_input import read_text
 from spec.engine.engine import PROMPT_ROWS
 from spec.engine.loading import DEFAULT_MODEL, load
 from spec.errors import SpecError
@@ -23,6 +22,7 @@ from spec.kernels.backend import CacheTypes
 from spec.target.files.sources import find_models
 from spec.target.model import Model
 from spec.text import one_line
+from spec.text_input import read_text
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ import click
 from spec.cli.command import Command
 from spec.cli.options import MODEL_OPTIONS, SAMPLING_OPTIONS, TERMINAL_OPTIONS, engine_from, sampling_from
 from spec.cli.terminal import show_reply, show_report
-from spec.cli.text_input import read_text
 from spec.errors import SpecError
+from spec.text_input import read_text
 
 if TYPE_CHECKING:
     from spec.engine.generation import Generation

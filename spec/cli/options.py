@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from spec.cli.text_input import json_object, read_text
 from spec.errors import SpecError
+from spec.text_input import json_object, read_text
 
 if TYPE_CHECKING:
     from spec.engine.engine import Engine
@@ -64,7 +64,13 @@ MODEL_OPTIONS = [
            help="auto (default: n-grams, plus -md), none, ngram or draft, with commas between."),
     Option(["--spec-draft-n-max", "--draft-max", "--draft", "--draft-n", "draft_max"], type=int, metavar="N",
            help="The cap on a draft's depth (16)."),
-    Option(["--controller"], metavar="NAME", help="adaptive (default), or fixed to always draft to the cap."),
+    Option(["--controller"], metavar="NAME",
+           help="adaptive (default), fixed to always draft to the cap, or a baseline: profit, fringe, "
+                "threshold or bandit."),
+    Option(["--spec-ngram-corpus", "ngram_corpus"], multiple=True, metavar="PATH",
+           help="A text file that n-grams may be copied from. May be repeated."),
+    Option(["--spec-ngram-history", "ngram_history"], type=int, metavar="N",
+           help="Also copy from the last N tokens of earlier replies (0)."),
     Option(["-c", "--ctx-size", "context_size"], type=int, callback=_unset_if(0), metavar="N",
            help="The most tokens in prompt and reply together (the model's own limit)."),
     Option(["-t", "--threads"], type=int, callback=_unset_if(0, -1), metavar="N",

@@ -19,6 +19,8 @@ SERVER_OPTIONS = [
     Option(["--api-prefix"], metavar="PATH", help="Serve every route under this path."),
     Option(["--api-key"], multiple=True, metavar="LIST", help="The keys to accept, with commas between."),
     Option(["--api-key-file"], metavar="PATH", help="More keys, one on each line."),
+    Option(["--spec-ngram-share", "share_ngrams"], is_flag=True,
+           help="Let one API key's requests draft from what another's were sent."),
     Option(["--ssl-key-file"], metavar="PATH", help="With the next, serve HTTPS."),
     Option(["--ssl-cert-file"], metavar="PATH", help="The certificate, in PEM."),
     Option(["--timeout", "-to"], type=click.IntRange(1, 2**31), metavar="SECONDS",
@@ -126,7 +128,9 @@ _NO_EFFECT = {
           --spec-ngram-map-k4v-size-m N
         | --spec-ngram-min-hits --spec-ngram-simple-min-hits --spec-ngram-map-k-min-hits
           --spec-ngram-map-k4v-min-hits N
-        | -lcs --lookup-cache-static N | -lcd --lookup-cache-dynamic N | -cd --ctx-size-draft N""",
+        | -cd --ctx-size-draft N""",
+    "spec reads no lookup cache; use --spec-ngram-corpus or --spec-ngram-history": """
+        -lcs --lookup-cache-static N | -lcd --lookup-cache-dynamic N""",
     "prompts are cached in the slots only, and any prefix of them can be reused": """
         -cram --cache-ram N @CACHE_RAM | -cram-n-min --cache-ram-n-min N | -crs --cache-ram-similarity N
         | -ctxcp --ctx-checkpoints --swa-checkpoints N @CTX_CHECKPOINTS | -cms --checkpoint-min-step N

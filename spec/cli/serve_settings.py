@@ -11,16 +11,16 @@ from typing import Any
 from spec.adaptive import create_controller
 from spec.cli.options import MODEL_OPTIONS, SAMPLING_OPTIONS, flag_for, given, sampling_from
 from spec.cli.serve_flags import SERVER_OPTIONS
-from spec.cli.text_input import read_text
 from spec.engine.engine import MAX_DRAFT, MAX_SLOTS, Engine
 from spec.engine.generation import Request
-from spec.engine.loading import check_speculation, load
+from spec.engine.loading import check_ngram_sources, check_speculation, load
 from spec.engine.sampling import Sampling, check_number
 from spec.errors import SettingError, SpecError
 from spec.kernels import check_backend
 from spec.kernels.backend import CacheTypes
 from spec.server.settings import ServerSettings
 from spec.target.tokenizer.chat_template import CHATML
+from spec.text_input import read_text
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,9 @@ def problems(values: Values) -> Iterator[str]:
     checks: list[Callable[[], object]] = [
         lambda: _slots_and_context(values),
         lambda: check_speculation(model.get("spec_type", "auto"), "model" in model, "draft" in model),
+        lambda: check_ngram_sources(
+            model.get("spec_type", "auto"), model["ngram_corpus"], model.get("ngram_history", 0)
+        ),
         lambda: create_controller(model.get("controller", "adaptive")),
         lambda: check_backend(model.get("backend", "auto"), model.get("threads")),
         lambda: check_number("draft_max", model.get("draft_max", 0), 0, MAX_DRAFT),

@@ -62,9 +62,10 @@ class DraftModel(Drafter):
         state.commit(state.follow(tokens[memory.position : end]))
         window = max(1, min(window, len(tokens) if len(tokens) <= limit else limit // 2))
         covered = len(tokens) - memory.skipped
-        too_far_behind = len(tokens) - memory.position > window
-        # Reading again only for twice the text keeps the total cost within twice the last reading.
-        if too_far_behind or covered > limit or window >= 2 * covered:
+        behind = len(tokens) - memory.position
+        # Reading again only for twice the text, or with much to read anyway, keeps the total cost in bounds.
+        worth_widening = window >= 2 * covered or (covered < window and window <= 3 * behind)
+        if behind > window or covered > limit or worth_widening:
             state.truncate(0)
             memory.skipped = len(tokens) - window
 
@@ -91,6 +92,7 @@ def _segment(draft: Draft, nodes: list[int]) -> Segment:
     parents: list[int] = []
     if nodes[0] == ROOT:
         tokens += draft.tokens[memory.position : -1]
+        draft.riders = len(tokens)
         parents += range(-1, len(tokens) - 1)
         memory.rows = {tree.parents[ROOT]: len(tokens) - 1}
     for node in nodes:

@@ -24,7 +24,13 @@ class Draft:
     memory: Any  # what the drafter's `begin` returned
     vocabulary_size: int
     rank: Rank
+    owner: str | None = ""  # only requests of one owner may learn from each other; None learns from none
+    riders: int = 0  # tokens of the text that the present step reads too
     unusable: int = 0  # rows of logits that were dropped for not being finite
+
+    def tail(self, node: int, count: int) -> tuple[int, ...]:
+        """The last `count` tokens of the text, if it went on to this node."""
+        return (*self.tokens[-count:], *self.tree.path(node))[-count:]
 
     def offer(self, parent: int, guesses: Mapping[int, float]) -> dict[int, int]:
         """Propose tokens to follow a node, each with a confidence from 0 to 1. Returns their nodes."""
@@ -77,6 +83,8 @@ class Drafter(ABC):
     name = "custom"
     # What to check when the drafter is nearly always wrong. Empty if that is no fault.
     advice = "check that it was made for this target"
+    # If its guesses are nearly free, it may propose again after each step of a later drafter.
+    follows = False
 
     def begin(self, memory: Any, prompt: Sequence[int]) -> Any:
         """Return the memory for a new request, given the last one in its slot, or None. Keep this quick."""
@@ -93,3 +101,12 @@ class Drafter(ABC):
     @abstractmethod
     def propose(self, job: DraftJob) -> None:
         """Add guesses to each of `job.drafts`."""
+
+    def learn(self, draft: Draft, nodes: Sequence[int], logits: Floats) -> None:  # noqa: B027 (optional)
+        """See the target's logits after each verified node, the root first, before the text grows."""
+
+    def finish(self, reply: Sequence[int], owner: str) -> None:  # noqa: B027
+        """See a whole reply, which may serve its owner's later requests."""
+
+    def clear(self) -> None:  # noqa: B027
+        """Forget what earlier requests taught it."""

@@ -1,50 +1,83 @@
-"""Drafts by copying what followed the end of the text when it occurred before."""
+"""Drafts without a model, from what followed the same tokens before."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from spec.draft_tree import ROOT
+from spec.drafters.corpus import Corpus
 from spec.drafters.drafter import Draft, Drafter, DraftJob
-from spec.drafters.suffix_index import LONGEST_MATCH, SuffixIndex
+from spec.drafters.ngram_evidence import confidences
+from spec.drafters.recycling import ORDERS, Recycled
+from spec.drafters.suffix_index import LONGEST_MATCH, Followers, SuffixIndex
+from spec.kernels.stored import Floats
 
-# The odds that a match of each length continues, against none of the matches continuing.
-_ODDS = [0.12 * length**1.6 for length in range(LONGEST_MATCH + 1)]
+# There is nearly always another guess, so a tree that may branch needs a bound.
+_LEAST_REACH = 0.02
+
+
+@dataclass
+class _Memory:
+    index: SuffixIndex
+    recycled: Recycled = field(default_factory=Recycled)  # for a request that may share none
 
 
 class NgramDrafter(Drafter):
-    """Each match votes for its next token, and longer matches have more say."""
+    """Copies from the sequence and from a corpus, and recycles the target's own predictions.
+
+    If `lasting`, recycled predictions serve their owner's later requests too. So do the last `history`
+    tokens of that owner's replies. The `documents` serve everyone.
+    """
 
     name = "ngram"
     advice = ""
+    follows = True
 
-    def begin(self, memory: SuffixIndex | None, prompt: Sequence[int]) -> SuffixIndex:
-        return memory.shared_with(prompt) if memory else SuffixIndex()
+    def __init__(self, lasting: bool = False, history: int = 0, documents: Corpus | None = None) -> None:
+        self._lasting, self._history, self._documents = lasting, history, documents
+        self.clear()
 
-    def fork(self, memory: SuffixIndex) -> SuffixIndex:
-        return memory.copy()
+    def clear(self) -> None:
+        self._recycled = Recycled()
+        self._replies: dict[str, Corpus] = defaultdict(lambda: Corpus(self._history))
 
-    def catch_up(self, memory: SuffixIndex, tokens: Sequence[int], window: int) -> int:
+    def begin(self, memory: _Memory | None, prompt: Sequence[int]) -> _Memory:
+        return _Memory(memory.index.shared_with(prompt) if memory else SuffixIndex())
+
+    def fork(self, memory: _Memory) -> _Memory:
+        return _Memory(memory.index.copy())
+
+    def catch_up(self, memory: _Memory, tokens: Sequence[int], window: int) -> int:
         # Indexing a token takes a thousandth of the target's time for it, so it needs no window.
-        missed = tokens[len(memory.tokens) :]
-        memory.extend(missed)
-        return len(missed)
+        memory.index.extend(tokens[len(memory.index.tokens) :])
+        return 0
 
     def propose(self, job: DraftJob) -> None:
         for draft in job.drafts:
-            _grow(draft, draft.memory.matches())
+            tree, recycled = draft.tree, self._recycled_for(draft)
+            floor = _LEAST_REACH if tree.width > 1 else 0.0
+            # Nodes that are added on the way come up later in this loop.
+            for node, offers in enumerate(tree.offers):
+                if not offers and tree.can_grow(node) and tree.reach[node] >= floor:
+                    tail = draft.tail(node, LONGEST_MATCH)
+                    own, corpus = draft.memory.index.followers(tail), self._corpus_followers(draft, tail)
+                    tree.offer(
+                        draft.source, node, confidences(own, corpus, recycled.recall(draft.owner, tail))
+                    )
 
+    def learn(self, draft: Draft, nodes: Sequence[int], logits: Floats) -> None:
+        recycled = self._recycled_for(draft)
+        for node, row in zip(nodes, logits, strict=True):
+            recycled.learn(draft.owner, draft.tail(node, ORDERS[-1]), row)
 
-def _grow(draft: Draft, matches: list[tuple[int, int]]) -> None:
-    tokens, tree, size = draft.tokens, draft.tree, len(draft.tokens)
-    open_nodes = [(ROOT, matches)] if matches else []
-    for node, alive in open_nodes:
-        depth = tree.depths[node]
-        odds: dict[int, float] = {}
-        followers: dict[int, list[tuple[int, int]]] = {}
-        for start, length in alive:
-            # A copy that runs off the end of the text goes on into its own draft.
-            token = tokens[start + depth % (size - start)]
-            odds[token] = odds.get(token, 0.0) + _ODDS[min(length + depth, LONGEST_MATCH)]
-            followers.setdefault(token, []).append((start, length))
-        total = 1 + sum(odds.values())
-        children = tree.offer(draft.source, node, {token: weight / total for token, weight in odds.items()})
-        open_nodes += [(child, followers[token]) for token, child in children.items() if tree.can_grow(child)]
+    def finish(self, reply: Sequence[int], owner: str) -> None:
+        if self._history:
+            self._replies[owner].add(reply)
+
+    def _recycled_for(self, draft: Draft) -> Recycled:
+        return self._recycled if self._lasting and draft.owner is not None else draft.memory.recycled
+
+    def _corpus_followers(self, draft: Draft, tail: tuple[int, ...]) -> Followers:
+        found = self._documents.followers(tail) if self._documents else []
+        if draft.owner is not None and (replies := self._replies.get(draft.owner)):
+            found += replies.followers(tail)
+        return found

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from spec.target.state import common_prefix
 
 # Suffixes of these lengths are indexed. The longer keep a good match from being buried under poor ones.
-_KEY_LENGTHS = (6, 3, 1)
-_PLACES_PER_KEY = 12
+_KEY_LENGTHS = (8, 4, 2, 1)
+MOST_PLACES = 12
 LONGEST_MATCH = 32
+
+# The token that came next at each place, and the length of the match there.
+Followers = list[tuple[int, int]]
 
 
 class SuffixIndex:
@@ -18,7 +21,7 @@ class SuffixIndex:
         self._earlier: list[list[int]] = [[] for _ in _KEY_LENGTHS]
 
     def _key(self, position: int, length: int) -> int:
-        # Keeping only the hash saves memory. A collision is harmless, since matches are compared.
+        # Keeping only the hash saves memory. A collision costs a wrong guess at most.
         return hash(tuple(self.tokens[max(0, position + 1 - length) : position + 1]))
 
     def extend(self, tokens: Sequence[int]) -> None:
@@ -50,19 +53,17 @@ class SuffixIndex:
         del self.tokens[kept:]
         return self
 
-    def matches(self) -> list[tuple[int, int]]:
-        """For earlier occurrences of the text's end: the position after each, and its length."""
+    def followers(self, tail: tuple[int, ...]) -> Followers:
+        """At up to `MOST_PLACES` places where the end of `tail` occurred: the longest keys, latest first."""
         tokens, last = self.tokens, len(self.tokens) - 1
-        lengths: dict[int, int] = {}
-        for earlier in self._earlier:
-            end = earlier[last]
-            for _ in range(_PLACES_PER_KEY):
-                if end < 0:
-                    break
-                if end not in lengths:
-                    length, limit = 0, min(end + 1, LONGEST_MATCH)
-                    while length < limit and tokens[end - length] == tokens[last - length]:
-                        length += 1
-                    lengths[end] = length
+        found: dict[int, tuple[int, int]] = {}
+        for length, latest, earlier in zip(_KEY_LENGTHS, self._latest, self._earlier, strict=True):
+            end = latest.get(hash(tail[-length:]), -1) if length <= len(tail) else -1
+            while end >= 0 and len(found) < MOST_PLACES:
+                if end < last and end not in found:
+                    matched, limit = length, min(end + 1, len(tail))
+                    while matched < limit and tokens[end - matched] == tail[~matched]:
+                        matched += 1
+                    found[end] = tokens[end + 1], matched
                 end = earlier[end]
-        return [(end + 1, length) for end, length in lengths.items() if length]
+        return list(found.values())

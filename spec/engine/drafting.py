@@ -1,20 +1,15 @@
-"""The first half of a round: drafters propose, timed, and as far as the controller lets them."""
+"""The drafters' part in a round: they propose, timed, and as far as the controller lets them."""
 
-import logging
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from spec.adaptive.controller import Controller, DrafterRun, Lane, Round
+from spec.draft_tree import ROOT
 from spec.drafters.drafter import Draft, Drafter, DraftJob, Step
+from spec.engine.drafter_watch import DrafterWatch
 from spec.engine.generation import Generation
 from spec.errors import SpecError
-
-log = logging.getLogger(__name__)
-
-# A drafter that suits its target gets over a third of its first guesses right. These are (guesses, hits)
-# that it would fall to about once in a thousand times.
-_HOPELESS = ((8, 0), (24, 2), (100, 10))
+from spec.kernels.stored import Floats
 
 
 class Decoding(NamedTuple):
@@ -24,7 +19,20 @@ class Decoding(NamedTuple):
     memories: dict[str, Any]
 
 
+class _Turn(NamedTuple):
+    """One drafter in one round."""
+
+    drafter: Drafter
+    drafts: list[Draft | None]  # by lane
+    run: DrafterRun
+
+    def job(self, steps: Iterator[Step]) -> DraftJob:
+        return DraftJob([draft for draft in self.drafts if draft], steps)
+
+
 class Drafting:
+    """A round is `propose`, the target's pass, `show`, the sampling, and `observe`."""
+
     def __init__(
         self,
         drafters: Sequence[Drafter],
@@ -41,9 +49,8 @@ class Drafting:
         self.draft_max = draft_max
         self._vocabulary_size = vocabulary_size
         self._clock = clock
-        self._guesses: Counter[str] = Counter()
-        self._hits: Counter[str] = Counter()
-        self._warned: set[str] = set()
+        self._watches = {drafter.name: DrafterWatch(drafter) for drafter in drafters}
+        self._turns: list[_Turn] = []  # of the present round
 
     def begin(self, memories: dict[str, Any], prompt: Sequence[int]) -> None:
         for drafter in self.drafters:
@@ -54,10 +61,11 @@ class Drafting:
 
     def propose(self, sequences: Sequence[Decoding], prompt_rows: int) -> Round:
         round = Round([self._lane(each.generation) for each in sequences], prompt_rows)
+        self._turns = []
         for drafter in self.drafters:
             drafts = [self._draft(drafter, *pair) for pair in zip(sequences, round.lanes, strict=True)]
             if any(drafts) and (window := self.controller.admit(drafter.name, round)):
-                self._run(drafter, drafts, window, round)
+                self._take(_Turn(drafter, drafts, DrafterRun(drafter.name)), window, round)
         if round.runs:
             for lane, nodes in zip(round.lanes, self.controller.select(round), strict=True):
                 lane.chosen = lane.tree.with_ancestors(nodes)[1:]
@@ -71,57 +79,69 @@ class Drafting:
         return Lane(self.controller.new_tree(text[-1], depth), len(text), len(generation.tokens), remaining)
 
     def _draft(self, drafter: Drafter, sequence: Decoding, lane: Lane) -> Draft | None:
-        allowed, sampler = sequence.generation.request.drafters, sequence.generation.sampler
-        if lane.tree.max_depth == 0 or (allowed is not None and drafter.name not in allowed):
+        request, sampler, name = sequence.generation.request, sequence.generation.sampler, drafter.name
+        if lane.tree.max_depth == 0 or (request.drafters is not None and name not in request.drafters):
             return None
-        memory = sequence.memories[drafter.name]
-        return Draft(drafter.name, sampler.text, lane.tree, memory, self._vocabulary_size, sampler.rank)
+        memory, owner = sequence.memories[name], request.owner if request.cache_prompt else None
+        return Draft(name, sampler.text, lane.tree, memory, self._vocabulary_size, sampler.rank, owner)
 
-    def _run(self, drafter: Drafter, drafts: list[Draft | None], window: int, round: Round) -> None:
-        run, present = DrafterRun(drafter.name), [draft for draft in drafts if draft]
+    def _take(self, turn: _Turn, window: int, round: Round) -> None:
+        drafter, run, job = turn.drafter, turn.run, turn.job(self._steps(turn, round))
         start = self._clock()
-        run.read = sum(drafter.catch_up(draft.memory, draft.tokens, window) for draft in present)
+        run.read = sum(drafter.catch_up(draft.memory, draft.tokens, window) for draft in job.drafts)
         run.read_seconds = self._clock() - start if run.read else 0.0
-        drafter.propose(DraftJob(present, self._steps(run, drafts, round)))
-        run.seconds = self._clock() - start - run.read_seconds
+        others, nodes = sum(each.seconds for each in round.runs), sum(len(lane.tree) for lane in round.lanes)
+        drafter.propose(job)
+        if not run.steps and sum(len(lane.tree) for lane in round.lanes) > nodes:
+            self._follow()
+        followers = sum(each.seconds for each in round.runs) - others
+        run.seconds = self._clock() - start - run.read_seconds - followers
         round.runs.append(run)
-        if any(draft.unusable for draft in present):
-            self._warn(drafter, "gives logits that are not finite")
+        self._turns.append(turn)
+        if any(draft.unusable for draft in job.drafts):
+            self._watches[drafter.name].warn("gives logits that are not finite")
 
-    def _steps(self, run: DrafterRun, drafts: list[Draft | None], round: Round) -> Iterator[Step]:
-        done: list[set[int] | None] = [set() if draft else None for draft in drafts]
+    def _steps(self, turn: _Turn, round: Round) -> Iterator[Step]:
+        done: list[set[int] | None] = [set() if draft else None for draft in turn.drafts]
         while True:
             step: Step = []
-            wanted = self.controller.expand(run.name, round, done)
-            for draft, known, nodes in zip(drafts, done, wanted, strict=True):
+            wanted = self.controller.expand(turn.run.name, round, done)
+            for draft, known, nodes in zip(turn.drafts, done, wanted, strict=True):
                 if draft and known is not None and (fresh := draft.tree.with_ancestors(nodes, known)):
                     known.update(fresh)
+                    draft.riders = 0
                     step.append((draft, fresh))
             if not step:
                 return
             start = self._clock()
             yield step
-            run.steps.append((sum(len(nodes) for _, nodes in step), self._clock() - start))
+            turn.run.steps.append(
+                (sum(draft.riders + len(nodes) for draft, nodes in step), self._clock() - start)
+            )
+            self._follow()
 
-    def observe(self, round: Round) -> None:
+    def _follow(self) -> None:
+        """Let the drafters whose guesses are nearly free continue the newest nodes."""
+        for turn in self._turns:
+            if turn.drafter.follows:
+                start = self._clock()
+                turn.drafter.propose(turn.job(iter(())))
+                turn.run.seconds += self._clock() - start
+
+    def show(self, round: Round, logits: Sequence[Floats]) -> None:
+        """The target's logits for each lane go to the drafters that took part."""
+        for drafter, drafts, run in self._turns:
+            start = self._clock()
+            for draft, lane, rows in zip(drafts, round.lanes, logits, strict=True):
+                if draft:
+                    drafter.learn(draft, [ROOT, *lane.chosen], rows)
+            run.seconds += self._clock() - start
+
+    def observe(self, sequences: Sequence[Decoding], round: Round) -> None:
         self.controller.observe(round)
-        for drafter in self.drafters:
-            if drafter.advice and drafter.name not in self._warned:
-                self._watch(drafter, round)
-
-    def _watch(self, drafter: Drafter, round: Round) -> None:
-        """Warn if the drafter is so often wrong that luck cannot be the cause."""
-        name = drafter.name
-        for lane in round.lanes:
-            for node, token in lane.outcomes():
-                if guesses := lane.tree.offers[node].get(name):
-                    self._guesses[name] += 1
-                    self._hits[name] += token in guesses
-        guessed, hits = self._guesses[name], self._hits[name]
-        if any(guessed >= least and hits <= most for least, most in _HOPELESS):
-            self._warn(drafter, f"guessed {hits} of {guessed} tokens")
-
-    def _warn(self, drafter: Drafter, fault: str) -> None:
-        if drafter.name not in self._warned:
-            self._warned.add(drafter.name)
-            log.warning("the drafter %r %s, so it cannot add speed; %s", drafter.name, fault, drafter.advice)
+        for run in round.runs:
+            self._watches[run.name].observe(round)
+        for (generation, _), lane in zip(sequences, round.lanes, strict=True):
+            if lane.finished and generation.request.cache_prompt:
+                for drafter in self.drafters:
+                    drafter.finish(generation.ids, generation.request.owner)

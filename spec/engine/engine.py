@@ -98,8 +98,10 @@ class Engine:
             self._waiting.append(generation)
 
     def clear_cache(self) -> None:
-        """Forget the text in idle slots, so that the next request starts cold. The controller remembers."""
+        """Forget earlier requests' text, so that the next one starts cold. The controller remembers."""
         with self._lock:
+            for drafter in self.drafters:
+                drafter.clear()
             for slot in self.slots:
                 if not slot.busy:
                     slot.forget()
@@ -186,22 +188,21 @@ class Engine:
         prompts = _prompt_segments(
             reading, min(self.prompt_rows, _SHARED_PROMPT_ROWS) if decoding else self.prompt_rows
         )
-        round = self._drafting.propose(
-            [Decoding(generation, slot.memories) for slot, generation in decoding],
-            sum(len(segment.tokens) for segment in prompts),
-        )
+        sequences = [Decoding(generation, slot.memories) for slot, generation in decoding]
+        round = self._drafting.propose(sequences, sum(len(segment.tokens) for segment in prompts))
         trees = [_tree_segment(slot, lane) for (slot, _), lane in zip(decoding, round.lanes, strict=True)]
 
         start = self._clock()
         logits = self.model.forward(trees + prompts)
         round.pass_seconds = self._clock() - start
 
+        self._drafting.show(round, logits[: len(trees)])
         for (slot, generation), lane, rows in zip(decoding, round.lanes, logits, strict=False):
             self._verify(slot, generation, lane, rows)
         for (slot, generation), rows in zip(reading, logits[len(trees) :], strict=False):
             self._finish_reading(slot, generation, rows)
         if decoding:
-            self._drafting.observe(round)
+            self._drafting.observe(sequences, round)
 
     def _verify(self, slot: Slot, generation: Generation, lane: Lane, logits: Floats) -> None:
         """Sample at the root. While the token drawn is a verified child, go on from there."""

@@ -26,6 +26,7 @@ class Request:
     slot: int | None = None  # None takes the best one that is free
     constraint: Constraint | None = None  # replaces the sampling's grammar or schema
     shown: Collection[int] = ()  # control tokens whose text belongs in the reply
+    owner: str = ""  # drafters carry text over only between the requests of one owner
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,17 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 from spec.adaptive import create_controller
-from spec.adaptive.controller import Controller
+from spec.adaptive.controller import Controller, FixedController
+from spec.drafters.corpus import MAX_CORPUS_TOKENS, Corpus
 from spec.drafters.draft_model import DraftModel, require_same_vocabulary
 from spec.drafters.drafter import Drafter
 from spec.drafters.ngram import NgramDrafter
 from spec.engine.engine import DEFAULT_DRAFT_MAX, Engine, check_limits
 from spec.engine.sampling import check_number
-from spec.errors import SpecError, unknown_choice
+from spec.errors import SettingError, SpecError, unknown_choice
 from spec.kernels import create_backend
 from spec.kernels.backend import CacheTypes
 from spec.target.architectures.config import Config
@@ -18,6 +20,7 @@ from spec.target.files.sources import ModelName, find_models
 from spec.target.memory import choose_mapped, require_memory
 from spec.target.model import Model, check_loadable
 from spec.target.tokenizer.vocabulary import Vocabulary
+from spec.text_input import read_text
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +28,8 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct:Q4_0"
 DEFAULT_DRAFT = "HuggingFaceTB/SmolLM2-135M-Instruct:Q4_0"
 
 _KINDS = ("auto", "none", "ngram", "draft", "dflash")
+_WITH_NGRAMS = ("auto", "ngram")
+_MOST_CHARACTERS_PER_TOKEN = 8  # on average, in any real text
 # What llama.cpp and its forks call them.
 _ALIASES = {
     **dict.fromkeys(("ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache"), "ngram"),
@@ -57,6 +62,23 @@ def check_speculation(spec_type: str | Sequence[str], has_model: bool, has_draft
     return kinds
 
 
+def check_ngram_sources(spec_type: str | Sequence[str], corpus: Sequence[str | Path], history: int) -> None:
+    check_number("ngram_history", history, 0, MAX_CORPUS_TOKENS)
+    if (corpus or history) and drafter_kinds(spec_type).isdisjoint(_WITH_NGRAMS):
+        setting = "ngram_corpus" if corpus else "ngram_history"
+        raise SettingError(setting, "needs the n-gram drafter; add ngram to the speculation types")
+
+
+def _corpus(documents: Sequence[str], model: Model) -> Corpus:
+    too_long = SettingError("ngram_corpus", f"holds over {MAX_CORPUS_TOKENS:,} tokens; give less text")
+    if sum(map(len, documents)) > _MOST_CHARACTERS_PER_TOKEN * MAX_CORPUS_TOKENS:
+        raise too_long
+    encoded = [model.tokenizer.encode(text, add_bos=False) for text in documents]
+    if sum(map(len, encoded)) > MAX_CORPUS_TOKENS:
+        raise too_long
+    return Corpus.of(encoded)
+
+
 def load(
     model: ModelName | None = None,
     draft: ModelName | None = None,
@@ -65,6 +87,8 @@ def load(
     drafters: Sequence[Drafter] = (),
     controller: Controller | str = "adaptive",
     draft_max: int = DEFAULT_DRAFT_MAX,
+    ngram_corpus: Sequence[str | Path] = (),
+    ngram_history: int = 0,
     context_size: int | None = None,
     slots: int = 1,
     threads: int | None = None,
@@ -79,10 +103,12 @@ def load(
     """Load a GGUF file, a Hugging Face folder or a hub name; by default, SmolLM2-1.7B with its drafter.
 
     `spec_type` chooses among the built-in drafters: "auto" is n-grams, plus `draft` if there is one.
-    Your own `drafters` propose after those. With `mmap`, the target's weights beyond the free memory, or
-    beyond `weights_ram` MiB, run from their file.
+    Your own `drafters` propose after those. N-grams are also copied from the text files `ngram_corpus`, and
+    from the last `ngram_history` tokens of earlier replies. With `mmap`, the target's weights beyond the free
+    memory, or beyond `weights_ram` MiB, run from their file.
     """
     kinds = check_speculation(spec_type, model is not None, draft is not None)
+    check_ngram_sources(spec_type, ngram_corpus, ngram_history)
     if kinds.isdisjoint({"auto", "draft"}):
         if draft is not None:
             log.warning("not loading %s: the speculation type leaves out the draft model", draft)
@@ -97,6 +123,8 @@ def load(
     draft_cache = CacheTypes(draft_cache_type_k, draft_cache_type_v).check("draft_cache_type")
     if weights_ram is not None:
         check_number("weights_ram", weights_ram, 0, 1 << 40)
+    paths = [ngram_corpus] if isinstance(ngram_corpus, str | Path) else ngram_corpus
+    documents = [read_text(str(path)) for path in paths]
     device = create_backend(backend, threads)
     sources = find_models([DEFAULT_MODEL if model is None else model, *([] if draft is None else [draft])])
     for source in sources:
@@ -110,8 +138,14 @@ def load(
     require_memory(files, device, mapped)
 
     target = Model(files[0], device, target_cache, mapped)
-    built_in: list[Drafter] = [] if kinds.isdisjoint({"auto", "ngram"}) else [NgramDrafter()]
-    built_in += [DraftModel(Model(file, device, draft_cache), target.vocabulary) for file in files[1:]]
+    built_in: list[Drafter] = []
+    if not kinds.isdisjoint(_WITH_NGRAMS):
+        # At a fixed depth, a request's drafts do not depend on what ran before it.
+        lasting = not isinstance(controller, FixedController)
+        built_in.append(NgramDrafter(lasting, ngram_history, _corpus(documents, target)))
+    built_in += [
+        DraftModel(Model(file, device, draft_cache, drafts=True), target.vocabulary) for file in files[1:]
+    ]
     return Engine(
         target,
         [*built_in, *drafters],

@@ -158,10 +158,14 @@ class Application:
             request.headers.get("x-api-key", ""),
         ]
         matches = [
-            hmac.compare_digest(_digest(each, "latin-1"), key) for each in offered for key in self._keys
+            str(index)
+            for each in offered
+            for index, key in enumerate(self._keys)
+            if hmac.compare_digest(_digest(each, "latin-1"), key)
         ]
-        if self._keys and not any(matches):
+        if self._keys and not matches:
             raise HttpError(401, "the API key is missing or wrong; send it as `Authorization: Bearer KEY`")
+        request.state.owner = matches[0] if matches and not self._settings.share_ngrams else ""
 
     def _ready(self) -> Service:
         if self.service is None:
@@ -203,8 +207,8 @@ class Application:
         return json_response(await act_on_slot(self._ready(), slot, action, await self._body(request)))
 
     def _answerer(self, kind: Any) -> Handler:
-        def prepare(service: Service, data: bytes) -> tuple[Any, list[str]]:
-            body = kind.parse(data)
+        def prepare(service: Service, data: bytes, owner: str) -> tuple[Any, list[str]]:
+            body = kind.parse(data, owner)
             return body.answer(service), list(itertools.islice(body.ignored(), _MOST_IGNORED))
 
         async def handle(request: Request) -> Response:
@@ -212,7 +216,7 @@ class Application:
             if issubclass(kind, Generating) and kind not in (CountTokens, ApplyTemplate):
                 service.worker.require_room(1)
             # Templates, tokenizers and grammars take long enough to stall other clients' streams.
-            result, ignored = await asyncio.to_thread(prepare, service, data)
+            result, ignored = await asyncio.to_thread(prepare, service, data, request.state.owner)
             response = Reply(result) if isinstance(result, Writer) else json_response(result)
             self._report_ignored(ignored, response)
             return response

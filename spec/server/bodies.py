@@ -34,11 +34,13 @@ class Fields(pydantic.BaseModel):
 class Body(Fields):
     model: str = ""  # there is one model, so any name will do
 
+    _owner: str = ""  # stands for the API key; no field can set it
+
     # Fields that would change the reply, with the values at which they would not.
     refused: ClassVar[Mapping[str, tuple[Any, ...]]] = {}
 
     @classmethod
-    def parse(cls, data: bytes) -> Self:
+    def parse(cls, data: bytes, owner: str = "") -> Self:
         try:
             values = pydantic_core.from_json(data.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
         except ValueError as error:
@@ -54,6 +56,7 @@ class Body(Fields):
         for name, value in (body.model_extra or {}).items():
             if name in cls.refused and value not in cls.refused[name]:
                 raise unsupported(f"the field {name}")
+        body._owner = owner
         return body
 
     def ignored(self) -> Iterator[str]:

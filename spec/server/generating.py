@@ -117,6 +117,7 @@ class Generating(Body):
             cache_prompt=service.settings.cache_prompt if self.cache_prompt is None else self.cache_prompt,
             slot=None if self.id_slot < 0 else self.id_slot,
             shown={*more.pop("shown", ()), *(control[text] for text in preserved)},
+            owner=self._owner,
             **more,
         )
         requests = (dataclasses.replace(request, prompt=p, choice=c) for p in prompts for c in range(choices))

@@ -20,6 +20,7 @@ class ServerSettings:
     port: int = 8080
     api_prefix: str = ""
     api_keys: Sequence[str] = ()
+    share_ngrams: bool = False  # between the keys
     ssl_key_file: str | None = None
     ssl_cert_file: str | None = None
     timeout: int = 600  # seconds, for receiving a request and for draining

@@ -1,37 +1,17 @@
 """The default controller on a simulated clock, where a plain pass takes one second."""
 
+import math
+from types import SimpleNamespace
+
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
-from support.scripted import PROMPT, ScriptedModel, TimedOracle, random_reply, with_chance
+from support.scripted import PROMPT, Oracle, ScriptedModel, TimedOracle, random_reply, with_chance
+from support.simulation import best_fixed, linear, rows_between, seconds, simulate
 
-
-def linear(slope):
-    return lambda rows, position: 1 + slope * (rows - 1)
-
-
-def simulate(vocabulary, cost, chance, step=0.1, length=600, controller="adaptive", depth=16, reading=0.01):
-    target = ScriptedModel(vocabulary, random_reply(length), cost)
-    drafter = TimedOracle(target, with_chance(chance), step, reading)
-    engine = target.engine([drafter], controller, draft_max=depth)
-    reply = engine.generate(PROMPT, max_tokens=length, temperature=0)
-    assert reply.ids == target.text[len(PROMPT) :]
-    reply.target, reply.drafter, reply.engine = target, drafter, engine
-    return reply
-
-
-def seconds(reply):
-    return reply.statistics.seconds
-
-
-def best_fixed(*args, **options):
-    depths = (0, 1, 2, 3, 5, 7, 11, 16)
-    return min(seconds(simulate(*args, controller="fixed", depth=depth, **options)) for depth in depths)
-
-
-def rows_between(reply, first, last):
-    rows = [rows for position, rows in reply.target.passes if first <= position < last]
-    return sum(rows) / len(rows)
+from spec import DraftTree, Lane, Round
+from spec.adaptive.account import PROBE_BUDGET, SHORT_WINDOW
+from spec.adaptive.market import Market
 
 
 def test_a_useless_drafter_is_switched_off_and_named(vocabulary, caplog):
@@ -95,9 +75,112 @@ def test_old_timings_expire(vocabulary, early, late):
     assert (rows_between(reply, 100, 300) > 3) == (early < late)
 
 
-@settings(max_examples=8)
+@settings(max_examples=8, phases=[Phase.generate])
 @given(slope=st.floats(0, 0.6), chance=st.floats(0, 1), step=st.floats(0.02, 0.8))
 def test_the_loss_against_the_best_fixed_depth_is_bounded(vocabulary, slope, chance, step):
     taken = seconds(simulate(vocabulary, linear(slope), chance, step))
     assert taken < 1.03 * 599
     assert taken < 1.1 * best_fixed(vocabulary, linear(slope), chance, step)
+
+
+@settings(max_examples=6, phases=[Phase.explicit, Phase.generate])
+@example(steps=[0] * 17, chances=[0, 1, 0, 1], jitter=0)
+@given(
+    steps=st.lists(st.floats(0, 0.3), min_size=17, max_size=17),
+    chances=st.lists(st.floats(0, 1), min_size=1, max_size=4),
+    jitter=st.floats(0, 0.08),
+)
+def test_the_loss_is_bounded_on_rough_curves_and_changing_text(vocabulary, steps, chances, jitter):
+    def cost(rows, position):
+        return (1 + sum(steps[: rows - 1])) * (1 + jitter * math.sin(position**2))
+
+    def chance(position):
+        return chances[position * len(chances) // 700]
+
+    taken = seconds(simulate(vocabulary, cost, chance))
+    assert taken < 1.03 * seconds(simulate(vocabulary, cost, chance, depth=0))
+    # A drafter that was rightly stopped waits for its next probe.
+    assert taken < 1.2 * best_fixed(vocabulary, cost, chance)
+
+
+def test_probes_keep_to_their_budget_with_catching_up_and_back_off(vocabulary):
+    spent = [
+        simulate(vocabulary, linear(0.05), 0, length=n, reading=0.03).drafter.spent for n in (1500, 3000)
+    ]
+    assert spent[0] < PROBE_BUDGET * 1500 + 3
+    assert 0 < spent[1] - spent[0] < 0.5 * PROBE_BUDGET * 1500
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_bad_luck_at_the_start_does_not_lose_a_good_drafter(vocabulary, seed):
+    reply = simulate(vocabulary, linear(0.15), lambda at: 0.75 * (at > 7), reading=0.025, seed=seed)
+    assert seconds(reply) < 1.15 * seconds(simulate(vocabulary, linear(0.15), 0.75, reading=0.025, seed=seed))
+
+
+def test_a_free_drafter_is_scored_without_rows_and_is_back_at_once(vocabulary):
+    target = ScriptedModel(vocabulary, random_reply(600), linear(0.3))
+    target.engine([Oracle(target.text, lambda at: at > 400)]).generate(PROMPT, max_tokens=600, temperature=0)
+    reply = SimpleNamespace(target=target)
+    assert rows_between(reply, 40, 400) < 1.02
+    assert rows_between(reply, 480, 600) > 3
+
+
+def long_prompt(vocabulary, chance, slots=1):
+    prompt = random_reply(1000, seed=1)
+    target = ScriptedModel(vocabulary, random_reply(300), linear(0.02), prompt)
+    drafter = TimedOracle(target, with_chance(chance), 0.1, 0.02)
+    return prompt, drafter, target.engine([drafter], slots=slots)
+
+
+@pytest.mark.parametrize(("chance", "length"), [(0.8, 6), (0, 100)])
+def test_a_prompt_is_not_read_for_a_short_reply_or_a_useless_drafter(vocabulary, chance, length):
+    prompt, drafter, engine = long_prompt(vocabulary, chance)
+    reply = iter(engine.stream(prompt, max_tokens=length, temperature=0))
+    next(reply)
+    assert drafter.spent == 0
+    list(reply)
+    assert 0 < drafter.spent < 3 * SHORT_WINDOW * 0.02 + 2
+
+
+def test_a_drafter_does_not_delay_another_request_s_first_token(vocabulary):
+    prompt, drafter, engine = long_prompt(vocabulary, 0.8, slots=2)
+    running = iter(engine.stream(prompt, max_tokens=200, temperature=0))
+    for _ in range(50):
+        next(running)
+    before = drafter.spent
+    engine.generate(random_reply(300, seed=2), max_tokens=1)
+    assert drafter.spent == before > 0
+
+
+def test_what_was_learned_carries_over(vocabulary):
+    reply = simulate(vocabulary, linear(0.05), 0, length=300)
+    first = reply.drafter.spent
+    reply.engine.generate(PROMPT, max_tokens=300, temperature=0)
+    assert reply.drafter.spent - first < 0.7 * first
+
+
+def test_shared_rows_go_to_the_request_that_gains_most():
+    trees = [DraftTree(1, 4), DraftTree(1, 4)]
+    for tree, confidence in zip(trees, (0.55, 0.9), strict=True):
+        for node in range(4):
+            tree.offer("any", node, {7: confidence})
+    round = Round([Lane(tree, 0, 0, 99) for tree in trees])
+    # Five rows are nearly free, and a sixth is dear.
+    assert Market(round, [1, 1.01, 1.02, 1.03, 1.04, 1.05, 2, 2.01, 2.02], rate=2).choose() == [
+        [1],
+        [1, 2, 3, 4],
+    ]
+    assert Market(round, [1 + 0.35 * rows for rows in range(9)], rate=2).choose() == [[], [1, 2, 3]]
+
+
+def test_many_requests_on_dear_rows_are_not_slowed(vocabulary):
+    def total(depth):
+        target = ScriptedModel(vocabulary, random_reply(200), lambda rows, _: 0.3 + 0.25 * rows)
+        engine = target.engine([TimedOracle(target, with_chance(0.6), 0.2, 0.02)], slots=8, draft_max=depth)
+        for _ in range(8):
+            engine.submit(engine.stream(PROMPT, max_tokens=200, temperature=0))
+        while engine.step():
+            pass
+        return target.clock.now
+
+    assert total(16) < 1.02 * total(0)

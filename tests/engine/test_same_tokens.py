@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import tiny
-from support.scripted import Bushy, Oracle, Silent
+from support.scripted import Bushy, Everything, Oracle, Silent
 
-from spec import Controller, Engine
+from spec import Engine
+from spec.adaptive import CONTROLLERS
 from spec.drafters.draft_model import DraftModel
 from spec.drafters.ngram import NgramDrafter
 from spec.engine.candidates import log_softmax
@@ -36,18 +37,6 @@ samplings = st.fixed_dictionaries(
         "logprobs": st.just(2),
     },
 )
-
-
-class Everything(Controller):
-    """Verifies whole trees, whatever they cost."""
-
-    def new_tree(self, root_token, max_depth):
-        tree = super().new_tree(root_token, max_depth)
-        tree.width = 3
-        return tree
-
-    def select(self, round):
-        return [list(range(len(lane.tree))) for lane in round.lanes]
 
 
 def outputs(generation):
@@ -100,6 +89,13 @@ def test_the_built_in_drafters_together(model, draft_model, controller, prompt, 
     drafters = [NgramDrafter(), DraftModel(draft_model, model.vocabulary)]
     numbers = compare(model, lambda _: drafters, controller, prompt, sampling, draft_max=5)
     assert controller == "adaptive" or 0 < numbers.accepted < numbers.drafted
+
+
+@pytest.mark.parametrize("controller", sorted(CONTROLLERS.keys() - {"fixed", "adaptive"}))
+def test_the_baselines(model, draft_model, controller):
+    drafters = [NgramDrafter(lasting=True), DraftModel(draft_model, model.vocabulary)]
+    sampling = {"temperature": 0, "max_tokens": 90, "ignore_eos": True}
+    assert compare(model, lambda _: drafters, controller, [5, 6, 7] * 6, sampling, draft_max=5).drafted > 0
 
 
 @given(first=prompts, second=prompts, shared=st.integers(0, 110), sampling=samplings)

@@ -9,6 +9,7 @@ from support.serving import client, events, post, serving
 from support.templates import TEMPLATES
 
 from spec import Engine, Sampling
+from spec.drafters.ngram import NgramDrafter
 from spec.server.listener import Server, exposure_warning
 from spec.server.settings import MAX_BODY_BYTES, MAX_NESTING, ServerSettings
 
@@ -287,6 +288,18 @@ def test_keys_guard_all_but_the_public_routes(make_engine):
             200,
             401,
         ]
+
+
+@pytest.mark.parametrize(
+    ("key", "share", "copies"), [("a", False, True), ("b", False, False), ("b", True, True)]
+)
+def test_replies_are_drafted_from_only_under_their_own_key(target, key, share, copies):
+    engine = Engine(target, [NgramDrafter(history=999)], "fixed", draft_max=8)
+    body = {"prompt": [5, 6], "n_predict": 40, "seed": 1, "temperature": 9, "ignore_eos": True, "_owner": "0"}
+    with serving(engine, api_keys=["a", "b"], share_ngrams=share) as api:
+        replies = [api.post("/completion", json=body, headers={"x-api-key": each}) for each in ("a", key)]
+    first, second = (reply.json()["timings"]["draft_n_accepted"] for reply in replies)
+    assert second > 25 > first if copies else second == first
 
 
 def test_it_is_private_by_default_and_warns_otherwise():

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from spec import ROOT, Drafter, Engine
+from spec import ROOT, Controller, Drafter, Engine
 from spec.target.state import SequenceState
 
 PROMPT = [5, 6, 7]
@@ -136,3 +136,15 @@ class Bushy(Drafter):
                 if (position := len(draft.tokens) + draft.tree.depths[parent]) < len(self.text):
                     guesses[self.text[position]] = self.random.random() / 3
                 nodes += draft.offer(parent, guesses).values()
+
+
+class Everything(Controller):
+    """Verifies whole trees, whatever they cost."""
+
+    def new_tree(self, root_token, max_depth):
+        tree = super().new_tree(root_token, max_depth)
+        tree.width = 3
+        return tree
+
+    def select(self, round):
+        return [list(range(len(lane.tree))) for lane in round.lanes]
