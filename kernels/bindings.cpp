@@ -144,8 +144,11 @@ NB_MODULE(_native, m) {
         self.write_layer(layer, slots, entries.data());
       });
   nb::class_<Batch>(m, "Batch").def(nb::init<const std::vector<Span>&, const std::vector<float>&, float>());
+  nb::class_<Mask>(m, "Mask").def("__init__", [](Mask* self, int window, bool sees_later) { new (self) Mask{window, sees_later}; });
   nb::class_<Attention>(m, "Attention")
-      .def(nb::init<DevicePtr, int, int, int, int, bool, std::optional<Norm>, std::optional<Norm>>(), "device"_a,
-           "layer"_a, "heads"_a, "kv_heads"_a, "head_size"_a, "adjacent_pairs"_a, "query_norm"_a.none(), "key_norm"_a.none())
+      .def(nb::init<DevicePtr, int, int, int, int, bool, std::optional<Norm>, std::optional<Norm>, Mask>(), "device"_a,
+           "layer"_a, "heads"_a, "kv_heads"_a, "head_size"_a, "adjacent_pairs"_a, "query_norm"_a.none(), "key_norm"_a.none(),
+           "mask"_a)
+      .def("inject", &Attention::inject, WithoutGil())
       .def("__call__", &Attention::apply, WithoutGil());
 }

@@ -12,9 +12,9 @@ namespace spec {
 constexpr int kPagePositions = 64;
 constexpr int kScanValues = 64;
 
-// One query head of one row. Its context is cache slots [0, direct), then the slots in `tail`.
+// One query head of one row. Its context is cache slots [first, direct), then the slots in `tail`.
 struct Query {
-  int direct;
+  int first, direct;
   int tail_length;
   const int* tail;
 };

@@ -135,6 +135,7 @@ void attend(const AttentionTask& task) {
     float* scores = task.scores + static_cast<size_t>(q) * task.score_stride;
     // Safe in place: a node's slot is never before its position.
     for (int i = 0; i < query.tail_length; i++) scores[query.direct + i] = scores[query.tail[i]];
+    for (int i = 0; i < query.first; i++) scores[i] = -3e38f;
     softmax(scores, query.direct + query.tail_length);
   }
   std::memset(task.output, 0, sizeof(float) * task.count * task.padded_size);

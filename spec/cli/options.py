@@ -43,6 +43,13 @@ def json_flag(_context: click.Context, _option: click.Parameter, text: str | Non
         raise click.BadParameter(str(error)) from error
 
 
+def _template_variables(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    variables = json_flag(context, option, text)
+    for name in {"self", "messages", "add_generation_prompt"}.intersection(variables or ()):
+        raise click.BadParameter(f"{name} is not a variable that can be set")
+    return variables
+
+
 def _biases(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> dict[int, float]:
     biases = {}
     for value in values:
@@ -59,9 +66,9 @@ MODEL_OPTIONS = [
                 "Default: SmolLM2-1.7B-Instruct in Q4_0, drafted by SmolLM2-135M-Instruct."),
     Option(["-md", "--model-draft", "--spec-draft-model", "-hfd", "--hf-repo-draft", "draft"],
            metavar="MODEL",
-           help="A small model with the same vocabulary, to draft with."),
+           help="A small model with the same vocabulary, or a DFlash drafter for this target."),
     Option(["--spec-type"], multiple=True, callback=_spec_types, metavar="LIST",
-           help="auto (default: n-grams, plus -md), none, ngram or draft, with commas between."),
+           help="auto (default: n-grams, plus -md), none, ngram, draft or dflash, with commas between."),
     Option(["--spec-draft-n-max", "--draft-max", "--draft", "--draft-n", "draft_max"], type=int, metavar="N",
            help="The cap on a draft's depth (16)."),
     Option(["--controller"], metavar="NAME",
@@ -131,12 +138,19 @@ SAMPLING_OPTIONS = [
     Option(["--mirostat-lr", "mirostat_eta"], type=float, metavar="X", help="Its learning rate (0.1)."),
 ]
 
+TEMPLATE_OPTION = Option(["--chat-template-kwargs"], callback=_template_variables, metavar="JSON",
+                         help='Variables for the chat template, such as {"enable_thinking": false}.')
+
 TERMINAL_OPTIONS = [
     Option(["-sys", "--system-prompt", "system"], metavar="TEXT", help="A system message to put first."),
     Option(["--color", "-co"], is_flag=True, help="Colour each token by the drafter that proposed it."),
     Option(["-q", "--quiet"], is_flag=True, help="Leave out the speed and acceptance report."),
 ]
 # fmt: on
+
+
+def model_options(*names: str) -> list[Option]:
+    return [each for each in MODEL_OPTIONS if each.name in names]
 
 
 def flag_for(setting: str) -> str:

@@ -14,11 +14,12 @@ from spec.cli.serve_flags import SERVER_OPTIONS
 from spec.engine.engine import MAX_DRAFT, MAX_SLOTS, Engine
 from spec.engine.generation import Request
 from spec.engine.loading import check_ngram_sources, check_speculation, load
-from spec.engine.sampling import Sampling, check_number
+from spec.engine.sampling import Sampling
 from spec.errors import SettingError, SpecError
 from spec.kernels import check_backend
 from spec.kernels.backend import CacheTypes
 from spec.server.settings import ServerSettings
+from spec.settings import check_number
 from spec.target.tokenizer.chat_template import CHATML
 from spec.text_input import read_text
 

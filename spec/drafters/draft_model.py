@@ -1,11 +1,14 @@
 """Drafts with a small language model that shares the target's vocabulary."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from spec.draft_tree import ROOT
-from spec.drafters.drafter import Draft, Drafter, DraftJob
+from spec.drafters.drafter import DOCTOR, Draft, Drafter, DraftJob
+from spec.drafters.window import restart_point
 from spec.errors import SpecError
+from spec.kernels.backend import CacheTypes
 from spec.target.model import Model, Segment
 from spec.target.state import SequenceState, common_prefix
 from spec.target.tokenizer.vocabulary import Vocabulary
@@ -38,15 +41,25 @@ class _Memory:
 
 class DraftModel(Drafter):
     name = "draft"
-    advice = "check that it is from the target's family, is tuned for the same chat format, and is undamaged"
+    advice = DOCTOR
+    suspects = (
+        "check that it is from the target's family, is tuned for the same chat format, and is undamaged"
+    )
 
     def __init__(self, model: Model, target: Vocabulary) -> None:
         require_same_vocabulary(target, model.vocabulary, model.file.name)
         self.model = model
+        self.cache_types = model.cache_types
+
+    def with_cache(self, cache_types: CacheTypes) -> "DraftModel":
+        """A drafter on the same weights."""
+        other = copy.copy(self)
+        other.cache_types = cache_types
+        return other
 
     def begin(self, memory: _Memory | None, prompt: Sequence[int]) -> _Memory:
         if memory is None:
-            return _Memory(self.model.new_state())
+            return _Memory(self.model.new_state(self.cache_types))
         memory.state.truncate(common_prefix(memory.state.tokens, prompt[memory.skipped :]))
         if not memory.state.tokens:
             memory.skipped = 0
@@ -60,14 +73,9 @@ class DraftModel(Drafter):
         # The root stays out of the state: the first step needs its logits.
         end = min(len(tokens) - 1, memory.position + state.pending)
         state.commit(state.follow(tokens[memory.position : end]))
-        window = max(1, min(window, len(tokens) if len(tokens) <= limit else limit // 2))
-        covered = len(tokens) - memory.skipped
-        behind = len(tokens) - memory.position
-        # Reading again only for twice the text, or with much to read anyway, keeps the total cost in bounds.
-        worth_widening = window >= 2 * covered or (covered < window and window <= 3 * behind)
-        if behind > window or covered > limit or worth_widening:
+        if (start := restart_point(memory.skipped, memory.position, len(tokens), window, limit)) is not None:
             state.truncate(0)
-            memory.skipped = len(tokens) - window
+            memory.skipped = start
 
         missed = tokens[memory.position : -1]
         if len(missed) <= _RIDING_TOKENS:

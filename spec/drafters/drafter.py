@@ -13,6 +13,8 @@ from spec.kernels.stored import Floats
 # (a drafter's logits, the drafted tokens before them, tokens that must be rated) -> confidences
 Rank = Callable[[Floats, Sequence[int], Collection[int]], dict[int, float]]
 
+DOCTOR = "run `spec doctor` with the same -m and -md to learn why"
+
 
 @dataclass
 class Draft:
@@ -50,11 +52,19 @@ class Draft:
                 return
             node = nodes[token]
 
-    def offer_logits(self, parent: int, logits: Floats) -> dict[int, int]:
-        """Propose what the request's sampler, with its own noise, would make of these logits."""
+    def offer_logits(self, parent: int, logits: Floats, confidence: float | None = None) -> dict[int, int]:
+        """Propose what the request's sampler, with its own noise, would make of these logits.
+
+        A `confidence` is a second opinion of the best token's chance, and has half the say.
+        """
         tree = self.tree
         guesses = self.rank(logits[: self.vocabulary_size], tree.path(parent), tree.children[parent])
         self.unusable += not guesses
+        if guesses and confidence is not None and confidence >= 0:
+            best = max(guesses, key=guesses.__getitem__)
+            own, shared = guesses[best], (guesses[best] + confidence) / 2
+            scale = shared / own if shared <= own else (1 - shared) / (1 - own)
+            guesses = {token: scale * chance for token, chance in guesses.items()} | {best: shared}
         return tree.offer(self.source, parent, guesses)
 
 
@@ -85,6 +95,8 @@ class Drafter(ABC):
     advice = "check that it was made for this target"
     # If its guesses are nearly free, it may propose again after each step of a later drafter.
     follows = False
+    # The target's layers, counted from 0, whose outputs it wants to `receive`.
+    taps: Sequence[int] = ()
 
     def begin(self, memory: Any, prompt: Sequence[int]) -> Any:
         """Return the memory for a new request, given the last one in its slot, or None. Keep this quick."""
@@ -93,6 +105,13 @@ class Drafter(ABC):
     def fork(self, memory: Any) -> Any:
         """An independent copy, for a prompt that starts the same in another slot. None starts afresh."""
         return None
+
+    def receive(self, memory: Any, first: int, taps: Floats) -> None:  # noqa: B027
+        """Keep the taps, [tokens, layers x width], of the text from position `first` on.
+
+        They replace any that came for those positions or later ones. They come even while the drafter
+        is off, so keep this quick.
+        """
 
     def catch_up(self, memory: Any, tokens: Sequence[int], window: int) -> int:
         """Read text that was missed: at most the last `window` tokens, if that is slow. Return the count."""

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from spec.adaptive.controller import Controller, DrafterRun, Lane, Round
 from spec.draft_tree import ROOT
 from spec.drafters.drafter import Draft, Drafter, DraftJob, Step
@@ -10,6 +12,7 @@ from spec.engine.drafter_watch import DrafterWatch
 from spec.engine.generation import Generation
 from spec.errors import SpecError
 from spec.kernels.stored import Floats
+from spec.target.model import Taps
 
 
 class Decoding(NamedTuple):
@@ -50,6 +53,7 @@ class Drafting:
         self._vocabulary_size = vocabulary_size
         self._clock = clock
         self._watches = {drafter.name: DrafterWatch(drafter) for drafter in drafters}
+        self.taps = {layer for drafter in drafters for layer in drafter.taps}
         self._turns: list[_Turn] = []  # of the present round
 
     def begin(self, memories: dict[str, Any], prompt: Sequence[int]) -> None:
@@ -58,6 +62,13 @@ class Drafting:
 
     def fork(self, memories: dict[str, Any]) -> dict[str, Any]:
         return {each.name: each.fork(memories[each.name]) for each in self.drafters if each.name in memories}
+
+    def deliver(self, memories: dict[str, Any], length: int, taps: Taps, rows: list[int]) -> None:
+        """The taps' `rows` belong to the last tokens of a text of this `length`."""
+        for drafter in self.drafters:
+            if drafter.taps and rows:
+                values = np.concatenate([taps[layer][rows] for layer in drafter.taps], axis=1)
+                drafter.receive(memories[drafter.name], length - len(rows), values)
 
     def propose(self, sequences: Sequence[Decoding], prompt_rows: int) -> Round:
         round = Round([self._lane(each.generation) for each in sequences], prompt_rows)

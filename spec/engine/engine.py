@@ -14,12 +14,13 @@ from spec.drafters.drafter import Drafter
 from spec.engine.drafting import Decoding, Drafting
 from spec.engine.generation import Generation, Request
 from spec.engine.prompts import Prompt, encode_prompt
-from spec.engine.sampling import Sampling, check_number
+from spec.engine.sampling import Sampling
 from spec.engine.slots import DEFAULT_SIMILARITY, Slot, best_donor, choose_slot
 from spec.errors import ContextOverflowError, SpecError, unknown_choice
 from spec.host import available_memory
 from spec.kernels.stored import Floats
-from spec.target.model import Model, Segment
+from spec.settings import check_number
+from spec.target.model import Model, Segment, Taps
 from spec.target.state import common_prefix
 from spec.text import byte_size
 
@@ -193,19 +194,28 @@ class Engine:
         trees = [_tree_segment(slot, lane) for (slot, _), lane in zip(decoding, round.lanes, strict=True)]
 
         start = self._clock()
-        logits = self.model.forward(trees + prompts)
+        logits, taps = self._forward(trees + prompts)
         round.pass_seconds = self._clock() - start
 
         self._drafting.show(round, logits[: len(trees)])
-        for (slot, generation), lane, rows in zip(decoding, round.lanes, logits, strict=False):
-            self._verify(slot, generation, lane, rows)
-        for (slot, generation), rows in zip(reading, logits[len(trees) :], strict=False):
-            self._finish_reading(slot, generation, rows)
+        for index, (slot, generation) in enumerate(decoding + reading[: len(prompts)]):
+            if index < len(trees):
+                kept = self._verify(slot, generation, round.lanes[index], logits[index])
+            else:
+                kept = list(range(slot.state.pending))
+                self._finish_reading(slot, generation, logits[index])
+            if taps:
+                self._drafting.deliver(slot.memories, len(slot.state.tokens), taps[index], kept)
         if decoding:
             self._drafting.observe(sequences, round)
 
-    def _verify(self, slot: Slot, generation: Generation, lane: Lane, logits: Floats) -> None:
-        """Sample at the root. While the token drawn is a verified child, go on from there."""
+    def _forward(self, segments: list[Segment]) -> tuple[list[Floats], list[Taps]]:
+        if self._drafting.taps:
+            return self.model.forward_tapped(segments, self._drafting.taps)
+        return self.model.forward(segments), []
+
+    def _verify(self, slot: Slot, generation: Generation, lane: Lane, logits: Floats) -> list[int]:
+        """Sample at the root, and go on while the token drawn is a verified child. Returns the rows kept."""
         tree, row_of = lane.tree, _rows(lane)
         path, accepted = [ROOT], []
 
@@ -222,10 +232,12 @@ class Engine:
                 path.append(child)
         except Exception as error:  # of this request's sampler alone
             generation.fail(error)
-        slot.state.commit([row_of[node] for node in path[: len(lane.emitted)]])
+        kept = [row_of[node] for node in path[: len(lane.emitted)]]
+        slot.state.commit(kept)
         lane.finished = generation.finish_reason in ("stop", "length")
         generation.statistics.add_round(tree, lane.chosen, accepted)
         generation.statistics.seconds = self._clock() - slot.started
+        return kept
 
     def _finish_reading(self, slot: Slot, generation: Generation, logits: Floats) -> None:
         slot.state.commit(range(slot.state.pending))

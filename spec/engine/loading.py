@@ -7,15 +7,18 @@ from pathlib import Path
 from spec.adaptive import create_controller
 from spec.adaptive.controller import Controller, FixedController
 from spec.drafters.corpus import MAX_CORPUS_TOKENS, Corpus
+from spec.drafters.dflash.drafter import DFlashDrafter
+from spec.drafters.dflash.fit import require_made_for
 from spec.drafters.draft_model import DraftModel, require_same_vocabulary
 from spec.drafters.drafter import Drafter
 from spec.drafters.ngram import NgramDrafter
 from spec.engine.engine import DEFAULT_DRAFT_MAX, Engine, check_limits
-from spec.engine.sampling import check_number
 from spec.errors import SettingError, SpecError, unknown_choice
 from spec.kernels import create_backend
 from spec.kernels.backend import CacheTypes
-from spec.target.architectures.config import Config
+from spec.settings import check_number
+from spec.target.architectures.config import DFLASH, Config
+from spec.target.files.model_file import ModelFile
 from spec.target.files.sources import ModelName, find_models
 from spec.target.memory import choose_mapped, require_memory
 from spec.target.model import Model, check_loadable
@@ -55,8 +58,10 @@ def drafter_kinds(spec_type: str | Sequence[str]) -> set[str]:
 def check_speculation(spec_type: str | Sequence[str], has_model: bool, has_draft: bool) -> set[str]:
     """The kinds of drafter to load, if that can be done."""
     kinds = drafter_kinds(spec_type)
-    if "dflash" in kinds:
-        raise SpecError("this version has no DFlash drafter; choose the speculation type ngram or draft")
+    if "dflash" in kinds and not has_draft:
+        raise SpecError(
+            "the speculation type dflash needs a drafter that was trained for the target; name one with -md"
+        )
     if "draft" in kinds and has_model and not has_draft:
         raise SpecError("the speculation type draft needs a draft model; name one with -md")
     return kinds
@@ -77,6 +82,17 @@ def _corpus(documents: Sequence[str], model: Model) -> Corpus:
     if sum(map(len, encoded)) > MAX_CORPUS_TOKENS:
         raise too_long
     return Corpus.of(encoded)
+
+
+def _require_fit(target: ModelFile, draft: ModelFile, kinds: set[str]) -> None:
+    kind = "dflash" if draft.architecture == DFLASH else "draft"
+    if kinds.isdisjoint({"auto", kind}):
+        what = "a DFlash drafter" if kind == "dflash" else "a draft model"
+        raise SpecError(f"{draft.name} is {what}; choose the speculation type {kind} or auto")
+    if kind == "dflash":
+        require_made_for(target, draft)
+    else:
+        require_same_vocabulary(Vocabulary(target.metadata), Vocabulary(draft.metadata), draft.name)
 
 
 def load(
@@ -109,7 +125,7 @@ def load(
     """
     kinds = check_speculation(spec_type, model is not None, draft is not None)
     check_ngram_sources(spec_type, ngram_corpus, ngram_history)
-    if kinds.isdisjoint({"auto", "draft"}):
+    if kinds.isdisjoint({"auto", "draft", "dflash"}):
         if draft is not None:
             log.warning("not loading %s: the speculation type leaves out the draft model", draft)
         draft = None
@@ -127,12 +143,11 @@ def load(
     documents = [read_text(str(path)) for path in paths]
     device = create_backend(backend, threads)
     sources = find_models([DEFAULT_MODEL if model is None else model, *([] if draft is None else [draft])])
-    for source in sources:
-        check_loadable(source.stored, device)
+    for index, source in enumerate(sources):
+        check_loadable(source.stored, device, may_be_dflash=index > 0)
     check_limits(draft_max, context_size, slots, Config.of(sources[0].stored).context_length)
     for source in sources[1:]:
-        ours, theirs = (Vocabulary(each.stored.metadata) for each in (sources[0], source))
-        require_same_vocabulary(ours, theirs, source.stored.name)
+        _require_fit(sources[0].stored, source.stored, kinds)
     files = [source.open() for source in sources]
     mapped = choose_mapped(files, device, mmap, None if weights_ram is None else weights_ram << 20)
     require_memory(files, device, mapped)
@@ -143,9 +158,11 @@ def load(
         # At a fixed depth, a request's drafts do not depend on what ran before it.
         lasting = not isinstance(controller, FixedController)
         built_in.append(NgramDrafter(lasting, ngram_history, _corpus(documents, target)))
-    built_in += [
-        DraftModel(Model(file, device, draft_cache, drafts=True), target.vocabulary) for file in files[1:]
-    ]
+    for file in files[1:]:
+        if file.architecture == DFLASH:
+            built_in.append(DFlashDrafter(file, target, draft_cache))
+        else:
+            built_in.append(DraftModel(Model(file, device, draft_cache, drafts=True), target.vocabulary))
     return Engine(
         target,
         [*built_in, *drafters],

@@ -2,12 +2,12 @@
 
 import dataclasses
 import math
-import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from spec.errors import SettingError, unknown_choice
+from spec.settings import check_number, check_ranges, within
 
 MAX_STOP_STRINGS = 256
 MAX_STOP_CHARACTERS = 4096
@@ -26,70 +26,50 @@ _SAMPLER_ALIASES = {
 _SAMPLER_LETTERS = dict(zip("edskypmxta", (*SAMPLERS, "adaptive_p"), strict=True))
 
 
-def _within(default: float | None, least: float, most: float) -> Any:
-    """A number; a whole one if `least` is."""
-    return field(default=default, metadata={"range": (least, most)})
-
-
-def check_number(name: str, value: object, least: float, most: float) -> None:
-    whole = isinstance(least, int)
-    kind = numbers.Integral if whole else numbers.Real
-    if isinstance(value, bool) or not isinstance(value, kind) or not least <= value <= most:  # type: ignore[operator]
-        bounds = f"{least} to {most}" if whole else f"{least:g} to {most:g}"
-        raise SettingError(
-            name, f"must be a {'whole ' if whole else ''}number from {bounds}, not {value!r:.40}"
-        )
-
-
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    temperature: float = _within(0.8, 0.0, _LARGE)  # 0 is greedy
-    top_k: int = _within(40, 0, _INT32)  # 0 is off
-    top_p: float = _within(0.95, 0.0, 1.0)
-    min_p: float = _within(0.05, 0.0, 1.0)
-    seed: int | None = _within(None, 0, 2**64 - 1)  # None is a fresh one
+    temperature: float = within(0.8, 0.0, _LARGE)  # 0 is greedy
+    top_k: int = within(40, 0, _INT32)  # 0 is off
+    top_p: float = within(0.95, 0.0, 1.0)
+    min_p: float = within(0.05, 0.0, 1.0)
+    seed: int | None = within(None, 0, 2**64 - 1)  # None is a fresh one
 
     samplers: Sequence[str] = SAMPLERS  # their order; one that is left out is off
-    min_keep: int = _within(0, 0, _INT32)  # the fewest tokens that top-p, min-p, typical and XTC leave
-    typical_p: float = _within(1.0, 0.0, 1.0)
-    top_n_sigma: float = _within(-1.0, -_LARGE, _LARGE)  # on if positive
-    xtc_probability: float = _within(0.0, 0.0, 1.0)
-    xtc_threshold: float = _within(0.1, 0.0, 1.0)
-    dynatemp_range: float = _within(0.0, 0.0, _LARGE)
-    dynatemp_exponent: float = _within(1.0, 0.0, _LARGE)
-    adaptive_target: float = _within(-1.0, -_LARGE, 1.0)  # on unless negative
-    adaptive_decay: float = _within(0.9, 0.0, 0.99)
-    mirostat: int = _within(0, 0, 2)  # a version replaces the whole chain but temperature
-    mirostat_tau: float = _within(5.0, 0.0, _LARGE)
-    mirostat_eta: float = _within(0.1, 0.0, _LARGE)
+    min_keep: int = within(0, 0, _INT32)  # the fewest tokens that top-p, min-p, typical and XTC leave
+    typical_p: float = within(1.0, 0.0, 1.0)
+    top_n_sigma: float = within(-1.0, -_LARGE, _LARGE)  # on if positive
+    xtc_probability: float = within(0.0, 0.0, 1.0)
+    xtc_threshold: float = within(0.1, 0.0, 1.0)
+    dynatemp_range: float = within(0.0, 0.0, _LARGE)
+    dynatemp_exponent: float = within(1.0, 0.0, _LARGE)
+    adaptive_target: float = within(-1.0, -_LARGE, 1.0)  # on unless negative
+    adaptive_decay: float = within(0.9, 0.0, 0.99)
+    mirostat: int = within(0, 0, 2)  # a version replaces the whole chain but temperature
+    mirostat_tau: float = within(5.0, 0.0, _LARGE)
+    mirostat_eta: float = within(0.1, 0.0, _LARGE)
 
-    repeat_penalty: float = _within(1.0, 1e-6, _LARGE)
-    presence_penalty: float = _within(0.0, -_LARGE, _LARGE)
-    frequency_penalty: float = _within(0.0, -_LARGE, _LARGE)
-    repeat_last_n: int = _within(64, -1, _INT32)  # tokens that the penalties see, prompt included; -1 is all
+    repeat_penalty: float = within(1.0, 1e-6, _LARGE)
+    presence_penalty: float = within(0.0, -_LARGE, _LARGE)
+    frequency_penalty: float = within(0.0, -_LARGE, _LARGE)
+    repeat_last_n: int = within(64, -1, _INT32)  # tokens that the penalties see, prompt included; -1 is all
     logit_bias: Mapping[int, float] = field(default_factory=dict)  # minus infinity bans a token
-    dry_multiplier: float = _within(0.0, 0.0, _LARGE)
-    dry_base: float = _within(1.75, 1.0, _LARGE)
-    dry_allowed_length: int = _within(2, 0, _INT32)
-    dry_penalty_last_n: int = _within(-1, -1, _INT32)
+    dry_multiplier: float = within(0.0, 0.0, _LARGE)
+    dry_base: float = within(1.75, 1.0, _LARGE)
+    dry_allowed_length: int = within(2, 0, _INT32)
+    dry_penalty_last_n: int = within(-1, -1, _INT32)
     dry_sequence_breakers: Sequence[str] = ("\n", ":", '"', "*")
 
     grammar: str | None = None  # GBNF
     json_schema: Mapping[str, Any] | None = None
 
-    max_tokens: int | None = _within(None, 0, _INT32)  # None runs until the context is full
+    max_tokens: int | None = within(None, 0, _INT32)  # None runs until the context is full
     stop: Sequence[str] = ()
     ignore_eos: bool = False  # bans the tokens that end a reply
-    logprobs: int | None = _within(None, 0, MAX_LOGPROBS)  # how many alternatives; None reports nothing
+    logprobs: int | None = within(None, 0, MAX_LOGPROBS)  # how many alternatives; None reports nothing
     post_sampling_probs: bool = False  # report those of the draw, not the model's own
 
     def __post_init__(self) -> None:
-        for each in dataclasses.fields(self):
-            value = getattr(self, each.name)
-            if "range" in each.metadata and not (value is None and each.default is None):
-                check_number(each.name, value, *each.metadata["range"])
-            elif isinstance(each.default, bool) and not isinstance(value, bool):
-                raise SettingError(each.name, f"must be true or false, not {value!r:.40}")
+        check_ranges(self)
         for name in ("stop", "dry_sequence_breakers"):
             object.__setattr__(self, name, _texts(name, getattr(self, name)))
         object.__setattr__(self, "samplers", _sampler_names(self.samplers))

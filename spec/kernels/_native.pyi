@@ -67,6 +67,9 @@ class KvCache:
 class Batch:
     def __init__(self, spans: Sequence[Span], frequencies: Sequence[float], magnitude: float, /) -> None: ...
 
+class Mask:
+    def __init__(self, window: int, sees_later: bool, /) -> None: ...
+
 class Attention:
     def __init__(
         self,
@@ -78,5 +81,7 @@ class Attention:
         adjacent_pairs: bool,
         query_norm: Norm | None,
         key_norm: Norm | None,
+        mask: Mask,
     ) -> None: ...
     def __call__(self, qkv: Rows, batch: Batch, /) -> Rows: ...
+    def inject(self, keys_and_values: Rows, batch: Batch, /) -> None: ...

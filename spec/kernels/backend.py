@@ -35,6 +35,15 @@ class Rope:
     magnitude: float = 1.0
 
 
+@dataclass(frozen=True)
+class Mask:
+    """What a row sees. Unless it is `CAUSAL`, a sequence's rows must be a chain."""
+
+    window: int = 0  # only this many positions up to its own; 0 for all
+    sees_later: bool = False  # also the rows after it in the pass
+
+
+CAUSAL = Mask()
 CACHE_BITS = {"f16": 16, "q8_0": 8, "q4_0": 4}
 
 
@@ -88,6 +97,14 @@ class Projection(Protocol):
     def __call__(self, x: Rows, residual: Rows | None = None) -> Rows: ...
 
 
+class Attention(Protocol):
+    def __call__(self, qkv: Rows, batch: Batch, /) -> Rows:
+        """Takes queries, keys and values side by side, and writes the last two to the rows' slots."""
+
+    def inject(self, keys_and_values: Rows, batch: Batch, /) -> None:
+        """Only writes, by the same path."""
+
+
 class Backend(ABC):
     """Builds fused operations from weights. An operation never changes its inputs."""
 
@@ -119,12 +136,18 @@ class Backend(ABC):
 
     @abstractmethod
     def attention(
-        self, layer: int, heads: Heads, adjacent_pairs: bool, query_norm: Norm | None, key_norm: Norm | None
-    ) -> Callable[[Rows, Batch], Rows]:
-        """Takes queries, keys and values side by side, and writes the last two to the rows' slots.
+        self,
+        layer: int,
+        heads: Heads,
+        adjacent_pairs: bool,
+        query_norm: Norm | None,
+        key_norm: Norm | None,
+        mask: Mask = CAUSAL,
+    ) -> Attention:
+        """A row sees the committed text, its ancestors and itself, as far as the `mask` agrees.
 
-        A row sees the committed text, its ancestors and itself. Rope pairs each channel with its
-        neighbour if `adjacent_pairs`, and otherwise with its match in the other half.
+        Rope pairs each channel with its neighbour if `adjacent_pairs`, or else with its match in the other
+        half.
         """
 
     @abstractmethod

@@ -8,7 +8,18 @@ import gguf
 import numpy as np
 
 from spec.errors import SpecError
-from spec.kernels.backend import CACHE_BITS, F16_CACHE, Backend, CacheTypes, Heads, Norm, Rope, Span
+from spec.kernels.backend import (
+    CACHE_BITS,
+    CAUSAL,
+    F16_CACHE,
+    Backend,
+    CacheTypes,
+    Heads,
+    Mask,
+    Norm,
+    Rope,
+    Span,
+)
 from spec.kernels.native import native
 from spec.kernels.stored import Floats, StoredTensor
 
@@ -85,11 +96,23 @@ class CpuBackend(Backend):
         return native.GatedMlp(self._device, _norm(norm), gate, up, down)
 
     def attention(
-        self, layer: int, heads: Heads, adjacent_pairs: bool, query_norm: Norm | None, key_norm: Norm | None
+        self,
+        layer: int,
+        heads: Heads,
+        adjacent_pairs: bool,
+        query_norm: Norm | None,
+        key_norm: Norm | None,
+        mask: Mask = CAUSAL,
     ) -> native.Attention:
         shape = heads.query, heads.key_value, heads.size
         return native.Attention(
-            self._device, layer, *shape, adjacent_pairs, _norm(query_norm), _norm(key_norm)
+            self._device,
+            layer,
+            *shape,
+            adjacent_pairs,
+            _norm(query_norm),
+            _norm(key_norm),
+            native.Mask(mask.window, mask.sees_later),
         )
 
     def cache(self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE) -> native.KvCache:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -12,7 +12,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
-from spec.kernels.backend import F16_CACHE, Backend, CacheTypes, Heads, Norm, Projection, Rope, Span
+from spec.kernels.backend import (
+    CAUSAL,
+    F16_CACHE,
+    Backend,
+    CacheTypes,
+    Heads,
+    Mask,
+    Norm,
+    Projection,
+    Rope,
+    Span,
+)
 from spec.kernels.native import native
 from spec.kernels.stored import Bytes, Floats, StoredTensor
 
@@ -92,6 +103,50 @@ class _SequenceRows:
         )
 
 
+@dataclass(frozen=True)
+class _Attention:
+    layer: int
+    heads: Heads
+    adjacent_pairs: bool
+    query_norm: Norm | None
+    key_norm: Norm | None
+    mask: Mask
+
+    def _split(self, x: Tensor, batch: list[_SequenceRows]) -> Iterator[tuple[Tensor, _SequenceRows]]:
+        """Each sequence's part, as [rows, heads, size]."""
+        by_head = x.reshape(len(x), -1, self.heads.size)
+        return zip(torch.split(by_head, [len(rows.visible) for rows in batch]), batch, strict=True)
+
+    def _store(self, keys_and_values: Tensor, rows: _SequenceRows) -> None:
+        key, value = keys_and_values.chunk(2, dim=1)
+        key = rotate(rms_norm(key, self.key_norm), rows.cosine, rows.sine, self.adjacent_pairs)
+        fresh = torch.stack(list(map(as_cached, (key, value), rows.cache.types)), dim=1)
+        entries = rows.cache.entries
+        entries[self.layer] = torch.cat([entries[self.layer][: rows.first_slot], fresh])
+
+    def _attend(self, qkv: Tensor, rows: _SequenceRows) -> Tensor:
+        heads, mask = self.heads, self.mask
+        self._store(qkv[:, heads.query :], rows)
+        query = rms_norm(qkv[:, : heads.query], self.query_norm)
+        query = rotate(query, rows.cosine, rows.sine, self.adjacent_pairs)
+        entries = rows.cache.entries[self.layer]
+        keys, values = entries.repeat_interleave(heads.query // heads.key_value, dim=2).unbind(1)
+
+        visible = rows.visible | mask.sees_later
+        if mask.window:
+            visible &= torch.arange(len(entries)) >= rows.visible.sum(dim=1, keepdim=True) - mask.window
+        scores = torch.einsum("rhd,shd->hrs", query, keys) / math.sqrt(heads.size)
+        weights = scores.masked_fill(~visible, -math.inf).softmax(dim=-1)
+        return torch.einsum("hrs,shd->rhd", weights, values).flatten(1)
+
+    def __call__(self, qkv: Tensor, batch: list[_SequenceRows], /) -> Tensor:
+        return torch.cat([self._attend(*pair) for pair in self._split(qkv, batch)])
+
+    def inject(self, keys_and_values: Tensor, batch: list[_SequenceRows], /) -> None:
+        for pair in self._split(keys_and_values, batch):
+            self._store(*pair)
+
+
 class ReferenceBackend(Backend):
     name = "reference"
     weight_types = native.weight_types()
@@ -126,28 +181,15 @@ class ReferenceBackend(Backend):
         return mlp
 
     def attention(
-        self, layer: int, heads: Heads, adjacent_pairs: bool, query_norm: Norm | None, key_norm: Norm | None
-    ) -> Callable[[Tensor, list[_SequenceRows]], Tensor]:
-        def attend_one(qkv: Tensor, rows: _SequenceRows) -> Tensor:
-            by_head = qkv.reshape(len(qkv), -1, heads.size)
-            query, key, value = torch.split(by_head, [heads.query, heads.key_value, heads.key_value], dim=1)
-            query = rotate(rms_norm(query, query_norm), rows.cosine, rows.sine, adjacent_pairs)
-            key = rotate(rms_norm(key, key_norm), rows.cosine, rows.sine, adjacent_pairs)
-
-            key, value = map(as_cached, (key, value), rows.cache.types)
-            earlier = rows.cache.entries[layer][: rows.first_slot]
-            entries = rows.cache.entries[layer] = torch.cat([earlier, torch.stack([key, value], dim=1)])
-            keys, values = entries.repeat_interleave(heads.query // heads.key_value, dim=2).unbind(1)
-
-            scores = torch.einsum("rhd,shd->hrs", query, keys) / math.sqrt(heads.size)
-            weights = scores.masked_fill(~rows.visible, -math.inf).softmax(dim=-1)
-            return torch.einsum("hrs,shd->rhd", weights, values).flatten(1)
-
-        def attend(qkv: Tensor, batch: list[_SequenceRows]) -> Tensor:
-            parts = torch.split(qkv, [len(rows.visible) for rows in batch])
-            return torch.cat([attend_one(part, rows) for part, rows in zip(parts, batch, strict=True)])
-
-        return attend
+        self,
+        layer: int,
+        heads: Heads,
+        adjacent_pairs: bool,
+        query_norm: Norm | None,
+        key_norm: Norm | None,
+        mask: Mask = CAUSAL,
+    ) -> _Attention:
+        return _Attention(layer, heads, adjacent_pairs, query_norm, key_norm, mask)
 
     def cache(self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE) -> ReferenceCache:
         return ReferenceCache(layers, heads, types)

@@ -9,7 +9,7 @@ import numpy as np
 
 from spec.errors import SpecError
 from spec.kernels import create_backend
-from spec.target.architectures.config import Config
+from spec.target.architectures.config import DFLASH, Config
 from spec.target.files.model_file import ModelFile
 from spec.target.model import check_loadable
 from spec.target.tokenizer.tokenizer import Tokenizer
@@ -46,8 +46,9 @@ def describe(file: ModelFile) -> dict[str, Any]:
             "cache_bytes_per_token": config.cache_bytes_per_token,
         }
     try:
-        check_loadable(file, create_backend(threads=1))
-        Tokenizer(file)
+        check_loadable(file, create_backend(threads=1), may_be_dflash=True)
+        if file.architecture != DFLASH:
+            Tokenizer(file)
     except SpecError as error:
         facts["problem"] = str(error)
     return facts

@@ -8,6 +8,7 @@ from spec.host import available_memory
 from spec.kernels.backend import Backend
 from spec.kernels.cpu import WIDENED_TYPES, CpuBackend
 from spec.kernels.stored import row_bytes
+from spec.target.architectures.config import DFLASH
 from spec.target.files.model_file import ModelFile
 from spec.text import byte_size
 
@@ -24,7 +25,9 @@ def _resident(file: ModelFile, backend: Backend, mapped: Collection[str] = ()) -
 
 
 def _resident_draft(file: ModelFile, backend: Backend) -> int:
-    """With a 4-bit copy of its head, which has the embedding's shape."""
+    """A draft model has a 4-bit copy of its head, which has the embedding's shape."""
+    if file.architecture == DFLASH:
+        return _resident(file, backend)
     return _resident(file, backend) + row_bytes("Q4_0", file.tensors["token_embd.weight"].size)
 
 

@@ -9,12 +9,16 @@ from spec.kernels.backend import F16_CACHE, Backend, CacheTypes
 from spec.kernels.stored import Floats
 from spec.progress import progress_bar
 from spec.target.architectures import build_decoder, check_tensors, require_architecture
+from spec.target.architectures.config import DFLASH
 from spec.target.files.model_file import ModelFile
 from spec.target.memory import note_widened_types, require_memory
 from spec.target.state import SequenceState
 from spec.target.tokenizer.chat_template import ChatTemplate
 from spec.target.tokenizer.tokenizer import Tokenizer
 from spec.target.tokenizer.vocabulary import Vocabulary
+
+# The residual stream as it leaves each of some layers, [rows, width].
+Taps = dict[int, Floats]
 
 
 class Segment(NamedTuple):
@@ -26,8 +30,9 @@ class Segment(NamedTuple):
     scored: int | None = None  # logits are wanted for this many of the last rows; by default, all
 
 
-def check_loadable(file: ModelFile, backend: Backend) -> None:
-    require_architecture(file.architecture, file.name)
+def check_loadable(file: ModelFile, backend: Backend, may_be_dflash: bool = False) -> None:
+    if not may_be_dflash or file.architecture != DFLASH:
+        require_architecture(file.architecture, file.name)
     for name, tensor in file.tensors.items():
         if tensor.type not in backend.weight_types:
             raise SpecError(
@@ -59,8 +64,8 @@ class Model:
         self.backend = backend
         self.vocabulary = Vocabulary(file.metadata)
         with progress_bar(f"Loading {file.name}", sum(t.nbytes for t in file.tensors.values())) as advance:
-            self._decoder = build_decoder(file, backend, advance, mapped, drafts)
-        self.config = self._decoder.config
+            self.decoder = build_decoder(file, backend, advance, mapped, drafts)
+        self.config = self.decoder.config
         self.cache_bytes_per_token = self.config.layers * self.new_state().cache.slot_bytes
 
     @functools.cached_property
@@ -73,24 +78,35 @@ class Model:
             raise SpecError(f"{self.file.name} has no chat template; use --raw to continue the text as it is")
         return ChatTemplate(source, self.vocabulary)
 
-    def new_state(self) -> SequenceState:
-        return SequenceState(self.backend.cache(self.config.layers, self.config.heads, self.cache_types))
+    def new_state(self, cache_types: CacheTypes | None = None) -> SequenceState:
+        config = self.config
+        return SequenceState(self.backend.cache(config.layers, config.heads, cache_types or self.cache_types))
 
     def forward(self, segments: Sequence[Segment]) -> list[Floats]:
         """Score all the segments in one pass, leaving their rows pending.
 
         Returns [scored rows, vocabulary size] logits for each.
         """
+        return self.forward_tapped(segments, ())[0]
+
+    def forward_tapped(
+        self, segments: Sequence[Segment], layers: Collection[int]
+    ) -> tuple[list[Floats], list[Taps]]:
+        """Also returns each segment's taps. The last layer has none."""
+        if any(not 0 <= layer < self.config.layers - 1 for layer in layers):
+            raise ValueError("a tap is outside the model")
         spans = [segment.state.span(segment.tokens, segment.parents) for segment in segments]
         tokens: list[int] = []
         scored_rows: list[int] = []
-        parts = []
+        parts, owned = [], []
         for segment in segments:
             scored = len(segment.tokens) if segment.scored is None else segment.scored
+            owned.append(slice(len(tokens), len(tokens) + len(segment.tokens)))
             tokens += segment.tokens
             parts.append(slice(len(scored_rows), len(scored_rows) + scored))
             scored_rows += range(len(tokens) - scored, len(tokens))
-        logits = self._decoder(tokens, spans, scored_rows)
+        logits, tapped = self.decoder(tokens, spans, scored_rows, layers)
         for segment, span in zip(segments, spans, strict=True):
             segment.state.add(segment.tokens, span)
-        return [logits[part, : len(self.vocabulary)] for part in parts]
+        taps = [{layer: values[rows] for layer, values in tapped.items()} for rows in owned]
+        return [logits[part, : len(self.vocabulary)] for part in parts], taps

@@ -31,7 +31,7 @@ class ScriptedModel:
         self.cost = cost
         self.passes = []  # (position, rows)
 
-    def new_state(self):
+    def new_state(self, cache_types=None):
         cache = SimpleNamespace(keep=lambda first, path: None, fork=lambda slots: cache)
         return SequenceState(cache)
 

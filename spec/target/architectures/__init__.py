@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection
 from spec.errors import SpecError
 from spec.kernels.backend import Backend
 from spec.target.architectures import llama, qwen2, qwen3
+from spec.target.architectures.config import DFLASH
+from spec.target.architectures.dflash import BlockNetwork
 from spec.target.architectures.layers import Decoder
 from spec.target.architectures.weights import Weights
 from spec.target.files.model_file import ModelFile
@@ -17,15 +19,21 @@ ARCHITECTURES: dict[str, Callable[[Weights], Decoder]] = {
 
 
 def require_architecture(name: str, source: str) -> None:
+    if name == DFLASH:
+        raise SpecError(
+            f"{source} is a DFlash drafter, which cannot run alone; name it with -md, and its target with -m"
+        )
     if name not in ARCHITECTURES:
         raise SpecError(f"{source} has the architecture {name[:60]!r}; spec runs {', '.join(ARCHITECTURES)}")
 
 
 def check_tensors(model: ModelFile) -> None:
     """Fail if a tensor is missing, unknown or of the wrong shape, without reading any matrix."""
-    require_architecture(model.architecture, model.name)
-    weights = Weights.dry(model)
-    ARCHITECTURES[model.architecture](weights)
+    if model.architecture == DFLASH:
+        BlockNetwork(weights := Weights.dry(model))
+    else:
+        require_architecture(model.architecture, model.name)
+        ARCHITECTURES[model.architecture](weights := Weights.dry(model))
     weights.require_all_used()
 
 

@@ -10,6 +10,9 @@ from spec.kernels.backend import Heads, Rope
 from spec.kernels.stored import Floats
 from spec.target.files.model_file import ModelFile
 
+# The architecture of a DFlash drafter, whichever layout its file has.
+DFLASH = "dflash"
+
 
 @dataclass(frozen=True)
 class Config:
@@ -43,7 +46,11 @@ class Config:
             heads=heads,
             epsilon=metadata.number(f"{name}.attention.layer_norm_rms_epsilon"),
             context_length=metadata.integer(f"{name}.context_length"),
-            vocabulary_rows=len(metadata.texts("tokenizer.ggml.tokens")),
+            vocabulary_rows=(
+                metadata.integer(f"{name}.vocab_size")
+                if name == DFLASH and "tokenizer.ggml.tokens" not in metadata
+                else len(metadata.texts("tokenizer.ggml.tokens"))
+            ),
         )
 
     @property

@@ -1,6 +1,6 @@
 """Llama 2 and 3, SmolLM, and the dense Mistral models that GGUF files call llama."""
 
-from spec.target.architectures.layers import Decoder, Layer, gated_mlp, self_attention
+from spec.target.architectures.layers import Decoder, Layer, SelfAttention, gated_mlp
 from spec.target.architectures.weights import Weights
 
 
@@ -9,7 +9,7 @@ def build(weights: Weights) -> Decoder:
 
     def block(index: int) -> list[Layer]:
         return [
-            self_attention(weights, index, adjacent_pairs=True, qkv_bias=qkv_bias, output_bias=output_bias),
+            SelfAttention(weights, index, adjacent_pairs=True, qkv_bias=qkv_bias, output_bias=output_bias),
             gated_mlp(weights, index),
         ]
 

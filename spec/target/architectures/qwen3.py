@@ -1,6 +1,6 @@
 """The dense Qwen3 models."""
 
-from spec.target.architectures.layers import Decoder, Layer, gated_mlp, self_attention
+from spec.target.architectures.layers import Decoder, Layer, SelfAttention, gated_mlp
 from spec.target.architectures.weights import Weights
 
 
@@ -9,7 +9,7 @@ def build(weights: Weights) -> Decoder:
 
     def block(index: int) -> list[Layer]:
         return [
-            self_attention(weights, index, qk_norm=True, qkv_bias=bias, output_bias=bias),
+            SelfAttention(weights, index, qk_norm=True, qkv_bias=bias, output_bias=bias),
             gated_mlp(weights, index),
         ]
 

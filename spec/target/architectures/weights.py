@@ -63,11 +63,18 @@ class Weights:
         self._on_loaded(tensor.nbytes)
         return matrix
 
-    def vector(self, name: str, size: int) -> Floats:
-        tensor = self._take(name, (size,))
-        if tensor.type not in FLOAT_TYPES or not np.isfinite(values := tensor.floats()).all():
+    def _finite(self, name: str, tensor: StoredTensor, types: Collection[str]) -> Floats:
+        if tensor.type not in types or not np.isfinite(values := tensor.floats()).all():
             raise self._refusal(f"has values in {name} that are not finite floats")
-        return values
+        return values.ravel()
+
+    def vector(self, name: str, size: int) -> Floats:
+        return self._finite(name, self._take(name, (size,)), FLOAT_TYPES)
+
+    def row(self, name: str, size: int) -> Floats:
+        """A matrix of one row, which a file may store as a vector, or quantized."""
+        tensor = self._take(name, (1, size)[-len(self.model.tensors[name].shape) :])
+        return self._finite(name, tensor, [tensor.type])
 
     def norm(self, name: str, size: int) -> Norm:
         return Norm(self.vector(f"{name}.weight", size), self.config.epsilon)

@@ -4,11 +4,13 @@ import json
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
 from spec.errors import SpecError, first_line
-from spec.kernels.stored import FLOAT_TYPES, Bytes, StoredTensor
+from spec.kernels.stored import FLOAT_TYPES, Bytes, Floats, StoredTensor
+from spec.target.files.dflash_layouts import checkpoint_name, is_dflash, translate_dflash_config
 from spec.target.files.hf_config import translate_config
 from spec.target.files.hf_vocabulary import translate_tokenizer
 from spec.target.files.model_file import ModelFile, Settings, read_json, tensor_in_file, unreadable
@@ -101,17 +103,21 @@ def _interleave_halves(tensor: StoredTensor, head_size: int) -> StoredTensor:
     return replace(tensor, read=read, map=None)
 
 
+def translate_any_config(config: Settings) -> tuple[dict[str, Any], Floats | None]:
+    return translate_dflash_config(config) if is_dflash(config) else translate_config(config)
+
+
 def read_folder(folder: Path, name: str | None = None) -> ModelFile:
     config = read_json(folder / "config.json")
-    metadata, rope_divisors = translate_config(config)
-    paths = weight_files(folder)
+    metadata, rope_divisors = translate_any_config(config)
+    paths, drafts = weight_files(folder), is_dflash(config)
     tensors = {
-        _gguf_name(key): tensor
+        _gguf_name(checkpoint_name(key) if drafts else key): tensor
         for path in paths
         for key, tensor in _read_safetensors(path).items()
         if not key.endswith("rotary_emb.inv_freq")  # older checkpoints store this constant
     }
-    if "output.weight" not in tensors and not config.flag("tie_word_embeddings", False):
+    if "output.weight" not in tensors and not drafts and not config.flag("tie_word_embeddings", False):
         raise SpecError(
             f"{folder} lacks lm_head.weight, and does not tie it to the embeddings; download it again"
         )
@@ -123,8 +129,9 @@ def read_folder(folder: Path, name: str | None = None) -> ModelFile:
         tensors["rope_freqs.weight"] = StoredTensor.from_floats(rope_divisors)
 
     name = name or str(folder)
-    metadata |= {"general.name": Path(name).name or folder.resolve().name} | translate_tokenizer(
-        folder, config
-    )
+    metadata["general.name"] = Path(name).name or folder.resolve().name
     all_paths = (*paths, folder / "config.json")
+    if drafts and not all((folder / each).is_file() for each in ("tokenizer.json", "tokenizer_config.json")):
+        return ModelFile(name, all_paths, Settings(name, metadata), tensors)
+    metadata = translate_tokenizer(folder, config) | metadata
     return ModelFile(name, all_paths, Settings(name, metadata), tensors, folder / "tokenizer.json")

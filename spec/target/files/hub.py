@@ -10,9 +10,9 @@ from pathlib import Path
 from huggingface_hub import constants
 
 from spec.errors import SpecError, first_line
+from spec.target.files.dflash_layouts import is_dflash
 from spec.target.files.gguf_reader import SHARD_NAME
-from spec.target.files.hf_config import translate_config
-from spec.target.files.hf_folder import INDEX_FILE, SINGLE_FILE, weight_files
+from spec.target.files.hf_folder import INDEX_FILE, SINGLE_FILE, translate_any_config, weight_files
 from spec.target.files.model_file import read_json
 from spec.target.files.quantize import QUANT_TYPES
 from spec.text import byte_size
@@ -91,7 +91,8 @@ def _cached(repo: str, tag: str | None) -> HubModel | None:
         files = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
         gguf, needed = choose_files(repo, tag, files)
         if gguf is None:
-            needed = [*_REQUIRED_FILES, *(path.name for path in weight_files(folder))]
+            small = () if is_dflash(read_json(folder / "config.json")) else _REQUIRED_FILES
+            needed = [*small, *(path.name for path in weight_files(folder))]
     except (OSError, SpecError):
         return None
     return HubModel(repo, gguf, None if gguf else tag, folder) if set(needed) <= set(files) else None
@@ -158,7 +159,6 @@ def download(model: HubModel) -> Path:
             with _hub_errors(model.repo):
                 path = hf_hub_download(model.repo, file)
             if file == "config.json":
-                translate_config(
-                    read_json(Path(path))
-                )  # refuses a model that we cannot run before its weights come
+                # Refuses a model that we cannot run before its weights come.
+                translate_any_config(read_json(Path(path)))
     return folder / model.gguf if model.gguf else folder

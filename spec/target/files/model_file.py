@@ -67,6 +67,14 @@ class Settings:
             self._get(key, None, wanted, lambda v: isinstance(v, np.ndarray) and len(v) == length).tolist()
         )
 
+    def integers(self, key: str, least: int, most: int) -> list[int]:
+        def valid(value: Any) -> bool:
+            items = value.tolist() if isinstance(value, np.ndarray) else value
+            is_list = isinstance(items, list) and len(items) > 0
+            return is_list and all(type(item) in (int, bool) and least <= item <= most for item in items)
+
+        return list(map(int, self._get(key, None, f"a list of whole numbers from {least} to {most}", valid)))
+
     def section(self, key: str) -> "Settings":
         return Settings(self.source, self._get(key, {}, "an object", lambda v: isinstance(v, dict)))
 

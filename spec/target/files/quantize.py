@@ -42,7 +42,7 @@ def _stored_types(model: ModelFile, type_name: str) -> dict[str, str]:
             raise SpecError(
                 f"{model.name} is already quantized ({tensor.type}); start from F16, BF16 or F32 weights"
             )
-        if len(tensor.shape) == 1:
+        if tensor.rows == 1:
             return "F32"
         if tensor.shape[-1] % 32:
             return tensor.type

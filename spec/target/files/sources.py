@@ -8,6 +8,7 @@ from pathlib import Path
 from spec.errors import SpecError
 from spec.target.files import hub
 from spec.target.files.conversion_cache import quantized
+from spec.target.files.dflash_layouts import translate_dflash_gguf
 from spec.target.files.gguf_reader import read_gguf
 from spec.target.files.hf_folder import read_folder
 from spec.target.files.model_file import ModelFile, unreadable
@@ -51,7 +52,7 @@ def _locate(name: str) -> tuple[Path, str | None] | hub.HubModel:
 
 def _read(path: Path, name: str) -> ModelFile:
     if path.is_file():
-        return read_gguf(path, name)
+        return translate_dflash_gguf(read_gguf(path, name))
     if (path / "config.json").is_file():
         return read_folder(path, name)
     if inside := sorted(path.glob("*.gguf")):

@@ -1,0 +1,1 @@
+"""DFlash: a block drafter that reads the target's hidden states."""

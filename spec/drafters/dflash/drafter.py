@@ -1,0 +1,121 @@
+"""Drafts a whole block in one pass, and grows a tree from its positions."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from spec.draft_tree import ROOT
+from spec.drafters.dflash.fit import require_made_for
+from spec.drafters.dflash.tap_ring import TapRing
+from spec.drafters.drafter import DOCTOR, Draft, Drafter, DraftJob
+from spec.drafters.window import restart_point
+from spec.kernels.backend import F16_CACHE, CacheTypes
+from spec.kernels.stored import Floats
+from spec.progress import progress_bar
+from spec.target.architectures.dflash import BlockNetwork
+from spec.target.architectures.weights import Weights
+from spec.target.files.model_file import ModelFile
+from spec.target.memory import note_widened_types
+from spec.target.model import Model, check_loadable
+from spec.target.state import SequenceState
+
+_ROWS_PER_INJECTION = 256
+_MOST_NODES_PER_DEPTH = 8
+
+
+@dataclass
+class _Memory:
+    state: SequenceState  # the injected context
+    skipped: int = 0  # the state holds the text from this position on
+    ring: TapRing = field(default_factory=TapRing)
+
+    @property
+    def position(self) -> int:
+        return self.skipped + len(self.state.tokens)
+
+
+class DFlashDrafter(Drafter):
+    name = "dflash"
+    suspects = (
+        "check that it was trained for this very model, not another size or fine-tune, and on such text"
+    )
+    advice = DOCTOR
+
+    def __init__(self, file: ModelFile, target: Model, cache_types: CacheTypes = F16_CACHE) -> None:
+        check_loadable(file, target.backend, may_be_dflash=True)
+        require_made_for(target.file, file)
+        note_widened_types(file, target.backend)
+        with progress_bar(f"Loading {file.name}", sum(t.nbytes for t in file.tensors.values())) as advance:
+            self.network = BlockNetwork(Weights(file, target.backend, advance), target.decoder)
+        self.taps = self.network.settings.taps
+        self.cache_types = cache_types
+
+    def with_cache(self, cache_types: CacheTypes) -> "DFlashDrafter":
+        """A drafter on the same weights."""
+        other = copy.copy(self)
+        other.cache_types = cache_types
+        return other
+
+    def changed(self, **settings: Any) -> "DFlashDrafter":
+        """A drafter on the same weights, with other `taps` or `from_anchor`."""
+        other = copy.copy(self)
+        other.network = copy.copy(self.network)
+        other.network.settings = replace(self.network.settings, **settings)
+        other.taps = other.network.settings.taps
+        return other
+
+    def begin(self, memory: _Memory | None, prompt: Sequence[int]) -> _Memory:
+        # What is left of an earlier text goes when the first taps come.
+        backend, config = self.network.backend, self.network.config
+        return memory or _Memory(SequenceState(backend.cache(config.layers, config.heads, self.cache_types)))
+
+    def fork(self, memory: _Memory) -> _Memory:
+        return _Memory(memory.state.fork(len(memory.state.tokens)), memory.skipped, memory.ring.copy())
+
+    def receive(self, memory: _Memory, first: int, taps: Floats) -> None:
+        if first < memory.position:
+            memory.skipped = min(memory.skipped, first)
+            memory.state.truncate(first - memory.skipped)
+        memory.ring.write(first, taps)
+
+    def catch_up(self, memory: _Memory, tokens: Sequence[int], window: int) -> int:
+        # The last token is the anchor, which the target has not read yet.
+        state, ring, length = memory.state, memory.ring, len(tokens) - 1
+        limit = max(2, self.network.config.context_length - self.network.settings.size)
+        if (
+            start := restart_point(memory.skipped, memory.position, length, window, limit, ring.start)
+        ) is not None:
+            state.truncate(0)
+            memory.skipped = start
+        missed = length - memory.position
+        for first in range(memory.position, length, _ROWS_PER_INJECTION):
+            last = min(first + _ROWS_PER_INJECTION, length)
+            span = state.span(tokens[first:last], None)
+            self.network.inject(ring.read(first, last), span)
+            state.add(tokens[first:last], span)
+            state.commit(range(state.pending))
+        # The last round's own tokens are part of every round's cost.
+        return missed if missed > self.network.settings.size + 1 else 0
+
+    def propose(self, job: DraftJob) -> None:
+        network, drafts = self.network, job.drafts
+        depth = network.settings.depth
+        blocks = [network.block(draft.tokens[-1], min(depth, draft.tree.max_depth)) for draft in drafts]
+        # The spans are never added to their states, so the next rows take the blocks' slots.
+        spans = [draft.memory.state.span(block, None) for draft, block in zip(drafts, blocks, strict=True)]
+        for draft, (logits, hidden) in zip(drafts, network(blocks, spans), strict=True):
+            self._grow(draft, logits, hidden)
+
+    def _grow(self, draft: Draft, logits: Floats, hidden: Floats) -> None:
+        """The likeliest nodes at each depth, whoever proposed them, get that position's guesses."""
+        tree, nodes = draft.tree, [ROOT]
+        most = _MOST_NODES_PER_DEPTH if tree.width > 1 else 1
+        for position in zip(logits, hidden, strict=True):
+            rows = self.network.after([tree.tokens[node] for node in nodes], *position)
+            for node, (row, confidence) in zip(nodes, rows, strict=True):
+                draft.offer_logits(node, row, confidence)
+            children = (child for node in nodes for child in tree.children[node].values())
+            nodes = sorted(filter(tree.can_grow, children), key=tree.reach.__getitem__, reverse=True)[:most]
+            if not nodes:
+                return

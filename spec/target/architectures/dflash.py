@@ -1,0 +1,192 @@
+"""A DFlash drafter's network: a few Qwen3 layers that fill a block of masks, given the target's taps."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from spec.errors import SpecError
+from spec.kernels.backend import Mask, Rows, Span
+from spec.kernels.stored import Floats
+from spec.target.architectures.config import DFLASH, Config
+from spec.target.architectures.layers import Decoder, SelfAttention, gated_mlp, rope_of
+from spec.target.architectures.weights import Weights
+from spec.target.files.model_file import ModelFile
+
+MAX_BLOCK = 256
+MAX_LAYER = 4096
+
+# Parts of tensors' names, and keys, that only a variant has.
+_VARIANT_TENSORS = {
+    "selector_": "DFlash2's convolutions and selector",
+    "_conv_": "DFlash2's convolutions and selector",
+    "d2t": "a reduced vocabulary (d2t)",
+    "attn_sinks": "attention sinks",
+    "lilicorr": "LiLiCorr's reranker",
+    "joint_proj": "a Markov head that is not the vanilla one",
+}
+_VARIANT_KEYS = {
+    "laguna": "Laguna's layers",
+    "hyper_connection.count": "DeepSeek-V4's layers",
+    "attention.value_scale": "a scale on its values",
+    "backbone_rotary_base": "a second rope base",
+    "attention.scale": "a scale of its own on attention",
+    "attention.kv_lora_rank": "latent attention",
+    "attention.rope_pattern": "layers without rope",
+    "hidden_activation": "an activation that is not SiLU",
+}
+_NEUTRAL_VALUES = {"attention.value_scale": 1, "attention.rope_pattern": 1, "hidden_activation": "silu"}
+
+
+def unsupported(source: str, what: str) -> SpecError:
+    return SpecError(f"{source} has {what}, which spec does not run; choose a plain DFlash or DSpark drafter")
+
+
+@dataclass(frozen=True)
+class BlockSettings:
+    size: int
+    mask_token: int
+    taps: tuple[int, ...]  # the target's layers whose outputs are fused, in order
+    from_anchor: bool  # row j predicts the token after its position, and not the one at it
+    masks: tuple[Mask, ...]  # by layer
+
+    @classmethod
+    def of(cls, file: ModelFile) -> "BlockSettings":
+        metadata, layers = file.metadata, Config.of(file).layers
+        for part, what in _VARIANT_TENSORS.items():
+            if any(part in name for name in file.tensors):
+                raise unsupported(file.name, what)
+        for key, what in _VARIANT_KEYS.items():
+            neutral = _NEUTRAL_VALUES.get(key, 0)
+            if np.any(metadata.values.get(f"{DFLASH}.{key}", neutral) != neutral):
+                raise unsupported(file.name, what)
+
+        prefix = f"{DFLASH}.attention"
+        window = metadata.integer(f"{prefix}.sliding_window", 0, least=0)
+        slides = metadata.integers(f"{prefix}.sliding_window_pattern", 0, 1) if window else [0] * layers
+        if len(slides) != layers:
+            raise SpecError(
+                f"{file.name} says of {len(slides)} layers whether they slide, but has {layers}; "
+                "convert it again"
+            )
+        from_anchor = metadata.flag(f"{DFLASH}.sample_from_anchor", "markov_w1.weight" in file.tensors)
+        return cls(
+            size=metadata.integer(f"{DFLASH}.block_size", least=1 if from_anchor else 2, most=MAX_BLOCK),
+            mask_token=metadata.integer("tokenizer.ggml.mask_token_id", least=0),
+            taps=tuple(layer - 1 for layer in metadata.integers(f"{DFLASH}.target_layers", 1, MAX_LAYER + 1)),
+            from_anchor=from_anchor,
+            # Unless the file says otherwise, a sliding layer is causal and a full one is not.
+            masks=tuple(
+                Mask(window * each, not metadata.flag(f"{prefix}.causal", bool(each))) for each in slides
+            ),
+        )
+
+    @property
+    def depth(self) -> int:
+        """The most tokens that a block drafts."""
+        return self.size - 1 + self.from_anchor
+
+
+class _MarkovHead:
+    """DSpark's: what the token before a position adds to its logits."""
+
+    def __init__(self, weights: Weights) -> None:
+        self.rank = weights.model.tensors["markov_w1.weight"].shape[-1]
+        shape = weights.config.vocabulary_rows, self.rank
+        self.embedding = weights.matrix("markov_w1", *shape)
+        self.bias = weights.backend.projection([weights.matrix("markov_w2", *shape)])
+
+
+class BlockNetwork:
+    """It borrows the `target`'s embedding and head, unless it has its own. Only a dry run has no target."""
+
+    def __init__(self, weights: Weights, target: Decoder | None = None) -> None:
+        self.backend = backend = weights.backend
+        self.config = config = weights.config
+        self.settings = settings = BlockSettings.of(weights.model)
+        metadata, width = weights.model.metadata, config.width
+        self._embedding_scale = metadata.number(f"{DFLASH}.embedding_scale", 1)
+        self._logit_scale = metadata.number(f"{DFLASH}.logit_scale", 1)
+        cap = f"{DFLASH}.final_logit_softcapping"
+        self._logit_cap = metadata.number(cap) if cap in metadata else None
+        self._rope = rope_of(weights)
+
+        self._fuse = backend.projection([weights.matrix("fc", width, len(settings.taps) * width)])
+        context_norm, bias = weights.norm("enc.output_norm", width), "blk.0.attn_q.bias" in weights
+        self._blocks, self._injectors = [], []
+        for index, mask in enumerate(settings.masks):
+            attention = SelfAttention(
+                weights, index, qk_norm=True, qkv_bias=bias, output_bias=bias, mask=mask
+            )
+            self._blocks.append((attention, gated_mlp(weights, index)))
+            self._injectors.append(attention.injector(context_norm))
+
+        self._embedding, head = (
+            weights.matrix(name, config.vocabulary_rows, width) if f"{name}.weight" in weights else shared
+            for name, shared in (
+                ("token_embd", target and target.embedding),
+                ("output", target and target.head),
+            )
+        )
+        self._norm = weights.norm("output_norm", width)
+        self._head = backend.projection([head], self._norm)
+        self._markov = _MarkovHead(weights) if "markov_w1.weight" in weights else None
+        self._confidence = self._confidence_head(weights) if "conf_proj.weight" in weights else None
+
+    def _confidence_head(self, weights: Weights) -> tuple[Floats, float]:
+        """Its input is the final hidden state, and perhaps the Markov embedding after that."""
+        size, width = weights.model.tensors["conf_proj.weight"].size, self.config.width
+        if size != width and self._markov:
+            width += self._markov.rank
+        bias = weights.vector("conf_proj.bias", 1)[0] if "conf_proj.bias" in weights else 0
+        return weights.row("conf_proj.weight", width), float(bias)
+
+    def inject(self, taps: Floats, span: Span) -> None:
+        """Cache the keys and values of context rows, [rows, taps x width]."""
+        batch, fused = self.backend.batch([span], self._rope), self._fuse(self.backend.from_numpy(taps))
+        for inject in self._injectors:
+            inject(fused, batch)
+
+    def block(self, anchor: int, depth: int) -> list[int]:
+        """The input that drafts `depth` tokens."""
+        return [anchor, *[self.settings.mask_token] * (depth - self.settings.from_anchor)]
+
+    def __call__(self, blocks: Sequence[Sequence[int]], spans: Sequence[Span]) -> list[tuple[Floats, Floats]]:
+        """For each block, the logits of each drafted position, and its hidden state before the last norm."""
+        backend, skipped = self.backend, int(not self.settings.from_anchor)
+        batch, x = (
+            backend.batch(spans, self._rope),
+            backend.take(self._embedding, [t for b in blocks for t in b]),
+        )
+        if self._embedding_scale != 1:
+            x = backend.from_numpy(backend.to_numpy(x) * np.float32(self._embedding_scale))
+        for attention, mlp in self._blocks:
+            x = mlp(attention(x, batch), batch)
+        offsets = [offset for block in blocks for offset in range(len(block))]
+        drafted: Rows = backend.take(x, [row for row, offset in enumerate(offsets) if offset >= skipped])
+        logits = backend.to_numpy(self._head(drafted))
+        if self._logit_scale != 1:
+            logits = logits * np.float32(self._logit_scale)
+        if self._logit_cap:
+            logits = np.tanh(logits / np.float32(self._logit_cap)) * np.float32(self._logit_cap)
+        ends = np.cumsum([len(block) - skipped for block in blocks])[:-1]
+        return list(zip(np.split(logits, ends), np.split(backend.to_numpy(drafted), ends), strict=True))
+
+    def after(
+        self, tokens: Sequence[int], logits: Floats, hidden: Floats
+    ) -> list[tuple[Floats, float | None]]:
+        """One position's logits if each of `tokens` came before it, and the confidence head's verdict."""
+        backend = self.backend
+        rows, embedded = [logits] * len(tokens), np.zeros((len(tokens), 0), np.float32)
+        if self._markov:
+            previous = backend.take(self._markov.embedding, tokens)
+            biases, embedded = backend.to_numpy(self._markov.bias(previous)), backend.to_numpy(previous)
+            size = min(len(logits), biases.shape[1])  # padding may differ
+            rows = list(logits[:size] + biases[:, :size])
+        if not self._confidence:
+            return [(row, None) for row in rows]
+        (weight, bias), width = self._confidence, len(hidden)
+        normed = hidden * self._norm.weight / math.sqrt(float(hidden @ hidden) / width + self._norm.epsilon)
+        scores = normed @ weight[:width] + embedded[:, : len(weight) - width] @ weight[width:] + bias
+        return list(zip(rows, (0.5 + 0.5 * np.tanh(scores / 2)).tolist(), strict=True))
