@@ -11,11 +11,13 @@ import click
 
 from spec.cli.bench import bench
 from spec.cli.chat import chat
+from spec.cli.doctor import doctor
 from spec.cli.generate import generate
 from spec.cli.inspect import inspect
 from spec.cli.options import flag_for
 from spec.cli.quantize import quantize
 from spec.cli.serve import serve
+from spec.cli.train import train
 from spec.errors import SettingError, SpecError, first_line
 from spec.text import one_line
 
@@ -24,7 +26,7 @@ PIPE_CLOSED = 141
 
 
 @click.group(
-    commands=[generate, chat, serve, bench, quantize, inspect],
+    commands=[generate, chat, serve, bench, doctor, train, quantize, inspect],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="specdraft", message="spec %(version)s")

@@ -1,0 +1,53 @@
+"""`spec doctor`"""
+
+from typing import Any
+
+import click
+
+from spec.cli.command import Command
+from spec.cli.options import TEMPLATE_OPTION, given, model_options
+from spec.errors import SpecError
+from spec.settings import check_number
+from spec.text import one_line
+
+_MODEL_OPTIONS = model_options(
+    *("model", "draft", "draft_max", "threads", "backend", "mmap", "weights_ram"),
+    *("cache_type_k", "cache_type_v", "draft_cache_type_k", "draft_cache_type_v"),
+)
+MAX_PROMPTS = 256
+
+
+def _say(label: str, finding: str) -> None:
+    print(f"{label:<12}{one_line(finding)}", flush=True)
+
+
+@click.command(cls=Command, params=[*_MODEL_OPTIONS, TEMPLATE_OPTION])
+@click.option("--prompts", metavar="PATH", help="JSON Lines, or a prompt on each line (six built-in ones).")
+@click.option(
+    "-n", "--n-predict", "max_tokens", type=int, default=64, help="The most tokens in a reply (64)."
+)
+def doctor(
+    prompts: str | None, max_tokens: int, chat_template_kwargs: dict[str, Any] | None, **values: Any
+) -> None:
+    """Test the drafter -md on the target's own text. If it is unfit, say why and exit with 1."""
+    from spec.doctor.examination import examine
+    from spec.engine.engine import MAX_DRAFT
+    from spec.engine.loading import load
+    from spec.experiments.prompt_file import read_prompts
+
+    if values["model"] is not None and values["draft"] is None:
+        raise click.UsageError("name the drafter to examine with -md")
+    check_number("max_tokens", max_tokens, 2, 1 << 16)
+    if values["draft_max"] is not None:
+        check_number("draft_max", values["draft_max"], 1, MAX_DRAFT)
+    chosen = [] if prompts is None else read_prompts(prompts)
+    if len(chosen) > MAX_PROMPTS:
+        raise SpecError(
+            f"{prompts} holds {len(chosen)} prompts; give at most {MAX_PROMPTS}, as a few are enough"
+        )
+    fault = examine(
+        load(**given(_MODEL_OPTIONS, values)), chosen, max_tokens, chat_template_kwargs or {}, _say
+    )
+    _say("verdict", f"unfit: {fault}" if fault else "fit")
+    if fault:
+        raise click.exceptions.Exit(1)

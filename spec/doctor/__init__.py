@@ -1,0 +1,1 @@
+"""Finds out whether a drafter suits its target, and if not, why."""

@@ -1,0 +1,82 @@
+"""The known faults, each as a drafter without it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spec.doctor.replay import Trial
+from spec.drafters.dflash.drafter import DFlashDrafter
+from spec.drafters.draft_model import DraftModel
+from spec.drafters.drafter import Drafter
+from spec.experiments.prompt_file import user_prompt
+from spec.kernels.backend import F16_CACHE
+from spec.target.model import Model
+
+# A remedy must gain this much acceptance, and be this many standard errors from no gain at all.
+_LEAST_GAIN, _LEAST_ERRORS = 0.02, 4.0
+# Some texts are simply easier than others.
+_LEAST_GAIN_ON_OTHER_TEXT = 0.15
+# Templates' names for the switch.
+_THINKING_VARIABLES = ("enable_thinking", "thinking")
+
+
+class Remedy(NamedTuple):
+    change: str
+    cure: str  # the fault, and what to do about it
+    drafter: Drafter
+    variables: Mapping[str, Any] | None = None  # the template's, if the target must write another text
+
+    def helps(self, before: Trial, after: Trial) -> bool:
+        gain = after.acceptance() - before.acceptance()
+        if self.variables is not None:
+            error = math.sqrt(sum(0.25 / len(trial.lengths) for trial in (before, after)))
+            return gain >= max(_LEAST_GAIN_ON_OTHER_TEXT, _LEAST_ERRORS * error)
+        # Wrong taps cost only a few hits, but they lower the right token's chance nearly everywhere.
+        changes = np.subtract(after.log_chances, before.log_chances)
+        return (
+            gain >= _LEAST_GAIN and changes.mean() * math.sqrt(len(changes)) > _LEAST_ERRORS * changes.std()
+        )
+
+
+def _of_dflash(drafter: DFlashDrafter, target: Model) -> Iterator[Remedy]:
+    for shift, side in ((-1, "lower"), (1, "higher")):
+        taps = [tap + shift for tap in drafter.taps]
+        if all(0 <= tap < target.config.layers - 1 for tap in taps):
+            yield Remedy(
+                f"taps one {side}",
+                f"its taps are off by one; set target_layer_ids to {taps}, "
+                f"which llama.cpp's GGUF stores as target_layers {[tap + 1 for tap in taps]}",
+                drafter.changed(taps=tuple(taps)),
+            )
+    if (settings := drafter.network.settings).size > 1:
+        yield Remedy(
+            "the other row convention",
+            f"its rows predict {'their own position' if settings.from_anchor else 'the next position'}, "
+            f"and its file says otherwise; set sample_from_anchor to {str(not settings.from_anchor).lower()}",
+            drafter.changed(from_anchor=not settings.from_anchor),
+        )
+
+
+def _of_thinking(drafter: Drafter, target: Model, variables: Mapping[str, Any]) -> Iterator[Remedy]:
+    if "tokenizer.chat_template" not in target.file.metadata:
+        return
+    prompt = user_prompt("the template", "Hello")
+    for on, word in ((False, "off"), (True, "on")):
+        changed = {**variables, **dict.fromkeys(_THINKING_VARIABLES, on)}
+        if prompt.encode(target, changed) != prompt.encode(target, variables):
+            cure = f"it was made for the other thinking mode; serve with --reasoning {word}, or train another"
+            yield Remedy(f"thinking {word}", cure, drafter, changed)
+
+
+def remedies(
+    drafter: DFlashDrafter | DraftModel, target: Model, variables: Mapping[str, Any]
+) -> Iterator[Remedy]:
+    """Those that apply."""
+    if isinstance(drafter, DFlashDrafter):
+        yield from _of_dflash(drafter, target)
+    if drafter.cache_types != F16_CACHE:
+        cure = "its quantized cache is too coarse; leave out -ctkd and -ctvd"
+        yield Remedy("an f16 draft cache", cure, drafter.with_cache(F16_CACHE))
+    yield from _of_thinking(drafter, target, variables)

@@ -1,0 +1,115 @@
+"""Runs a drafter along the target's recorded text, so that the target need not run again for each trial."""
+
+import itertools
+import math
+import time
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from spec.adaptive.controller import WHOLE_TEXT
+from spec.draft_tree import ROOT, DraftTree
+from spec.drafters.drafter import Draft, Drafter, DraftJob, Step
+from spec.experiments.recording import Recording
+from spec.kernels.stored import Floats
+from spec.target.model import Model
+
+_LEAST_LOG_CHANCE = -20.0
+
+
+@dataclass
+class Trial:
+    """There is a draft at every position of every reply."""
+
+    accepted: list[list[int]] = field(default_factory=list)  # by reply and position
+    log_chances: list[float] = field(default_factory=list)  # that it gave the next token
+    not_finite: int = 0  # drafts
+    fixed_seconds: list[float] = field(default_factory=list)  # of each draft, apart from its steps
+    step_seconds: list[float] = field(default_factory=list)
+
+    @property
+    def lengths(self) -> list[int]:
+        return list(itertools.chain(*self.accepted))
+
+    def acceptance(self, position: int = 1) -> float:
+        """The share of drafts that are right up to a position, of those that the reply has room for."""
+        hits = [
+            length >= position
+            for reply in self.accepted
+            for length in reply[: max(0, len(reply) + 1 - position)]
+        ]
+        return sum(hits) / max(len(hits), 1)
+
+    def tokens_per_round(self, depth: int) -> float:
+        """Rounds start after misses, where the text is harder, so they are walked and not averaged."""
+        rounds = 0
+        for reply in self.accepted:
+            position = 0
+            while position < len(reply):
+                position, rounds = position + 1 + min(reply[position], depth), rounds + 1
+        return len(self.lengths) / rounds
+
+
+class _Replay:
+    def __init__(self, drafter: Drafter, vocabulary_size: int, depth: int) -> None:
+        self._drafter, self._vocabulary_size, self._depth = drafter, vocabulary_size, depth
+        self.trial = Trial()
+        self._first_logits: Floats | None = None
+
+    def _greedy(self, logits: Floats, drafted: Sequence[int], _: Collection[int]) -> dict[int, float]:
+        if not math.isfinite(logits[best := int(logits.argmax())]):
+            return {}
+        if not drafted:
+            self._first_logits = logits
+        return {best: 1.0}
+
+    def _steps(self, draft: Draft, future: Sequence[int]) -> Iterator[Step]:
+        """There is no use in going on after a miss."""
+        node: int | None = ROOT
+        for token in future:
+            if node is None:
+                return
+            start = time.perf_counter()
+            yield [(draft, [node])]
+            self.trial.step_seconds.append(time.perf_counter() - start)
+            node = draft.tree.children[node].get(token)
+
+    def _draft(self, memory: object, text: Sequence[int], future: Sequence[int]) -> int:
+        drafter, trial, tree = self._drafter, self.trial, DraftTree(text[-1], self._depth)
+        draft = Draft(drafter.name, text, tree, memory, self._vocabulary_size, self._greedy)
+        self._first_logits, steps, start = None, len(trial.step_seconds), time.perf_counter()
+        drafter.catch_up(memory, text, WHOLE_TEXT)
+        drafter.propose(DraftJob([draft], self._steps(draft, future)))
+        trial.fixed_seconds.append(time.perf_counter() - start - sum(trial.step_seconds[steps:]))
+        trial.not_finite += bool(draft.unusable)
+        trial.log_chances.append(_log_chance(self._first_logits, future[0]))
+        return len(tree.walk(future)) - 1
+
+    def run(self, recording: Recording, taps: Floats) -> None:
+        drafter, text, start = self._drafter, [*recording.prompt, *recording.reply], len(recording.prompt)
+        memory, given, accepted = drafter.begin(None, recording.prompt), 0, []
+        for anchor in range(start, len(text) - 1):
+            if drafter.taps:
+                drafter.receive(memory, given, taps[given:anchor])
+                given = anchor
+            accepted.append(self._draft(memory, text[: anchor + 1], text[anchor + 1 :][: self._depth]))
+        self.trial.accepted.append(accepted)
+
+
+def _log_chance(logits: Floats | None, token: int) -> float:
+    if logits is None:
+        return _LEAST_LOG_CHANCE
+    shifted = logits - logits.max()
+    return max(_LEAST_LOG_CHANCE, float(shifted[token] - np.log(np.exp(shifted).sum())))
+
+
+def replay(
+    drafter: Drafter, target: Model, recordings: Sequence[Recording], layers: Sequence[int], depth: int
+) -> Trial:
+    """The recordings hold the taps of `layers`, and the drafter's are among them."""
+    player, width = _Replay(drafter, len(target.vocabulary), depth), target.config.width
+    columns = [layers.index(tap) * width + channel for tap in drafter.taps for channel in range(width)]
+    for recording in recordings:
+        player.run(recording, recording.taps[:, columns])
+    return player.trial

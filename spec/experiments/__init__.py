@@ -1,0 +1,1 @@
+"""Work that runs the engine over files of prompts."""
