@@ -24,7 +24,7 @@ _LEVEL_DRIFT = 0.025  # each pass, as a share of every cost
 _FORGETTING = 0.004  # each pass, as a share of the way back to knowing nothing
 _SURPRISE = 4.0  # standard deviations
 _BASELINE_PASSES = 200
-_MOST_HOPE = 0.12  # as a share of a cost
+_MOST_HOPE = 0.12  # as a share of one sequence's part of a cost
 _LEAST_NOISE = 0.02
 _LEAST_SLOPE = 0.004  # of a plain pass: no row is free
 
@@ -110,13 +110,13 @@ class CostModel:
         """
         key = rows, rows + extra, sequences, _rounded(context)
         if key not in self._curves:
-            self._curves[key] = self._lower_curve(_features(*key))
+            self._curves[key] = self._lower_curve(_features(*key), _MOST_HOPE / sequences)
         return self._curves[key]
 
-    def _lower_curve(self, features: Array) -> list[float]:
+    def _lower_curve(self, features: Array, most_hope: float) -> list[float]:
         variances = ((features @ self._covariance) * features).sum(axis=1)
         pairs = zip((features @ self._weights).tolist(), variances.tolist(), strict=True)
-        lows = [mean - min(abs(variance) ** 0.5, _MOST_HOPE * mean) for mean, variance in pairs]
+        lows = [mean - min(abs(variance) ** 0.5, most_hope * mean) for mean, variance in pairs]
         lows[0] = max(lows[0], 0.1 * self._unit)
         step = _LEAST_SLOPE * lows[0]
         return list(itertools.accumulate(lows, lambda before, low: max(low, before + step)))

@@ -1,5 +1,6 @@
 """The default controller, which prices every node of a draft."""
 
+import bisect
 from collections import defaultdict
 
 from spec.adaptive.account import Account, Effect
@@ -13,6 +14,8 @@ from spec.draft_tree import DraftTree
 _WIDTH = 5
 _LEAST_FLOOR = 0.02
 _MOST_NODES = 96
+_CROWDS = (2, 4, 16)  # numbers of requests, from each of which drafters have new accounts
+_CROWD_DISCOUNT = 0.15
 _RATE_MEMORY = 0.92  # for each round
 
 
@@ -26,7 +29,8 @@ class AdaptiveController(Controller):
     def __init__(self) -> None:
         self._cost = CostModel()
         self._calibration = Calibration()
-        self._accounts: dict[str, Account] = defaultdict(Account)
+        self._books: dict[int, dict[str, Account]] = defaultdict(lambda: defaultdict(Account))
+        self._accounts = self._books[0]  # for as many requests as the latest round had
         self._steppers: dict[str, Stepper] = defaultdict(Stepper)
         self._tokens = self._seconds = self._drafts = self._turns = 0.0  # fading sums
         self._reply_length = 192.0
@@ -37,6 +41,10 @@ class AdaptiveController(Controller):
     def new_tree(self, root_token: int, max_depth: int) -> DraftTree:
         return DraftTree(root_token, max_depth, _WIDTH, self._floor, self._calibration.chances)
 
+    def _open_books(self, round: Round) -> None:
+        """A drafter that pays for one request may not for eight, whose pass has no cheap rows left."""
+        self._accounts = self._books[bisect.bisect(_CROWDS, len(round.lanes))]
+
     def _market(self, round: Round) -> Market:
         if self._latest_market is None or self._latest_market.round is not round:
             lanes, context = len(round.lanes), round.mean_context
@@ -44,10 +52,11 @@ class AdaptiveController(Controller):
             extra = min(max(2 * self._cost.most_rows, 4), _MOST_NODES)
             costs = self._cost.hopeful(lanes + round.prompt_rows, extra, lanes, context)
             rate = max(lanes / self._cost.expected(lanes, lanes, context), self._tokens / self._seconds)
-            self._latest_market = Market(round, costs, rate)
+            self._latest_market = Market(round, costs, rate / _worth(lanes))
         return self._latest_market
 
     def admit(self, drafter: str, round: Round) -> int:
+        self._open_books(round)
         account = self._accounts[drafter]
         # Another request's first token must not wait for a drafter.
         if self._cost.wants_baseline or not account.may_run or (round.prompt_rows and not account.free):
@@ -94,6 +103,7 @@ class AdaptiveController(Controller):
         self._seconds = _RATE_MEMORY * self._seconds + seconds
         self._drafts = _RATE_MEMORY * self._drafts + drafts
         self._turns = _RATE_MEMORY * self._turns + len(lanes)
+        self._open_books(round)
         for account in self._accounts.values():
             account.pass_time(seconds / plain)
         after = [lane.chosen for lane in lanes]
@@ -114,9 +124,8 @@ class AdaptiveController(Controller):
         if account.probing and not any(after):
             # Its guesses are distrusted, so none was verified. Judge the best as if it had been.
             tokens, seconds = tokens + sum(hits), self._pass_seconds(round, len(hits))
-        return Effect(
-            len(lanes), tokens - tokens_before, seconds - seconds_before, tokens_before, seconds_before, hits
-        )
+        gain = _worth(len(lanes)) * (tokens - tokens_before)
+        return Effect(len(lanes), gain, seconds - seconds_before, tokens_before, seconds_before, hits)
 
     def explain(self) -> str:
         if not self._cost.samples:
@@ -133,6 +142,11 @@ class AdaptiveController(Controller):
                     f"{name} is {account.explain()}" + (f" at {1e3 * step:.1f} ms a step" if step else "")
                 )
         return "adaptive: " + "; ".join(parts)
+
+
+def _worth(lanes: int) -> float:
+    """Of a drafted token. A request that ends early leaves fewer to share the cost of the passes after it."""
+    return 1 - _CROWD_DISCOUNT * (1 - 1 / lanes)
 
 
 def _yield(lanes: list[Lane], chosen: Chosen, trust: float) -> float:
