@@ -1,4 +1,4 @@
-"""A DFlash drafter's acceptance on Spec-Bench's first turns: greedy, one chain, always to the block's depth."""
+"""A DFlash drafter's acceptance on Spec-Bench's first turns: greedy, and one chain as deep as the block."""
 
 import argparse
 import json
@@ -28,10 +28,23 @@ def ours(engine: spec.Engine, prompts: list[str], tokens: int) -> tuple[float, f
 
 def theirs(args: argparse.Namespace, engine: spec.Engine, prompts: list[str]) -> float:
     depth, totals = engine.drafters[0].network.settings.depth, {"n_accept": 0, "n_drafted": 0}
-    flags = f"--spec-type draft-dflash --spec-draft-n-max {depth} --spec-draft-p-min 0 --temp 0 -n {args.tokens}"
+    flags = (
+        f"--spec-type draft-dflash --spec-draft-n-max {depth} --spec-draft-p-min 0 --temp 0 -n {args.tokens}"
+    )
     for prompt in prompts:
         text = engine.model.chat_template.render([{"role": "user", "content": prompt}])
-        command = [args.llama_cpp, "-m", args.model, "-md", args.draft, "-c", "1024", "-p", text, *flags.split()]
+        command = [
+            args.llama_cpp,
+            "-m",
+            args.model,
+            "-md",
+            args.draft,
+            "-c",
+            "1024",
+            "-p",
+            text,
+            *flags.split(),
+        ]
         log = subprocess.run(command, capture_output=True, text=True, errors="replace", check=True).stderr
         for name in totals:
             totals[name] += int(re.search(rf"{name} *= (\d+)", log)[1])
@@ -45,7 +58,9 @@ def main() -> None:
     parser.add_argument("-md", dest="draft", required=True)
     parser.add_argument("-n", dest="tokens", type=int, default=128)
     parser.add_argument("--each", type=int, default=10, help="prompts in each category; maths gets all")
-    parser.add_argument("--llama-cpp", help="its llama-speculative-simple, to compare on as many maths prompts")
+    parser.add_argument(
+        "--llama-cpp", help="its llama-speculative-simple, to compare on as many maths prompts"
+    )
     args = parser.parse_args()
 
     prompts = defaultdict(list)
@@ -53,8 +68,12 @@ def main() -> None:
         prompts[row["category"]].append(row["turns"][0])
     settings = {"spec_type": "dflash", "controller": "fixed"}
     engine = spec.load(args.model, args.draft, **settings)
-    quantized = spec.load(args.model, args.draft, draft_cache_type_k="q8_0", draft_cache_type_v="q8_0", **settings)
-    cases = [(name, engine, texts if name == MATHS else texts[: args.each]) for name, texts in prompts.items()]
+    quantized = spec.load(
+        args.model, args.draft, draft_cache_type_k="q8_0", draft_cache_type_v="q8_0", **settings
+    )
+    cases = [
+        (name, engine, texts if name == MATHS else texts[: args.each]) for name, texts in prompts.items()
+    ]
 
     print("| Category | Prompts | First position | Tokens a round |\n|---|---|---|---|")
     for name, runner, texts in [*cases, (f"{MATHS}, q8_0 draft cache", quantized, prompts[MATHS])]:

@@ -1,8 +1,8 @@
 """Decoding speed with speculation, over plain decoding of the same loaded model.
 
-Prompts are JSON Lines with "category" and "prompt". An entrant is CONTROLLER[:DEPTH][/DRAFTERS], such as
-adaptive, fixed:3 or adaptive/ngram. The entrants take turns round by round, so that a noisy machine slows
-them alike. What each has learned carries over between prompts, as it does in a server.
+Prompts are JSON Lines with "category", and "prompt" or "turns". An entrant is CONTROLLER[:DEPTH][/DRAFTERS],
+such as adaptive, fixed:3 or adaptive/ngram. The entrants take turns round by round, so that a noisy machine
+slows them alike. What each has learned carries over between prompts, as it does in a server.
 """
 
 import argparse
@@ -98,9 +98,13 @@ def main() -> None:
     parser.add_argument("--temp", type=float, default=0)
     parser.add_argument("--clients", type=int, default=1, help="prompts at a time")
     parser.add_argument("--first-token", action="store_true", help="each entrant reads the prompts itself")
+    parser.add_argument("--each", type=int, help="the most prompts of a category")
     args = parser.parse_args()
 
-    rows = [json.loads(line) for line in args.prompts.read_text(encoding="utf-8").splitlines()]
+    by_category = defaultdict(list)
+    for row in map(json.loads, args.prompts.read_text(encoding="utf-8").splitlines()):
+        by_category[row["category"]].append(row | {"prompt": row.get("prompt") or row["turns"][0]})
+    rows = [row for each in by_category.values() for row in each[: args.each]]
     loaded, clients = spec.load(args.model, args.draft), args.clients
     entrants = [Entrant(name, loaded, clients) for name in ("fixed:0", *args.entrants)]
     own_prompts = args.first_token or clients > 1

@@ -12,7 +12,7 @@ from pathlib import Path
 from spec.cli.main import run
 
 GSM8K_PROMPTS = 2800
-FLAGS = "-n 192 --layers 2 --mlp-width 1024 --block-size 6 --anchors 40 --epochs 4 --learning-rate 0.002"
+FLAGS = "-n 192 --mlp-width 1024 --block-size 4 --batch 3 --anchors 64 --epochs 3.3 --learning-rate 0.002"
 
 
 def records(path: Path) -> list[dict]:
@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument(
         "spec_bench", help="question.jsonl of hemingkx/Spec-Bench, which is checked for overlap"
     )
-    parser.add_argument("-m", dest="model", default="HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0")
+    parser.add_argument("-m", dest="model", default="HuggingFaceTB/SmolLM2-135M-Instruct:Q4_0")
     args, more = parser.parse_known_args()
 
     prompts = records(args.gsm8k)[:GSM8K_PROMPTS]

@@ -186,21 +186,29 @@ def test_many_requests_on_dear_rows_are_not_slowed(vocabulary):
     assert total(16) < 1.02 * total(0)
 
 
+def crowd_seconds(vocabulary, cost, depth, seed=0):
+    """Of eight requests at once, after one alone."""
+    prompt = random_reply(200, seed=9)
+    target = ScriptedModel(vocabulary, random_reply(100), cost, prompt)
+    drafter = TimedOracle(target, with_chance(0.75, seed), 0.2, 0.016)
+    engine = target.engine([drafter], slots=8, draft_max=depth)
+    engine.generate(prompt, max_tokens=100, temperature=0)
+    start = target.clock.now
+    for _ in range(8):
+        engine.submit(engine.stream(prompt, max_tokens=100, temperature=0))
+    while engine.step():
+        pass
+    return target.clock.now - start
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_what_a_drafter_earned_alone_is_not_spent_in_a_crowd(vocabulary, seed):
-    """As on AVX2: the first rows are cheap, and those past eight cost nearly as much as the average."""
+    def cost(rows, position):
+        """As on AVX2: the first rows are cheap, and one past eight costs nearly as much as the average."""
+        return max(1, 0.3 + 0.22 * rows)
 
-    def crowd_seconds(depth):
-        prompt = random_reply(200, seed=9)
-        target = ScriptedModel(vocabulary, random_reply(100), lambda rows, _: max(1, 0.3 + 0.22 * rows), prompt)
-        drafter = TimedOracle(target, with_chance(0.75, seed), 0.2, 0.016)
-        engine = target.engine([drafter], slots=8, draft_max=depth)
-        engine.generate(prompt, max_tokens=100, temperature=0)
-        start = target.clock.now
-        for _ in range(8):
-            engine.submit(engine.stream(prompt, max_tokens=100, temperature=0))
-        while engine.step():
-            pass
-        return target.clock.now - start
+    assert crowd_seconds(vocabulary, cost, 16, seed) < 1.04 * crowd_seconds(vocabulary, cost, 0)
 
-    assert crowd_seconds(16) < 1.04 * crowd_seconds(0)
+
+def test_a_crowd_on_cheap_rows_still_gains(vocabulary):
+    assert crowd_seconds(vocabulary, linear(0.02), 16) < 0.85 * crowd_seconds(vocabulary, linear(0.02), 0)
