@@ -34,11 +34,14 @@ def read_text(name: str) -> str:
     return text
 
 
-def json_object(text: str, label: str) -> dict[str, Any]:
+def json_value(text: str, label: str) -> Any:
     try:
-        value = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise SpecError(f"{label} is not valid JSON ({first_line(error)}); mend it there") from error
-    if not isinstance(value, dict):
+
+
+def json_object(text: str, label: str) -> dict[str, Any]:
+    if not isinstance(value := json_value(text, label), dict):
         raise SpecError(f"{label} must be a JSON object, in braces")
     return value

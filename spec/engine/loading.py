@@ -39,6 +39,7 @@ _ALIASES = {
     "suffix": "ngram",
     "draft-simple": "draft",
     "draft-dflash": "dflash",
+    "draft-dspark": "dflash",
 }
 
 

@@ -1,16 +1,18 @@
 """Reads files of prompts."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from spec.engine.prompts import encode_text
 from spec.errors import SpecError
 from spec.target.model import Model
-from spec.text_input import json_object, read_text
+from spec.text_input import json_value, read_text
 
 # What well-known data sets call the prompt.
 _KEYS = ("messages", "prompt", "question", "instruction", "turns")
+_CURE = "give JSON Lines, or text with one prompt on each line"
 
 
 class FilePrompt(NamedTuple):
@@ -57,20 +59,28 @@ def _from_record(record: Mapping[str, Any], place: str) -> FilePrompt:
     return user_prompt(place, f"{text}\n\n{extra}" if extra and isinstance(extra, str) else text)
 
 
-def read_prompts(name: str) -> list[FilePrompt]:
-    """JSON Lines, or a prompt on each line. Blank lines are skipped."""
+def _entries(name: str) -> Iterator[tuple[str, object]]:
+    """Each one's place, and its text or record."""
     text, suffix = read_text(name), Path(name).suffix.lower()
     if suffix in (".csv", ".tsv"):
-        raise SpecError(f"{name} is a table; give JSON Lines, or text with one prompt on each line")
-    is_json = suffix in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith('{"')
-    prompts = []
+        raise SpecError(f"{name} is a table; {_CURE}")
+    is_json = suffix in (".jsonl", ".ndjson", ".json") or re.match(r'\s*(\[\s*)?\{\s*"', text)
+    if is_json and text.lstrip().startswith("["):
+        yield from ((f"{name}, item {number}", item) for number, item in enumerate(json_value(text, name), 1))
+        return
     # Not splitlines(), which would also cut at characters that JSON strings may hold.
-    for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
-        if line.strip():
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+        if line := line.strip():
             place = f"{name}, line {number}"
-            prompts.append(
-                _from_record(json_object(line, place), place) if is_json else user_prompt(place, line)
-            )
+            yield place, json_value(line, place) if is_json else line
+
+
+def read_prompts(name: str) -> list[FilePrompt]:
+    """JSON Lines, a JSON array, or a prompt on each line. Blank lines are skipped."""
+    prompts = [
+        _from_record(entry if isinstance(entry, dict) else {"prompt": entry}, place)
+        for place, entry in _entries(name)
+    ]
     if not prompts:
-        raise SpecError(f"{name} holds no prompts; give JSON Lines, or text with one prompt on each line")
+        raise SpecError(f"{name} holds no prompts; {_CURE}")
     return prompts

@@ -23,6 +23,8 @@ def test_the_forms_of_a_prompt(tmp_path):
     *same, last = read_prompts(str(tmp_path / "a.jsonl"))
     assert [prompt.messages for prompt in same] == [[ASK]] * 4
     assert (last.text, last.place) == ("Add\u2028up\n\n1 2", f"{tmp_path / 'a.jsonl'}, line 9")
+    (tmp_path / "a.json").write_text(json.dumps(records[:4], indent=1))
+    assert [prompt.messages for prompt in read_prompts(str(tmp_path / "a.json"))] == [[ASK]] * 4
     (tmp_path / "a.txt").write_text("{braces} are text\n\nTwo\n")
     assert [prompt.text for prompt in read_prompts(str(tmp_path / "a.txt"))] == ["{braces} are text", "Two"]
 
@@ -33,7 +35,7 @@ def test_the_forms_of_a_prompt(tmp_path):
         ("a.txt", "", "holds no prompts"),
         ("a.csv", "id,prompt", "is a table"),
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": ', "line 2 is not valid JSON"),
-        ("a.json", '["a"]', "must be a JSON object"),
+        ("a.json", '["a", 7]', "item 2 has no prompt"),
         ("a.txt", '{"text": "a"}', "line 1 has no prompt"),
         ("a.jsonl", '{"prompt": 7}', "has no prompt"),
         ("a.jsonl", '{"messages": [{"role": "assistant", "content": "a"}]}', "has no prompt"),
