@@ -106,7 +106,7 @@ def main() -> None:
         by_category[row["category"]].append(row | {"prompt": row.get("prompt") or row["turns"][0]})
     rows = [row for each in by_category.values() for row in each[: args.each]]
     loaded, clients = spec.load(args.model, args.draft), args.clients
-    entrants = [Entrant(name, loaded, clients) for name in ("fixed:0", *args.entrants)]
+    entrants = [Entrant(name, loaded, clients) for name in ("fixed:0/none", *args.entrants)]
     own_prompts = args.first_token or clients > 1
     for first in range(0, len(rows) - clients + 1, clients):
         for entrant in entrants:

@@ -100,7 +100,7 @@ def examine(
 
     if helpful:
         restored, cure = max(helpful)
-        return f"{cure} (acceptance rises from {first:.0%} to {restored:.0%})"
+        return f"{cure} (acceptance goes from {first:.1%} to {restored:.1%})"
     if trial.not_finite:
         return f"the logits of {trial.not_finite} drafts are not finite; download or convert it again"
     if first < POOR:

@@ -14,10 +14,11 @@ from spec.experiments.prompt_file import user_prompt
 from spec.kernels.backend import F16_CACHE
 from spec.target.model import Model
 
-# A remedy must gain this much acceptance, and be this many standard errors from no gain at all.
-_LEAST_GAIN, _LEAST_ERRORS = 0.02, 4.0
-# Some texts are simply easier than others.
-_LEAST_GAIN_ON_OTHER_TEXT = 0.15
+# A remedy's gain must be this many standard errors from none.
+_LEAST_ERRORS = 4.0
+_LEAST_LOG_GAIN = 0.03  # or on much text, the least rounding in a cache would count as a fault
+# Trials on two texts are not paired, so they are less exact, and one text may simply be easier.
+_LEAST_ERRORS_ON_OTHER_TEXT, _LEAST_RATIO_ON_OTHER_TEXT = 2.5, 1.4
 # Templates' names for the switch.
 _THINKING_VARIABLES = ("enable_thinking", "thinking")
 
@@ -29,15 +30,14 @@ class Remedy(NamedTuple):
     variables: Mapping[str, Any] | None = None  # the template's, if the target must write another text
 
     def helps(self, before: Trial, after: Trial) -> bool:
-        gain = after.acceptance() - before.acceptance()
+        old, new = before.acceptance(), after.acceptance()
         if self.variables is not None:
             error = math.sqrt(sum(0.25 / len(trial.lengths) for trial in (before, after)))
-            return gain >= max(_LEAST_GAIN_ON_OTHER_TEXT, _LEAST_ERRORS * error)
-        # Wrong taps cost only a few hits, but they lower the right token's chance nearly everywhere.
+            return new >= max(_LEAST_RATIO_ON_OTHER_TEXT * old, old + _LEAST_ERRORS_ON_OTHER_TEXT * error)
+        # Wrong taps cost few hits or none, but they lower the right token's chance nearly everywhere.
         changes = np.subtract(after.log_chances, before.log_chances)
-        return (
-            gain >= _LEAST_GAIN and changes.mean() * math.sqrt(len(changes)) > _LEAST_ERRORS * changes.std()
-        )
+        sure = changes.mean() * math.sqrt(len(changes)) > _LEAST_ERRORS * changes.std()
+        return bool(sure and changes.mean() >= _LEAST_LOG_GAIN)
 
 
 def _of_dflash(drafter: DFlashDrafter, target: Model) -> Iterator[Remedy]:

@@ -99,6 +99,7 @@ class Objective:
     def tally(self, reply: Reply, random: np.random.Generator) -> Tensor:
         """[2, depth]: by position, the blocks that are right up to it, and those that reach it."""
         hidden, previous, labels, labelled = self._draft([reply], random)
+        hidden = hidden.contiguous()  # or torch would read the head once for each block
         right = (
             self._network.logits(hidden, previous, self._head, slice(len(self._head))).argmax(-1) == labels
         )
