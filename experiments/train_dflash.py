@@ -1,4 +1,4 @@
-"""The recipe for a DFlash drafter of SmolLM2-135M-Instruct that trains in about an hour on two cores.
+"""The recipe for a DFlash drafter of SmolLM2-135M-Instruct that trains in under an hour on two cores.
 
 It learns from GSM8K's training set and Self-Instruct's seed tasks, so maths is in its domain.
 """
