@@ -10,12 +10,19 @@ find_package(Threads REQUIRED)
 add_library(kernels OBJECT
   kernels/attention.cpp
   kernels/bandwidth.cpp
+  kernels/batch.cpp
+  kernels/delta_net.cpp
   kernels/dispatch.cpp
   kernels/draft_head.cpp
+  kernels/experts.cpp
   kernels/kv_cache.cpp
+  kernels/latent_attention.cpp
   kernels/linear.cpp
   kernels/matrix.cpp
   kernels/memory.cpp
+  kernels/product.cpp
+  kernels/recurrent_state.cpp
+  kernels/routing.cpp
   kernels/thread_pool.cpp
   kernels/top_k.cpp
   kernels/weight_types.cpp

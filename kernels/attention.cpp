@@ -9,43 +9,7 @@ namespace {
 // Queries that share one read of the cache.
 constexpr int kMaxQueries = 36;
 
-// The extra line keeps the queries' scores out of each other's cache sets.
-int score_stride(const Batch::Sequence& sequence) {
-  return static_cast<int>(round_up(sequence.first_slot + sequence.rows, kPagePositions)) + 16;
-}
-
 }  // namespace
-
-Batch::Batch(const std::vector<Span>& spans, const std::vector<float>& frequencies, float magnitude)
-    : pairs(static_cast<int>(frequencies.size())) {
-  for (const auto& [cache, committed, parents, fresh] : spans) {
-    const int pending = static_cast<int>(parents.size());
-    require(cache && committed >= 0 && committed < 1 << 30 && fresh > 0 && fresh <= pending, "a span is out of range");
-    for (const Sequence& other : sequences) require(other.cache != cache, "a sequence is in the pass twice");
-    sequences.push_back({cache, static_cast<int>(contexts.size()), fresh, committed + pending - fresh});
-
-    std::vector<Context> all;
-    for (int row = 0; row < pending; row++) {
-      require(parents[row] >= -1 && parents[row] < row, "a row must come after its parent");
-      Context context = parents[row] < 0 ? Context{committed, {}} : all[parents[row]];
-      if (context.direct == committed + row) context.direct++;
-      else context.tail.push_back(committed + row);
-      all.push_back(std::move(context));
-    }
-    contexts.insert(contexts.end(), all.end() - fresh, all.end());
-  }
-  rotations.resize(contexts.size() * 2 * pairs);
-  float* rotation = rotations.data();
-  for (const Context& context : contexts) {
-    const float position = static_cast<float>(context.direct + context.tail.size() - 1);
-    for (int pair = 0; pair < pairs; pair++) {
-      const float angle = position * frequencies[pair];
-      rotation[pair] = std::cos(angle) * magnitude;
-      rotation[pairs + pair] = std::sin(angle) * magnitude;
-    }
-    rotation += 2 * pairs;
-  }
-}
 
 // Some of the queries of one sequence and key/value head, which are numbered row by row.
 struct Attention::Job {
@@ -54,9 +18,11 @@ struct Attention::Job {
 };
 
 Attention::Attention(std::shared_ptr<Device> device, int layer, int heads, int kv_heads, int head_size,
-                     bool adjacent_pairs, std::optional<Norm> query_norm, std::optional<Norm> key_norm, Mask mask)
+                     bool adjacent_pairs, std::optional<Norm> query_norm, std::optional<Norm> key_norm, Mask mask,
+                     bool gated)
     : device_(std::move(device)), layer_(layer), heads_(heads), kv_heads_(kv_heads), head_size_(head_size),
-      adjacent_pairs_(adjacent_pairs), query_norm_(std::move(query_norm)), key_norm_(std::move(key_norm)), mask_(mask) {
+      adjacent_pairs_(adjacent_pairs), query_norm_(std::move(query_norm)), key_norm_(std::move(key_norm)), mask_(mask),
+      gated_(gated) {
   require(mask.window >= 0, "a window is out of range");
   require(layer >= 0 && head_size > 0 && kv_heads > 0 && heads > 0 && heads % kv_heads == 0, "the head counts do not fit");
   for (const auto& norm : {query_norm_, key_norm_})
@@ -67,15 +33,7 @@ void Attention::position_head(const float* head, const std::optional<Norm>& norm
                               float* out) const {
   if (norm) device_->kernels.rms_norm(head, norm->weight.data(), norm->epsilon, head_size_, out);
   else std::copy_n(head, head_size_, out);
-  const int pairs = batch.pairs;
-  const float *cosine = batch.rotations.data() + static_cast<size_t>(row) * 2 * pairs, *sine = cosine + pairs;
-  const auto turn = [&](int pair, float& a, float& b) {
-    const float turned = a * cosine[pair] - b * sine[pair];
-    b = a * sine[pair] + b * cosine[pair];
-    a = turned;
-  };
-  if (adjacent_pairs_) for (int pair = 0; pair < pairs; pair++) turn(pair, out[2 * pair], out[2 * pair + 1]);
-  else for (int pair = 0; pair < pairs; pair++) turn(pair, out[pair], out[pairs + pair]);
+  batch.rotation(row).apply(out, adjacent_pairs_);
 }
 
 // Keys and values are the last heads of a row.
@@ -95,6 +53,7 @@ void Attention::attend(const Rows& qkv, const Batch& batch, const Job& job, floa
   const int group = heads_ / kv_heads_, padded = cache.padded_size;
   const auto row_of = [&](int i) { return job.sequence->first_row + (job.first + i) / group; };
   const auto column_of = [&](int i) { return (job.kv_head * group + (job.first + i) % group) * head_size_; };
+  const auto query_of = [&](int i) { return qkv.row(row_of(i)) + column_of(i) * (gated_ ? 2 : 1); };
   float *page = scratch, *vectors = page + kPagePositions * padded;
   float *output = vectors + job.count * padded, *scores = output + job.count * padded;
   const float scale = 1.0f / std::sqrt(static_cast<float>(head_size_));
@@ -109,12 +68,18 @@ void Attention::attend(const Rows& qkv, const Batch& batch, const Job& job, floa
     const int direct = mask_.sees_later ? job.sequence->first_slot + job.sequence->rows : context.direct;
     queries[i] = {first_seen(i) - skipped, direct - skipped, static_cast<int>(context.tail.size()), context.tail.data()};
     float* vector = vectors + i * padded;
-    position_head(qkv.row(row_of(i)) + column_of(i), query_norm_, batch, row_of(i), vector);
+    position_head(query_of(i), query_norm_, batch, row_of(i), vector);
     for (int d = 0; d < head_size_; d++) vector[d] *= scale;
   }
   device_->kernels.attend({cache.pages(layer_) + first_page, cache.head_offset(job.kv_head), cache.keys, cache.values,
-                           head_size_, padded, job.count, queries, vectors, scores, score_stride(*job.sequence), page, output});
-  for (int i = 0; i < job.count; i++) std::copy_n(output + i * padded, head_size_, out.row(row_of(i)) + column_of(i));
+                           head_size_, padded, job.count, queries, vectors, scores, job.sequence->score_stride(), page, output});
+  for (int i = 0; i < job.count; i++) {
+    if (gated_) {
+      std::fill(std::copy_n(query_of(i) + head_size_, head_size_, vectors), vectors + padded, 0.0f);
+      device_->kernels.sigmoid_gate(output + i * padded, vectors, padded);
+    }
+    std::copy_n(output + i * padded, head_size_, out.row(row_of(i)) + column_of(i));
+  }
 }
 
 std::vector<Attention::Job> Attention::plan(const Batch& batch) const {
@@ -142,11 +107,12 @@ void Attention::reserve(const Rows& rows, int heads, const Batch& batch) const {
   size_t scratch_size = 0;
   for (const Batch::Sequence& sequence : batch.sequences) {
     KvCache& cache = *sequence.cache;
-    require(cache.device == device_ && layer_ < cache.layers && cache.heads == kv_heads_ && cache.head_size == head_size_,
+    require(cache.device == device_ && layer_ < cache.layers && cache.heads == kv_heads_ && cache.head_size == head_size_ &&
+                !cache.latent(),
             "the cache belongs to another model");
     cache.reserve(sequence.first_slot + sequence.rows);
     // Rounded up, so that a growing context seldom reallocates.
-    scratch_size = std::max(scratch_size, kMaxQueries * round_up(4 * cache.padded_size + score_stride(sequence), 1024));
+    scratch_size = std::max(scratch_size, kMaxQueries * round_up(4 * cache.padded_size + sequence.score_stride(), 1024));
   }
   for (Buffer<float>& scratch : device_->thread_scratch) scratch.reserve(scratch_size);
 }
@@ -167,7 +133,7 @@ void Attention::inject(const Rows& keys_and_values, const Batch& batch) const {
 Rows Attention::apply(const Rows& qkv, const Batch& batch) const {
   Device& device = *device_;
   std::lock_guard<std::mutex> lock(device.mutex);
-  reserve(qkv, heads_ + 2 * kv_heads_, batch);
+  reserve(qkv, heads_ * (gated_ ? 2 : 1) + 2 * kv_heads_, batch);
 
   Rows out(qkv.count, heads_ * head_size_);
   const std::vector<Job> jobs = plan(batch);

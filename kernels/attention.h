@@ -1,34 +1,10 @@
 #pragma once
 
 #include <optional>
-#include <tuple>
 
-#include "kv_cache.h"
+#include "batch.h"
 
 namespace spec {
-
-// One sequence's part of a pass: its cache, how many positions are committed, the parent of each
-// uncommitted row (-1 for the committed text), and how many of those rows are new in this pass.
-using Span = std::tuple<std::shared_ptr<KvCache>, int, std::vector<int>, int>;
-
-// What every layer needs to know about a pass's rows: their slots, contexts and rotations.
-struct Batch {
-  Batch(const std::vector<Span>& spans, const std::vector<float>& frequencies, float magnitude);
-
-  struct Sequence {
-    std::shared_ptr<KvCache> cache;
-    int first_row, rows, first_slot;
-  };
-  struct Context {
-    int direct;  // as in Query
-    std::vector<int> tail;
-  };
-
-  std::vector<Sequence> sequences;
-  std::vector<Context> contexts;  // one for each row
-  int pairs;
-  std::vector<float> rotations;  // [row][cosine, sine][pairs]
-};
 
 // What a row sees. Unless both are left as they are, a sequence's rows must be a chain.
 struct Mask {
@@ -40,9 +16,10 @@ struct Mask {
 class Attention {
  public:
   Attention(std::shared_ptr<Device> device, int layer, int heads, int kv_heads, int head_size, bool adjacent_pairs,
-            std::optional<Norm> query_norm, std::optional<Norm> key_norm, Mask mask = {});
+            std::optional<Norm> query_norm, std::optional<Norm> key_norm, Mask mask = {}, bool gated = false);
 
   // A row of `qkv` is the query heads, then the key heads, then the value heads.
+  // If `gated`, each query is followed by a sigmoid gate for its output.
   Rows apply(const Rows& qkv, const Batch& batch) const;
   // Only stores. A row is the key heads, then the value heads.
   void inject(const Rows& keys_and_values, const Batch& batch) const;
@@ -61,6 +38,7 @@ class Attention {
   bool adjacent_pairs_;
   std::optional<Norm> query_norm_, key_norm_;
   Mask mask_;
+  bool gated_;
 };
 
 }  // namespace spec

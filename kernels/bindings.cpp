@@ -1,7 +1,9 @@
 // The module spec.kernels._native. Its Python signatures are in _native.pyi.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -12,7 +14,10 @@
 
 #include "attention.h"
 #include "bandwidth.h"
+#include "delta_net.h"
 #include "draft_head.h"
+#include "experts.h"
+#include "latent_attention.h"
 #include "linear.h"
 #include "noise.h"
 #include "top_k.h"
@@ -125,6 +130,17 @@ NB_MODULE(_native, m) {
   nb::class_<GatedMlp>(m, "GatedMlp")
       .def(nb::init<DevicePtr, Norm, MatrixPtr, MatrixPtr, MatrixPtr>())
       .def("__call__", &GatedMlp::apply, WithoutGil());
+  nb::class_<HeadProjection>(m, "HeadProjection")
+      .def(nb::init<DevicePtr, std::vector<MatrixPtr>, int>())
+      .def("__call__", &HeadProjection::apply, WithoutGil());
+  nb::class_<Routing>(m, "Routing")
+      .def("__init__", [](Routing* self, int used, bool sigmoid, bool normalised, float scale, int groups, int groups_used,
+                          std::vector<float> bias) {
+        new (self) Routing{used, sigmoid, normalised, scale, groups, groups_used, std::move(bias)};
+      });
+  nb::class_<Experts>(m, "Experts")
+      .def(nb::init<DevicePtr, Norm, MatrixPtr, Routing, std::vector<Expert>, std::vector<Expert>, std::vector<float>>())
+      .def("__call__", &Experts::apply, WithoutGil());
   nb::class_<DraftHead>(m, "DraftHead")
       .def(nb::init<DevicePtr, MatrixPtr, Norm>())
       .def("__call__", &DraftHead::apply, WithoutGil());
@@ -133,6 +149,13 @@ NB_MODULE(_native, m) {
       .def_prop_ro("slot_bytes", &KvCache::slot_bytes)
       .def("keep", &KvCache::keep, WithoutGil())
       .def("fork", &KvCache::fork, WithoutGil())
+      .def("drop", [](KvCache& self, int first, int count, int slots, const std::vector<float>& frequencies, int channel,
+                      bool adjacent_pairs) {
+        const int pairs = static_cast<int>(frequencies.size());
+        std::vector<float> back(2 * pairs);
+        for (int pair = 0; pair < pairs; pair++) set_angle(back.data(), pairs, pair, -count * frequencies[pair], 1);
+        self.drop(first, count, slots, {back.data(), pairs}, channel, adjacent_pairs);
+      }, WithoutGil())
       .def("read_layer", [](const KvCache& self, int layer, nb::ndarray<uint8_t, nb::ndim<2>, nb::c_contig, nb::device::cpu> out) {
         const int slots = slots_in(self, out);
         nb::gil_scoped_release release;
@@ -143,12 +166,26 @@ NB_MODULE(_native, m) {
         nb::gil_scoped_release release;
         self.write_layer(layer, slots, entries.data());
       });
-  nb::class_<Batch>(m, "Batch").def(nb::init<const std::vector<Span>&, const std::vector<float>&, float>());
+  nb::class_<Batch>(m, "Batch").def(nb::init<const std::vector<Span>&, const std::vector<float>&, float, const std::vector<int>&>());
   nb::class_<Mask>(m, "Mask").def("__init__", [](Mask* self, int window, bool sees_later) { new (self) Mask{window, sees_later}; });
   nb::class_<Attention>(m, "Attention")
-      .def(nb::init<DevicePtr, int, int, int, int, bool, std::optional<Norm>, std::optional<Norm>, Mask>(), "device"_a,
+      .def(nb::init<DevicePtr, int, int, int, int, bool, std::optional<Norm>, std::optional<Norm>, Mask, bool>(), "device"_a,
            "layer"_a, "heads"_a, "kv_heads"_a, "head_size"_a, "adjacent_pairs"_a, "query_norm"_a.none(), "key_norm"_a.none(),
-           "mask"_a)
+           "mask"_a, "gated"_a)
       .def("inject", &Attention::inject, WithoutGil())
       .def("__call__", &Attention::apply, WithoutGil());
+  nb::class_<LatentAttention>(m, "LatentAttention")
+      .def(nb::init<DevicePtr, int, int, Norm, float>())
+      .def("__call__", &LatentAttention::apply, WithoutGil());
+  nb::class_<DeltaShape>(m, "DeltaShape").def(nb::init<int, int, int, int, int>());
+  nb::class_<RecurrentState>(m, "RecurrentState")
+      .def(nb::init<DevicePtr, int, DeltaShape>())
+      .def("keep", &RecurrentState::keep, WithoutGil())
+      .def("blank", &RecurrentState::blank)
+      .def("copy", &RecurrentState::copy, WithoutGil())
+      .def("numpy", [](const RecurrentState& self) { return nb::ndarray<nb::numpy, float>(self.layer(0), {self.size()}); },
+           nb::rv_policy::reference_internal);
+  nb::class_<DeltaNet>(m, "DeltaNet")
+      .def(nb::init<DevicePtr, int, DeltaShape, const std::vector<float>&, std::vector<float>, std::vector<float>, Norm>())
+      .def("__call__", &DeltaNet::apply, WithoutGil());
 }

@@ -25,7 +25,8 @@ struct OperandStorage {
 // An operation holds `mutex` while it uses them.
 struct Device {
   Device(const std::string& instruction_set, int threads)
-      : kernels(kernels_for(instruction_set)), pool(checked(threads)), thread_scratch(threads), thread_panels(threads) {}
+      : kernels(kernels_for(instruction_set)), pool(checked(threads)), thread_operands(2 * threads),
+        thread_scratch(threads), thread_panels(threads) {}
 
   static int checked(int threads) {
     require(threads >= 1, "a device needs a thread");
@@ -37,6 +38,8 @@ struct Device {
   std::mutex mutex;
   WeightArena arena;
   OperandStorage operands[3];
+  std::vector<OperandStorage> thread_operands;  // [first or second][thread]
+  Buffer<float> shared_scratch;
   std::vector<Buffer<float>> thread_scratch;
   std::vector<Buffer<uint8_t>> thread_panels;  // for matrices that stay in their file
 };

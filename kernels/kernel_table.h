@@ -11,6 +11,7 @@ namespace spec {
 
 constexpr int kPagePositions = 64;
 constexpr int kScanValues = 64;
+constexpr int kStrip = 16;  // floats in a cache line, and in the widest vector
 
 // One query head of one row. Its context is cache slots [first, direct), then the slots in `tail`.
 struct Query {
@@ -29,6 +30,7 @@ struct EntryLayout {
 
 // Queries that read the same key/value head. A page holds, for each such head, the keys transposed
 // (numbers [halves][64], then bytes [codes][64]), and then the values' entries one after another.
+// A latent cache has values only, which are their own keys.
 struct AttentionTask {
   const uint8_t* const* pages;
   size_t head_offset;
@@ -37,11 +39,25 @@ struct AttentionTask {
   int padded_size;  // head_size rounded up to 32
   int count;
   const Query* queries;
-  const float* vectors;  // [count][padded_size], already scaled
+  const float* vectors;  // already scaled: [count][padded_size], or if latent [count / kStrip][head_size][kStrip]
   float* scores;         // scratch, [count][score_stride]
   int score_stride;      // past every slot's page
-  float* page;           // scratch, [64 * padded_size]
+  float* page;           // scratch, [64 * (padded_size + kStrip)]
   float* output;         // [count][padded_size]
+};
+
+// One row's visit to kStrip columns of a delta net's matrix, [size][kStrip].
+// The matrix first takes an earlier row's update, decay * matrix + old_key x change.
+struct DeltaStep {
+  const float* source;
+  float* target;  // for the updated matrix; may be the source, or null
+  int size;
+  const float* old_key;  // null for no update
+  const float* change;
+  float decay;
+  const float* key;  // null for no reading
+  const float* query;
+  float* recalled;  // [key, query][kStrip]: each times the matrix
 };
 
 // Writes out[row][32] for one panel.
@@ -53,10 +69,21 @@ struct KernelTable {
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int size, float* out);
   // Block b goes to out[b * stride].
   void (*quantize)(const float* x, int blocks, int zero, int groups, InputBlock* out, int stride);
-  // gate = silu(gate) * up, for a multiple of 32 values.
+  // gate = silu(gate) * up, for a multiple of kStrip values.
   void (*silu_gate)(float* gate, const float* up, int size);
+  // The sizes of the next three are multiples of kStrip. This is values *= sigmoid(gates).
+  void (*sigmoid_gate)(float* values, const float* gates, int size);
+  float (*dot)(const float* a, const float* b, int size);
+  // silu of the sum over taps of inputs[tap] * weights[tap][size].
+  void (*convolve)(const float* const* inputs, const float* weights, int taps, int size, float* out);
+  void (*delta_step)(const DeltaStep& step);
   void (*to_halves)(const float* x, int size, Half* out);
   void (*attend)(const AttentionTask& task);
+  // Latent attention's three stages, each over a range: of slots from a page's start, of queries, and of
+  // output columns in multiples of 32.
+  void (*score_latent)(const AttentionTask& task, int first, int end);
+  void (*weigh)(const AttentionTask& task, int first, int end);
+  void (*blend)(const AttentionTask& task, int first, int end);
   // The start of the first run of kScanValues that may hold a value over `floor`, or of the short last run.
   int64_t (*skip_below)(const float* values, int64_t first, int64_t size, float floor);
   // Reads a multiple of 256 bytes as fast as it can, and returns something that depends on them all.

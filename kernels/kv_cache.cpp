@@ -36,9 +36,10 @@ Half round_block(const float* x, int bits, uint8_t* codes) {
 
 KvCache::KvCache(std::shared_ptr<Device> device, int layers, int heads, int head_size, int key_bits, int value_bits)
     : device(std::move(device)), layers(layers), heads(heads), head_size(head_size),
-      padded_size(static_cast<int>(round_up(head_size, kBlockInputs))), keys(entry_layout(key_bits, head_size)),
+      padded_size(static_cast<int>(round_up(head_size, kBlockInputs))),
+      keys(key_bits ? entry_layout(key_bits, head_size) : EntryLayout{0, 0, 0}),
       values(entry_layout(value_bits, padded_size)) {
-  require(layers > 0 && heads > 0 && head_size > 0 && head_size <= kLargestHead, "a cache's size is out of range");
+  require(layers >= 0 && heads > 0 && head_size > 0 && head_size <= kLargestHead, "a cache's size is out of range");
   pages_.resize(layers);
 }
 
@@ -73,6 +74,7 @@ void KvCache::own_pages_from(int slot) {
 
 std::unique_ptr<KvCache> KvCache::fork(int slots) {
   std::lock_guard<std::mutex> lock(device->mutex);
+  if (layers == 0) slots = 0;
   require(slots >= 0 && slots <= capacity(), "the prefix is outside the cache");
   auto copy = std::make_unique<KvCache>(device, layers, heads, head_size, keys.bits, values.bits);
   for (size_t index = 0; index * kPagePositions < static_cast<size_t>(slots); index++) copy->set_page(index, storage_[index]);
@@ -111,9 +113,22 @@ void KvCache::encode(const EntryLayout& layout, const float* head, uint8_t* entr
   }
 }
 
+void KvCache::decode(const EntryLayout& layout, const uint8_t* entry, float* head) const {
+  const Half* halves = reinterpret_cast<const Half*>(entry);
+  const uint8_t* codes = entry + 2 * layout.halves;
+  for (int i = 0; i < head_size; i++) {
+    const int block = i / kBlockInputs;
+    if (layout.bits == 16) head[i] = to_float(halves[i]);
+    else if (layout.bits == 8) head[i] = to_float(halves[block]) * static_cast<int8_t>(codes[i]);
+    else head[i] = to_float(halves[block]) * ((codes[block * 16 + i % 16] >> (i & 16) / 4 & 15) - 8);
+  }
+}
+
 void KvCache::write(int layer, int head, int slot, const float* key, const float* value, uint8_t* scratch) {
-  encode(keys, key, scratch);
-  put_key(layer, head, slot, scratch);
+  if (!latent()) {
+    encode(keys, key, scratch);
+    put_key(layer, head, slot, scratch);
+  }
   encode(values, value, value_at(layer, head, slot));
 }
 
@@ -138,8 +153,31 @@ void KvCache::write_layer(int layer, int slots, const uint8_t* entries) {
   }
 }
 
+void KvCache::drop(int first, int count, int slots, const Rotation& rotation, int channel, bool adjacent_pairs) {
+  std::lock_guard<std::mutex> lock(device->mutex);
+  require(first >= 0 && count > 0 && slots <= capacity() && int64_t{first} + count <= slots, "the slots are outside the cache");
+  require(channel >= 0 && channel <= head_size - 2 * rotation.pairs, "the rotation does not fit the keys");
+  own_pages_from(first);
+  device->pool.run(layers * heads, [&](int task, int) {
+    const int layer = task / heads, head = task % heads;
+    const EntryLayout& layout = latent() ? values : keys;
+    alignas(Half) uint8_t copy[2 * kLargestHead];
+    float key[kLargestHead];
+    for (int slot = first; slot < slots - count; slot++) {
+      std::copy_n(value_at(layer, head, slot + count), values.bytes, value_at(layer, head, slot));
+      get_key(layer, head, slot + count, copy);
+      uint8_t* entry = latent() ? value_at(layer, head, slot) : copy;
+      decode(layout, entry, key);
+      rotation.apply(key + channel, adjacent_pairs);
+      encode(layout, key, entry);
+      put_key(layer, head, slot, copy);
+    }
+  });
+}
+
 void KvCache::keep(int first, const std::vector<int>& path) {
   std::lock_guard<std::mutex> lock(device->mutex);
+  if (layers == 0) return;
   const int length = static_cast<int>(path.size());
   require(first >= 0 && first <= capacity(), "the path starts outside the cache");
   for (int i = 0; i < length; i++)

@@ -3,11 +3,12 @@
 #include <vector>
 
 #include "device.h"
+#include "rotation.h"
 
 namespace spec {
 
 // One sequence's keys and values in pages that are added as it grows.
-// AttentionTask describes a page.
+// AttentionTask describes a page. With no key bits it is latent: a value is its own key.
 class KvCache {
  public:
   KvCache(std::shared_ptr<Device> device, int layers, int heads, int head_size, int key_bits, int value_bits);
@@ -21,6 +22,10 @@ class KvCache {
   // Moves slot first + path[i] to first + i, and frees the pages well past those.
   void keep(int first, const std::vector<int>& path);
 
+  // Removes `count` of the first `slots`, from `first` on. The later keys move up, and from `channel` on they
+  // are turned by the rotation.
+  void drop(int first, int count, int slots, const Rotation& rotation, int channel, bool adjacent_pairs);
+
   // A cache with this one's first `slots`. Whole pages are shared until either would write to them.
   std::unique_ptr<KvCache> fork(int slots);
 
@@ -29,6 +34,7 @@ class KvCache {
   void write_layer(int layer, int slots, const uint8_t* entries);
   size_t slot_bytes() const { return static_cast<size_t>(heads) * (keys.bytes + value_bytes()); }
 
+  bool latent() const { return keys.bits == 0; }
   size_t head_offset(int head) const { return static_cast<size_t>(head) * (keys.bytes + values.bytes) * kPagePositions; }
 
   const std::shared_ptr<Device> device;
@@ -50,6 +56,7 @@ class KvCache {
   void put_key(int layer, int head, int slot, const uint8_t* entry);
   void get_key(int layer, int head, int slot, uint8_t* entry) const;
   void encode(const EntryLayout& layout, const float* head, uint8_t* entry) const;
+  void decode(const EntryLayout& layout, const uint8_t* entry, float* head) const;
 
   std::vector<Page> storage_;
   std::vector<std::vector<uint8_t*>> pages_;  // [layer][page]

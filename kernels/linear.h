@@ -3,11 +3,9 @@
 
 #include <optional>
 
-#include "matrix.h"
+#include "product.h"
 
 namespace spec {
-
-using MatrixPtr = std::shared_ptr<Matrix>;
 
 // norm(x) times each matrix, side by side, plus a bias and a residual.
 class Projection {
@@ -34,6 +32,18 @@ class GatedMlp {
   std::shared_ptr<Device> device_;
   Norm norm_;
   MatrixPtr gate_, up_, down_;
+};
+
+// Each head of a row times a matrix of its own. The last `passed` values of a head go through unchanged.
+class HeadProjection {
+ public:
+  HeadProjection(std::shared_ptr<Device> device, std::vector<MatrixPtr> heads, int passed);
+  Rows apply(const Rows& x) const;
+
+ private:
+  std::shared_ptr<Device> device_;
+  std::vector<MatrixPtr> heads_;
+  int passed_;
 };
 
 }  // namespace spec

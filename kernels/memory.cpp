@@ -20,9 +20,15 @@ std::shared_ptr<uint8_t> new_region(size_t bytes) {
 
 }  // namespace
 
+std::shared_ptr<uint8_t> allocate_alone(size_t bytes) {
+  if (bytes >= 4 * kHugePage) return new_region(round_up(bytes, kHugePage));
+  const auto buffer = std::make_shared<Buffer<uint8_t>>(bytes);
+  return {buffer, buffer->data()};
+}
+
 std::shared_ptr<uint8_t> WeightArena::allocate(size_t bytes) {
   bytes = round_up(bytes, 64);
-  if (bytes > kRegionBytes / 2) return new_region(round_up(bytes, kHugePage));
+  if (bytes > kRegionBytes / 2) return allocate_alone(bytes);
   std::shared_ptr<uint8_t> region = region_.lock();
   if (!region || used_ + bytes > kRegionBytes) {
     region_ = region = new_region(kRegionBytes);

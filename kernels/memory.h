@@ -41,6 +41,9 @@ struct Rows {
   Buffer<float> values;
 };
 
+// Uninitialised, and in huge pages if it is large.
+std::shared_ptr<uint8_t> allocate_alone(size_t bytes);
+
 // Places weights back to back in large regions, so that small matrices get huge pages too.
 // A region is freed with the last allocation in it.
 class WeightArena {

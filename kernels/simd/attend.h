@@ -51,10 +51,12 @@ void expand_keys(const AttentionTask& task, const uint8_t* keys, ptrdiff_t ahead
 }
 
 template <int Bits>
-void expand_values(const AttentionTask& task, const uint8_t* entry, int count, ptrdiff_t ahead) {
+void expand_values(const AttentionTask& task, const uint8_t* entry, int count, int first_column, int end_column,
+                   ptrdiff_t ahead) {
   const int blocks = task.values.halves;
-  for (float* out = task.page; count > 0; count--, entry += task.values.bytes) {
-    for (int block = 0; block < blocks; block++, out += kBlockInputs) {
+  for (int row = 0; row < count; row++, entry += task.values.bytes) {
+    for (int block = first_column / kBlockInputs; block < end_column / kBlockInputs; block++) {
+      float* out = task.page + row * task.padded_size + block * kBlockInputs;
       const uint8_t* codes = entry + blocks * sizeof(Half) + block * 4 * Bits;
       prefetch(codes, ahead);
       const Floats scale = splat(reinterpret_cast<const Half*>(entry)[block]);
@@ -82,6 +84,40 @@ void score_slots(const AttentionTask& task, int slots) {
   }
 }
 
+void widen_values(const AttentionTask& task, const uint8_t* entries, int count, ptrdiff_t ahead) {
+  const Half* halves = reinterpret_cast<const Half*>(entries);
+  for (int at = 0; at < count * task.padded_size; at += kBlockInputs) {
+    prefetch(halves + at, ahead);
+    SPEC_UNROLL for (int i = 0; i < kBlockInputs; i += kLanes) store(task.page + at + i, load(halves + at + i));
+  }
+}
+
+// Here a vector's lanes are queries, of which there are many. So the entries serve as they lie, and need no
+// transposed copy.
+void score_latent(const AttentionTask& task, int first, int end) {
+  constexpr int vectors = kLanes < kStrip ? 2 : 1, together = kFloatSums / 2;
+  float* sums = task.page + kPagePositions * task.padded_size;
+  for (int slot = first, run; slot < end; slot += run) {
+    const int page = slot / kPagePositions, within = slot % kPagePositions;
+    run = kPagePositions - within < together ? kPagePositions - within : together;
+    const uint8_t* entries = values_of(task, page) + within * task.values.bytes;
+    const bool more = (page + 1) * kPagePositions < end;
+    const ptrdiff_t ahead = within + run < kPagePositions ? run * task.values.bytes
+                            : more ? bytes_between(entries, values_of(task, page + 1)) : 0;
+    if (task.values.bits == 16) widen_values(task, entries, run, ahead);
+    else (task.values.bits == 8 ? expand_values<8> : expand_values<4>)(task, entries, run, 0, task.padded_size, ahead);
+    for (int query = 0; query < task.count; query += kStrip) {
+      const FloatProduct<float> product{task.page, static_cast<size_t>(task.padded_size), task.vectors + query * task.head_size,
+                                        kStrip, sums, kStrip, task.head_size, false, 0};
+      for (int column = 0; column < kStrip; column += vectors * kLanes) multiply_rows<together, vectors>(product, 0, run, column);
+      for (int lane = 0; lane < kStrip && query + lane < task.count; lane++) {
+        float* scores = task.scores + static_cast<size_t>(query + lane) * task.score_stride + slot;
+        for (int i = 0; i < run; i++) scores[i] = sums[i * kStrip + lane];
+      }
+    }
+  }
+}
+
 void softmax(float* scores, int length) {
   const int padded = (length + kLanes - 1) / kLanes * kLanes;
   for (int i = length; i < padded; i++) scores[i] = scores[0];
@@ -98,39 +134,9 @@ void softmax(float* scores, int length) {
   for (int i = 0; i < padded; i += kLanes) store(scores + i, mul(load(scores + i), inverse));
 }
 
-// Adds the values in `length` slots from `slot` on, weighted by the scores from `position` on.
-void add_values(const AttentionTask& task, int query, int queries, int position, int slot, int length) {
-  const size_t width = task.padded_size, stride = task.score_stride;
-  while (length > 0) {
-    const int page = slot / kPagePositions, within = slot % kPagePositions;
-    const int run = length < kPagePositions - within ? length : kPagePositions - within;
-    const auto weigh = [&](const auto* values, ptrdiff_t ahead) {
-      const FloatProduct<std::decay_t<decltype(*values)>> product{
-          task.scores + query * stride + position, stride, values, width, task.output + query * width, width, run, true, ahead};
-      multiply(product, queries, task.padded_size);
-    };
-    const uint8_t* entries = values_of(task, page) + within * task.values.bytes;
-    const ptrdiff_t ahead = run < length ? bytes_between(entries, values_of(task, page + 1)) : 0;
-    if (task.values.bits == 16) {
-      weigh(reinterpret_cast<const Half*>(entries), ahead);
-    } else {
-      (task.values.bits == 8 ? expand_values<8> : expand_values<4>)(task, entries, run, ahead);
-      weigh(task.page, 0);
-    }
-    position += run, slot += run, length -= run;
-  }
-}
-
-void attend(const AttentionTask& task) {
-  int slots = 0, shared = task.queries[0].direct;
-  for (int q = 0; q < task.count; q++) {
-    const Query& query = task.queries[q];
-    const int end = query.tail_length ? query.tail[query.tail_length - 1] + 1 : query.direct;
-    if (end > slots) slots = end;
-    if (query.direct < shared) shared = query.direct;
-  }
-  score_slots(task, slots);
-  for (int q = 0; q < task.count; q++) {
+// Turns some queries' scores, by slot, into weights by position.
+void weigh(const AttentionTask& task, int first, int end) {
+  for (int q = first; q < end; q++) {
     const Query& query = task.queries[q];
     float* scores = task.scores + static_cast<size_t>(q) * task.score_stride;
     // Safe in place: a node's slot is never before its position.
@@ -138,13 +144,67 @@ void attend(const AttentionTask& task) {
     for (int i = 0; i < query.first; i++) scores[i] = -3e38f;
     softmax(scores, query.direct + query.tail_length);
   }
-  std::memset(task.output, 0, sizeof(float) * task.count * task.padded_size);
-  add_values(task, 0, task.count, 0, 0, shared);
+}
+
+// Some columns of the output.
+struct Columns {
+  const AttentionTask& task;
+  int first, end;
+
+  // Adds the values in `length` slots from `slot` on, with the weights from `position` on.
+  void add_values(int query, int queries, int position, int slot, int length) const {
+    const size_t width = task.padded_size, stride = task.score_stride;
+    while (length > 0) {
+      const int page = slot / kPagePositions, within = slot % kPagePositions;
+      const int run = length < kPagePositions - within ? length : kPagePositions - within;
+      const auto add_run = [&](const auto* values, ptrdiff_t ahead) {
+        const FloatProduct<std::decay_t<decltype(*values)>> product{task.scores + query * stride + position, stride,
+            values + first, width, task.output + query * width + first, width, run, true, ahead};
+        multiply(product, queries, end - first);
+      };
+      const uint8_t* entries = values_of(task, page) + within * task.values.bytes;
+      const ptrdiff_t ahead = run < length ? bytes_between(entries, values_of(task, page + 1)) : 0;
+      if (task.values.bits == 16) {
+        add_run(reinterpret_cast<const Half*>(entries), ahead);
+      } else {
+        (task.values.bits == 8 ? expand_values<8> : expand_values<4>)(task, entries, run, first, end, ahead);
+        add_run(task.page, 0);
+      }
+      position += run, slot += run, length -= run;
+    }
+  }
+};
+
+void blend(const AttentionTask& task, int first, int end) {
+  int shared = task.queries[0].direct;
+  for (int q = 0; q < task.count; q++) {
+    if (task.queries[q].direct < shared) shared = task.queries[q].direct;
+    std::memset(task.output + q * task.padded_size + first, 0, sizeof(float) * (end - first));
+  }
+  const Columns columns{task, first, end};
+  columns.add_values(0, task.count, 0, 0, shared);
+  // The heads of one row have one context, and go together.
+  for (int q = 0, heads; q < task.count; q += heads) {
+    const Query& query = task.queries[q];
+    for (heads = 1; q + heads < task.count; heads++) {
+      const Query& next = task.queries[q + heads];
+      if (next.direct != query.direct || next.tail != query.tail) break;
+    }
+    columns.add_values(q, heads, shared, shared, query.direct - shared);
+    for (int i = 0; i < query.tail_length; i++) columns.add_values(q, heads, query.direct + i, query.tail[i], 1);
+  }
+}
+
+void attend(const AttentionTask& task) {
+  int slots = 0;
   for (int q = 0; q < task.count; q++) {
     const Query& query = task.queries[q];
-    add_values(task, q, 1, shared, shared, query.direct - shared);
-    for (int i = 0; i < query.tail_length; i++) add_values(task, q, 1, query.direct + i, query.tail[i], 1);
+    const int end = query.tail_length ? query.tail[query.tail_length - 1] + 1 : query.direct;
+    if (end > slots) slots = end;
   }
+  score_slots(task, slots);
+  weigh(task, 0, task.count);
+  blend(task, 0, task.padded_size);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "simd/attend.h"
+#include "simd/delta_rule.h"
 #include "simd/float_product.h"
 #include "simd/quantized_product.h"
 #include "simd/rowwise.h"
@@ -25,7 +26,8 @@ constexpr KernelTable table_with(const char* name, std::integer_sequence<int, Qu
   return {name,
           {float_product<float>, float_product<Half>, float_product<BFloat>,
            quantized_product<static_cast<Format>(static_cast<int>(Format::Sym4) + Quantized)>...},
-          rms_norm, quantize, silu_gate, to_halves, attend, skip_below, read_bytes};
+          rms_norm, quantize, silu_gate, sigmoid_gate, dot, convolve, delta_step, to_halves,
+          attend, score_latent, weigh, blend, skip_below, read_bytes};
 }
 
 constexpr KernelTable make_table(const char* name) {

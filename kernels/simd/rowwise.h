@@ -56,12 +56,23 @@ void quantize(const float* x, int blocks, int zero, int groups, InputBlock* out,
   }
 }
 
+// value * sigmoid(gate)
+SPEC_INLINE Floats gated(Floats value, Floats gate) {
+  return divide(value, add(splat(1.0f), exponential(mul(gate, splat(-1.0f)))));
+}
+
 void silu_gate(float* gate, const float* up, int size) {
-  for (int i = 0; i < size; i += kLanes) {
-    const Floats x = load(gate + i);
-    const Floats silu = divide(x, add(splat(1.0f), exponential(mul(x, splat(-1.0f)))));
-    store(gate + i, mul(silu, load(up + i)));
-  }
+  for (int i = 0; i < size; i += kLanes) store(gate + i, mul(gated(load(gate + i), load(gate + i)), load(up + i)));
+}
+
+void sigmoid_gate(float* values, const float* gates, int size) {
+  for (int i = 0; i < size; i += kLanes) store(values + i, gated(load(values + i), load(gates + i)));
+}
+
+float dot(const float* a, const float* b, int size) {
+  Floats sum = splat(0.0f);
+  for (int i = 0; i < size; i += kLanes) sum = mul_add(load(a + i), load(b + i), sum);
+  return lane_sum(sum);
 }
 
 int64_t skip_below(const float* values, int64_t first, int64_t size, float floor) {

@@ -37,10 +37,11 @@ class Timer:
         self._state = model.new_state()
         self._random = random.Random(0)
 
-    def _pass(self, rows: int, scored: int) -> None:
+    def _pass(self, rows: int, scored: int, drafted: bool = False) -> None:
         tokens = self._random.choices(range(len(self._model.vocabulary)), k=rows)
-        self._model.forward([Segment(self._state, tokens, scored=scored)])
-        self._state.commit(range(rows))
+        self._model.forward([Segment(self._state, tokens, scored=scored, certain=not drafted)])
+        if drafted:
+            self._state.commit(range(rows))
 
     def _run(self, test: Test) -> float:
         """Seconds. The context is brought to the test's depth first, untimed."""
@@ -53,6 +54,7 @@ class Timer:
         self._state.truncate(test.depth)
         while missing := test.depth - len(self._state.tokens):
             self._pass(min(missing, self._batch), 0)
+        self._state.mark([test.depth])
         start = self._clock()
         for left in range(test.prompt, 0, -self._batch):
             self._pass(min(left, self._batch), int(left <= self._batch))
@@ -65,16 +67,16 @@ class Timer:
             self._run(Test(min(test.prompt, self._batch), min(test.generated, 2), test.depth))
         return [self._run(test) for _ in range(repeats)]
 
+    def verify(self, rows: int) -> float:
+        """Seconds. Unlike a prompt's rows, all need logits, and they are committed after the pass."""
+        self._state.truncate(0)
+        self._state.mark([])
+        start = self._clock()
+        self._pass(rows, rows, drafted=rows > 1)
+        return self._clock() - start
+
     def verify_curve(self) -> dict[int, float]:
-        """The seconds that it takes to verify each count of rows. Unlike a prompt's, all need logits."""
-
-        def once(rows: int) -> float:
-            self._state.truncate(0)
-            start = self._clock()
-            self._pass(rows, rows)
-            return self._clock() - start
-
-        turns = [[once(rows) for rows in CURVE_ROWS] for _ in range(_CURVE_REPEATS)]
+        turns = [[self.verify(rows) for rows in CURVE_ROWS] for _ in range(_CURVE_REPEATS)]
         return dict(zip(CURVE_ROWS, map(statistics.median, zip(*turns, strict=True)), strict=True))
 
 
@@ -87,11 +89,16 @@ def sweep_tests(context: int, batch: int, generated: int | None) -> Iterator[Tes
 
 
 def bytes_per_token(model: Model, depth: int) -> int:
-    """What decoding reads. An embedding table is not among it unless it is the head too."""
-    tensors = model.file.tensors
-    skipped = "token_embd.weight" if "output.weight" in tensors else None
-    weights = sum(model.backend.memory_for(tensor) for name, tensor in tensors.items() if name != skipped)
-    return weights + depth * model.cache_bytes_per_token
+    """What decoding reads: not the unused experts, nor an embedding table unless it is the head too."""
+    tensors, experts = model.file.tensors, model.config.experts
+    total = depth * model.cache_bytes_per_token + model.config.recurrent_bytes
+    for name, tensor in tensors.items():
+        size = model.backend.memory_for(tensor)
+        if experts and name.endswith("_exps.weight"):
+            total += size * experts.routing.used // experts.count
+        elif name != "token_embd.weight" or "output.weight" not in tensors:
+            total += size
+    return total
 
 
 def read_bandwidth(model: Model) -> float | None:

@@ -33,6 +33,40 @@ class Heads:
 class Rope:
     frequencies: tuple[float, ...]  # radians per position, for each pair of channels
     magnitude: float = 1.0
+    axes: tuple[int, ...] = ()  # if rows have three positions: the one that turns each pair
+
+
+@dataclass(frozen=True)
+class Routing:
+    """How a router's logits choose a row's experts, and weigh them."""
+
+    used: int
+    sigmoid: bool = False  # else scores are a softmax
+    normalised: bool = True  # the chosen scores are made to add up to 1, before the scale
+    scale: float = 1.0
+    # Only the best groups are chosen from. They rank by their best score, or with `sigmoid` their best two.
+    groups: int = 1
+    groups_used: int = 1
+    bias: Floats | None = None  # added to the scores for the choice, but not for the weights
+
+
+class DeltaShape(NamedTuple):
+    """A gated delta net's sizes. Value head j uses key head j % key_heads."""
+
+    key_heads: int
+    value_heads: int
+    key_size: int
+    value_size: int
+    taps: int  # of the convolution
+
+    @property
+    def channels(self) -> int:
+        """Of the queries, keys and values."""
+        return 2 * self.key_heads * self.key_size + self.value_heads * self.value_size
+
+    @property
+    def state_size(self) -> int:
+        return self.value_heads * self.key_size * self.value_size + (self.taps - 1) * self.channels
 
 
 @dataclass(frozen=True)
@@ -74,6 +108,18 @@ class Cache(Protocol):
     def fork(self, slots: int, /) -> "Cache":
         """An independent cache that starts with this one's first `slots`, which must be committed."""
 
+    def drop(
+        self,
+        first: int,
+        count: int,
+        slots: int,
+        frequencies: Sequence[float],
+        channel: int,
+        adjacent_pairs: bool,
+        /,
+    ) -> None:
+        """Remove `count` of the first `slots`, and turn the later keys back, from `channel` on."""
+
     @property
     def slot_bytes(self) -> int:
         """In one layer: every head's key, and then every head's value."""
@@ -84,6 +130,32 @@ class Cache(Protocol):
     def write_layer(self, layer: int, entries: Bytes, /) -> None: ...
 
 
+# Each is to be filled with the state after so many rows.
+Snapshots = Sequence[tuple[int, "Recurrent"]]
+
+
+class Recurrent(Protocol):
+    """One sequence's recurrent state, and what it needs to apply each pending row."""
+
+    def keep(self, path: Sequence[int], snapshots: Snapshots, /) -> None:
+        """Apply these pending rows, and forget them all. No weights are read."""
+
+    def copy(self) -> "Recurrent":
+        """Of the committed state."""
+
+    def blank(self) -> "Recurrent":
+        """One of this size, to be filled."""
+
+    def numpy(self) -> Floats:
+        """The committed state, flat and writable. Its layout is the back end's."""
+
+
+class RecurrentSpan(NamedTuple):
+    state: Recurrent
+    certain: bool = False  # the rows are a chain that the pass applies at once
+    snapshots: Snapshots = ()  # of certain rows
+
+
 class Span(NamedTuple):
     """One sequence's part of a pass. Uncommitted row i has slot `committed + i`."""
 
@@ -91,6 +163,8 @@ class Span(NamedTuple):
     committed: int
     parents: list[int]  # of every uncommitted row; -1 stands for the committed text
     fresh: int  # how many of those rows, counted from the last, are in this pass
+    positions: Sequence[tuple[int, int, int]] = ()  # of the fresh rows, unless those are their places in the text
+    recurrent: RecurrentSpan | None = None
 
 
 class Projection(Protocol):
@@ -120,6 +194,10 @@ class Backend(ABC):
     @abstractmethod
     def matrix(self, tensor: StoredTensor, mapped: bool = False) -> Matrix: ...
 
+    def matrices(self, tensor: StoredTensor, count: int, mapped: bool = False) -> list[Matrix]:
+        """A tensor's rows as so many matrices."""
+        return [self.matrix(part, mapped) for part in tensor.split(count)]
+
     @abstractmethod
     def projection(
         self, parts: Sequence[Matrix], norm: Norm | None = None, bias: Floats | None = None
@@ -135,6 +213,53 @@ class Backend(ABC):
         """`x + down(silu(gate(norm(x))) * up(norm(x)))`."""
 
     @abstractmethod
+    def experts(
+        self,
+        norm: Norm,
+        router: Matrix,
+        routing: Routing,
+        routed: Sequence[Sequence[Matrix]],
+        shared: Sequence[Sequence[Matrix]],
+        shared_gate: Floats | None,
+    ) -> Callable[[Rows], Rows]:
+        """`x` plus a weighted sum of gated MLPs of `norm(x)`. Each is its gate, up and down.
+
+        The `shared` ones serve every row, with the weight `sigmoid(shared_gate . norm(x))` or else 1.
+        """
+
+    @abstractmethod
+    def head_projection(self, heads: Sequence[Matrix], passed: int = 0) -> Callable[[Rows], Rows]:
+        """Each head times a matrix of its own, apart from its last `passed` values, which follow as they are."""
+
+    @abstractmethod
+    def latent_attention(
+        self, layer: int, heads: int, norm: Norm, scale: float
+    ) -> Callable[[Rows, Rows, Batch], Rows]:
+        """Takes queries and each row's one entry, and gives each head a blend of latents.
+
+        Both are a latent, which in an entry gets the `norm`, and then rope's channels in adjacent pairs.
+        """
+
+    @abstractmethod
+    def delta_net(
+        self,
+        layer: int,
+        shape: DeltaShape,
+        convolution: Floats,
+        decay_rates: Floats,
+        decay_biases: Floats,
+        norm: Norm,
+    ) -> Callable[[Rows, Batch], Rows]:
+        """A row is the queries, keys, values and output gates, and then each value head's a, and its b.
+
+        The first three are convolved by [channels, taps], and pass through SiLU. A head's matrix decays by
+        `exp(rate * softplus(a + bias))`, and moves `sigmoid(b)` of the way to giving the value for the key.
+        """
+
+    @abstractmethod
+    def recurrent_state(self, layers: int, shape: DeltaShape) -> Recurrent: ...
+
+    @abstractmethod
     def attention(
         self,
         layer: int,
@@ -143,15 +268,17 @@ class Backend(ABC):
         query_norm: Norm | None,
         key_norm: Norm | None,
         mask: Mask = CAUSAL,
+        gated: bool = False,
     ) -> Attention:
         """A row sees the committed text, its ancestors and itself, as far as the `mask` agrees.
 
         Rope pairs each channel with its neighbour if `adjacent_pairs`, or else with its match in the other
-        half.
+        half. If `gated`, each query is followed by a sigmoid gate for its head's output.
         """
 
     @abstractmethod
-    def cache(self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE) -> Cache: ...
+    def cache(self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE, latent: bool = False) -> Cache:
+        """A `latent` one has no values apart from its keys."""
 
     def cache_format(self, types: CacheTypes) -> str:
         """Names the bytes of a cache's entries."""

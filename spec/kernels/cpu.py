@@ -14,10 +14,12 @@ from spec.kernels.backend import (
     F16_CACHE,
     Backend,
     CacheTypes,
+    DeltaShape,
     Heads,
     Mask,
     Norm,
     Rope,
+    Routing,
     Span,
 )
 from spec.kernels.native import native
@@ -45,6 +47,10 @@ def _grid(type_name: str) -> list[int]:
 
 def _norm(norm: Norm | None) -> native.Norm | None:
     return None if norm is None else native.Norm(norm.weight, norm.epsilon)
+
+
+def _listed(values: Floats | None) -> list[float]:
+    return [] if values is None else list(values.ravel().tolist())
 
 
 class CpuBackend(Backend):
@@ -81,7 +87,7 @@ class CpuBackend(Backend):
     def projection(
         self, parts: Sequence[native.Matrix], norm: Norm | None = None, bias: Floats | None = None
     ) -> native.Projection:
-        return native.Projection(self._device, parts, _norm(norm), [] if bias is None else bias.tolist())
+        return native.Projection(self._device, parts, _norm(norm), _listed(bias))
 
     def draft_head(
         self, head: native.Matrix, stored: StoredTensor, norm: Norm
@@ -95,6 +101,40 @@ class CpuBackend(Backend):
     ) -> native.GatedMlp:
         return native.GatedMlp(self._device, _norm(norm), gate, up, down)
 
+    def experts(
+        self,
+        norm: Norm,
+        router: native.Matrix,
+        routing: Routing,
+        routed: Sequence[Sequence[native.Matrix]],
+        shared: Sequence[Sequence[native.Matrix]],
+        shared_gate: Floats | None,
+    ) -> native.Experts:
+        scoring = routing.used, routing.sigmoid, routing.normalised, routing.scale
+        rule = native.Routing(*scoring, routing.groups, routing.groups_used, _listed(routing.bias))
+        return native.Experts(self._device, _norm(norm), router, rule, routed, shared, _listed(shared_gate))
+
+    def head_projection(self, heads: Sequence[native.Matrix], passed: int = 0) -> native.HeadProjection:
+        return native.HeadProjection(self._device, heads, passed)
+
+    def latent_attention(self, layer: int, heads: int, norm: Norm, scale: float) -> native.LatentAttention:
+        return native.LatentAttention(self._device, layer, heads, _norm(norm), scale)
+
+    def delta_net(
+        self,
+        layer: int,
+        shape: DeltaShape,
+        convolution: Floats,
+        decay_rates: Floats,
+        decay_biases: Floats,
+        norm: Norm,
+    ) -> native.DeltaNet:
+        weights = _listed(convolution), _listed(decay_rates), _listed(decay_biases)
+        return native.DeltaNet(self._device, layer, native.DeltaShape(*shape), *weights, _norm(norm))
+
+    def recurrent_state(self, layers: int, shape: DeltaShape) -> native.RecurrentState:
+        return native.RecurrentState(self._device, layers, native.DeltaShape(*shape))
+
     def attention(
         self,
         layer: int,
@@ -103,6 +143,7 @@ class CpuBackend(Backend):
         query_norm: Norm | None,
         key_norm: Norm | None,
         mask: Mask = CAUSAL,
+        gated: bool = False,
     ) -> native.Attention:
         shape = heads.query, heads.key_value, heads.size
         return native.Attention(
@@ -113,10 +154,12 @@ class CpuBackend(Backend):
             _norm(query_norm),
             _norm(key_norm),
             native.Mask(mask.window, mask.sees_later),
+            gated,
         )
 
-    def cache(self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE) -> native.KvCache:
-        bits = CACHE_BITS[types.keys], CACHE_BITS[types.values]
+    def cache(self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE, latent: bool = False) -> native.KvCache:
+        keys, values = CACHE_BITS[types.keys], CACHE_BITS[types.values]
+        bits = (0, keys) if latent else (keys, values)
         return native.KvCache(self._device, layers, heads.key_value, heads.size, *bits)
 
     def read_bandwidth(self, size: int, repeats: int = 5) -> float:
@@ -124,7 +167,7 @@ class CpuBackend(Backend):
         return native.read_bandwidth(self._device, size, repeats)
 
     def batch(self, spans: Sequence[Span], rope: Rope) -> native.Batch:
-        return native.Batch(spans, rope.frequencies, rope.magnitude)
+        return native.Batch(spans, rope.frequencies, rope.magnitude, rope.axes)
 
     def take(self, source: native.Matrix | native.Rows, indices: Sequence[int]) -> native.Rows:
         return source.take(indices)

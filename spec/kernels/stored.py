@@ -1,5 +1,6 @@
 """A tensor that is still in its file."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -90,6 +91,20 @@ class StoredTensor:
         step = max(1, values // (self.shape[-1] * row_multiple)) * row_multiple
         for first in range(0, self.rows, step):
             yield self.read(first, min(step, self.rows - first))
+
+    def split(self, count: int) -> list["StoredTensor"]:
+        """Its rows as so many matrices. They share one map, as the system allows only so many."""
+        rows, whole = self.rows // count, self.map and functools.cache(self.map)
+
+        def part(start: int) -> StoredTensor:
+            return StoredTensor(
+                self.type,
+                (rows, self.shape[-1]),
+                lambda first, size: self.read(start + first, size),
+                (lambda: whole()[start : start + rows]) if whole else None,
+            )
+
+        return [part(index * rows) for index in range(count)]
 
     def floats(self) -> Floats:
         return to_floats(self.read(0, self.rows), self.type).reshape(self.shape)

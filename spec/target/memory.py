@@ -60,8 +60,9 @@ def choose_mapped(files: Sequence[ModelFile], backend: Backend, allowed: bool, l
     if room < 0:
         return set()
     budget = min(size if size <= room else _RESIDENT_SHARE * room, size if limit is None else limit)
-    # An embedding table that is not also the head is hardly read, so it goes first.
+    # An embedding table that is not also the head is hardly read, so it goes first. Experts are next.
     order = ["token_embd.weight"] if "output.weight" in target.tensors else []
+    order += [name for name in reversed(target.tensors) if name.endswith("_exps.weight")]
     mapped: set[str] = set()
     for name in [*order, *reversed(target.tensors)]:
         tensor = target.tensors[name]

@@ -1,6 +1,7 @@
 """A loaded model."""
 
 import functools
+import logging
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from spec.target.tokenizer.chat_template import ChatTemplate
 from spec.target.tokenizer.tokenizer import Tokenizer
 from spec.target.tokenizer.vocabulary import Vocabulary
 
+log = logging.getLogger(__name__)
+
 # The residual stream as it leaves each of some layers, [rows, width].
 Taps = dict[int, Floats]
 
@@ -28,6 +31,8 @@ class Segment(NamedTuple):
     tokens: Sequence[int]
     parents: Sequence[int] | None = None  # among the state's pending rows; by default, a chain
     scored: int | None = None  # logits are wanted for this many of the last rows; by default, all
+    certain: bool = False  # the rows are a chain that the pass commits, which spares recurrent layers a replay
+    embedded: Sequence[tuple[int, Floats]] = ()  # an image's embeddings, for the rows from this one on
 
 
 def check_loadable(file: ModelFile, backend: Backend, may_be_dflash: bool = False) -> None:
@@ -66,7 +71,9 @@ class Model:
         with progress_bar(f"Loading {file.name}", sum(t.nbytes for t in file.tensors.values())) as advance:
             self.decoder = build_decoder(file, backend, advance, mapped, drafts)
         self.config = self.decoder.config
-        self.cache_bytes_per_token = self.config.layers * self.new_state().cache.slot_bytes
+        self.cache_bytes_per_token = self.new_state().token_bytes
+        if self.config.latent and cache_types.values != cache_types.keys:
+            log.warning("%s caches latents, which take the keys' type; the values' has no effect", file.name)
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
@@ -79,11 +86,15 @@ class Model:
         return ChatTemplate(source, self.vocabulary)
 
     def new_state(self, cache_types: CacheTypes | None = None) -> SequenceState:
-        config = self.config
-        return SequenceState(self.backend.cache(config.layers, config.heads, cache_types or self.cache_types))
+        return SequenceState.empty(self.backend, self.config, cache_types or self.cache_types)
+
+    def drop(self, state: SequenceState, first: int, count: int) -> None:
+        """Remove committed tokens from the middle of an attention-only state, without reading the rest again."""
+        self.decoder.drop(state.cache, first, count, len(state.tokens))
+        state.note_dropped(first, count)
 
     def forward(self, segments: Sequence[Segment]) -> list[Floats]:
-        """Score all the segments in one pass, leaving their rows pending.
+        """Score all the segments in one pass, leaving their rows pending unless they are certain.
 
         Returns [scored rows, vocabulary size] logits for each.
         """
@@ -95,18 +106,19 @@ class Model:
         """Also returns each segment's taps. The last layer has none."""
         if any(not 0 <= layer < self.config.layers - 1 for layer in layers):
             raise ValueError("a tap is outside the model")
-        spans = [segment.state.span(segment.tokens, segment.parents) for segment in segments]
+        spans = [segment.state.span(segment.tokens, segment.parents, segment.certain) for segment in segments]
         tokens: list[int] = []
         scored_rows: list[int] = []
-        parts, owned = [], []
+        parts, owned, embedded = [], [], {}
         for segment in segments:
             scored = len(segment.tokens) if segment.scored is None else segment.scored
             owned.append(slice(len(tokens), len(tokens) + len(segment.tokens)))
+            embedded |= {len(tokens) + row: values for row, values in segment.embedded}
             tokens += segment.tokens
             parts.append(slice(len(scored_rows), len(scored_rows) + scored))
             scored_rows += range(len(tokens) - scored, len(tokens))
-        logits, tapped = self.decoder(tokens, spans, scored_rows, layers)
+        logits, tapped = self.decoder(tokens, spans, scored_rows, layers, embedded)
         for segment, span in zip(segments, spans, strict=True):
-            segment.state.add(segment.tokens, span)
+            segment.state.add(segment.tokens, span, segment.certain)
         taps = [{layer: values[rows] for layer, values in tapped.items()} for rows in owned]
         return [logits[part, : len(self.vocabulary)] for part in parts], taps

@@ -1,8 +1,10 @@
 """What a model remembers of one sequence."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from spec.kernels.backend import Cache, Span
+from spec.kernels.backend import Backend, Cache, CacheTypes, Recurrent, RecurrentSpan, Snapshots, Span
+from spec.target.architectures.config import Config
+from spec.target.image_places import ImagePlace, first_difference, position
 
 
 class SequenceState:
@@ -10,30 +12,73 @@ class SequenceState:
 
     A pass only adds pending rows. `commit` keeps one path through them and forgets the rest,
     so a rejected draft leaves nothing to undo.
+
+    Attention can go back to any prefix. Recurrent layers can go back only to a snapshot, which is taken
+    whenever the committed text reaches one of the `marks`.
     """
 
-    def __init__(self, cache: Cache) -> None:
-        self.cache = cache
+    def __init__(self, cache: Cache, layers: int = 0, recurrent: Recurrent | None = None) -> None:
+        self.cache, self.layers, self.recurrent = cache, layers, recurrent  # `layers` are the cache's
         self.tokens: list[int] = []
+        self.images: Sequence[ImagePlace] = ()  # of the text, perhaps beyond what has been read
+        self.marks: Collection[int] = ()
+        self.snapshots: dict[int, Recurrent] = {}  # never changed once filled, so forks share them
+        self.dropped_at: int | None = None  # from here on it is not what reading its tokens would give
         self._pending_tokens: list[int] = []
         self._pending_parents: list[int] = []
+
+    @classmethod
+    def empty(cls, backend: Backend, config: Config, types: CacheTypes) -> "SequenceState":
+        cache = backend.cache(config.cached_layers, config.cached_heads, types, config.latent is not None)
+        recurrent = backend.recurrent_state(len(config.recurrent_layers), config.delta) if config.delta else None
+        return cls(cache, config.cached_layers, recurrent)
 
     @property
     def pending(self) -> int:
         return len(self._pending_tokens)
 
-    def span(self, tokens: Sequence[int], parents: Sequence[int] | None) -> Span:
+    @property
+    def token_bytes(self) -> int:
+        return self.layers * self.cache.slot_bytes
+
+    @property
+    def snapshot_bytes(self) -> int:
+        return self.recurrent.numpy().nbytes if self.recurrent else 0
+
+    @property
+    def exact_length(self) -> int:
+        return len(self.tokens) if self.dropped_at is None else self.dropped_at
+
+    def span(self, tokens: Sequence[int], parents: Sequence[int] | None, certain: bool = False) -> Span:
         """Describe a pass that would add these rows, without adding them."""
-        if parents is None:
-            parents = range(self.pending - 1, self.pending + len(tokens) - 1)
+        chain = range(self.pending - 1, self.pending + len(tokens) - 1)
+        parents = chain if parents is None else parents
         in_order = all(-1 <= parent < row for row, parent in enumerate(parents, self.pending))
         if not tokens or len(parents) != len(tokens) or not in_order:
             raise ValueError("a segment needs tokens, each with a parent that comes before it")
-        return Span(self.cache, len(self.tokens), [*self._pending_parents, *parents], len(tokens))
+        tree = [*self._pending_parents, *parents]
+        if certain and (self.pending or tree != list(chain)):
+            raise ValueError("certain rows must be a chain that starts at the committed text")
+        positions = self._positions(tree)[self.pending :] if self.images else ()
+        recurrent = self.recurrent and RecurrentSpan(self.recurrent, certain, self._blanks(certain * len(tokens)))
+        return Span(self.cache, len(self.tokens), tree, len(tokens), positions, recurrent)
 
-    def add(self, tokens: Sequence[int], span: Span) -> None:
+    def _positions(self, parents: Sequence[int]) -> list[tuple[int, int, int]]:
+        indices: list[int] = []
+        for parent in parents:
+            indices.append(len(self.tokens) if parent < 0 else indices[parent] + 1)
+        return [position(self.images, index) for index in indices]
+
+    def _blanks(self, rows: int) -> Snapshots:
+        """For the marks among the next rows."""
+        length, recurrent = len(self.tokens), self.recurrent
+        return [(at - length, recurrent.blank()) for at in self.marks if recurrent and 0 < at - length <= rows]
+
+    def add(self, tokens: Sequence[int], span: Span, certain: bool = False) -> None:
         self._pending_tokens += tokens
         self._pending_parents = span.parents
+        if certain:
+            self._append(list(range(len(tokens))), span.recurrent.snapshots if span.recurrent else ())
 
     def follow(self, tokens: Sequence[int]) -> list[int]:
         """The longest path of pending rows that spells the start of `tokens`."""
@@ -48,20 +93,71 @@ class SequenceState:
         steps = zip(path, [-1, *path], strict=False)
         if any(not 0 <= row < self.pending or self._pending_parents[row] != parent for row, parent in steps):
             raise ValueError("only a path that starts at the committed text can be committed")
-        self.cache.keep(len(self.tokens), list(path))
+        path, snapshots = list(path), self._blanks(len(path))
+        if self.recurrent:
+            self.recurrent.keep(path, snapshots)
+        self._append(path, snapshots)
+
+    def _append(self, path: list[int], snapshots: Snapshots) -> None:
+        self.cache.keep(len(self.tokens), path)
+        for rows, snapshot in snapshots:
+            self.snapshots[len(self.tokens) + rows] = snapshot
         self.tokens += [self._pending_tokens[row] for row in path]
         self._pending_tokens, self._pending_parents = [], []
 
+    def mark(self, positions: Collection[int]) -> None:
+        """Hold snapshots at these lengths only: those that it has, and the others as it gets there."""
+        if not self.recurrent:
+            return
+        self.marks = frozenset(positions)
+        self.snapshots = {at: snapshot for at, snapshot in self.snapshots.items() if at in self.marks}
+        if self.tokens and (length := len(self.tokens)) in self.marks and length not in self.snapshots:
+            self.snapshots[length] = self.recurrent.copy()
+
+    def shared_with(self, tokens: Sequence[int], images: Sequence[ImagePlace] = ()) -> int:
+        """How much of the start of a text this has read."""
+        shared = min(common_prefix(self.tokens, tokens), self.exact_length)
+        different = first_difference(self.images, images)
+        return shared if different is None else min(shared, different)
+
+    def restorable(self, length: int) -> int:
+        """The longest prefix, up to `length`, that it can go back to."""
+        length = min(length, self.exact_length)
+        if not self.recurrent or length == len(self.tokens):
+            return length
+        return max((at for at in self.snapshots if at <= length), default=0)
+
+    def _recurrent_at(self, length: int) -> Recurrent | None:
+        if not self.recurrent:
+            return None
+        if length:
+            return (self.recurrent if length == len(self.tokens) else self.snapshots[length]).copy()
+        start = self.recurrent.blank()
+        start.numpy().fill(0)
+        return start
+
     def truncate(self, length: int) -> None:
-        """Go back to a prefix, to reuse it for another prompt."""
+        """Go back to the `restorable` prefix, to reuse it for another prompt."""
+        if (length := self.restorable(length)) < len(self.tokens):
+            self.recurrent = self._recurrent_at(length)
         del self.tokens[length:]
+        self.snapshots = {at: snapshot for at, snapshot in self.snapshots.items() if at <= length}
+        self.dropped_at = None
         self.commit([])
 
     def fork(self, length: int) -> "SequenceState":
-        """An independent state for a prefix of the committed text."""
-        forked = SequenceState(self.cache.fork(min(length, len(self.tokens))))
-        forked.tokens = self.tokens[:length]
+        """An independent state for the `restorable` prefix."""
+        length = self.restorable(length)
+        forked = SequenceState(self.cache.fork(length), self.layers, self._recurrent_at(length))
+        forked.tokens, forked.images = self.tokens[:length], self.images
+        forked.snapshots = {at: snapshot for at, snapshot in self.snapshots.items() if at <= length}
+        forked.marks = frozenset(forked.snapshots)
         return forked
+
+    def note_dropped(self, first: int, count: int) -> None:
+        self.dropped_at = min(first, self.exact_length)
+        del self.tokens[first : first + count]
+        self.commit([])
 
 
 def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection
 
 from spec.errors import SpecError
 from spec.kernels.backend import Backend
-from spec.target.architectures import llama, qwen2, qwen3
+from spec.target.architectures import deepseek2, llama, qwen2, qwen3, qwen35
 from spec.target.architectures.config import DFLASH
 from spec.target.architectures.dflash import BlockNetwork
-from spec.target.architectures.layers import Decoder
+from spec.target.architectures.decoder import Decoder
 from spec.target.architectures.weights import Weights
 from spec.target.files.model_file import ModelFile
 
@@ -15,6 +15,10 @@ ARCHITECTURES: dict[str, Callable[[Weights], Decoder]] = {
     "llama": llama.build,
     "qwen2": qwen2.build,
     "qwen3": qwen3.build,
+    "qwen3moe": qwen3.build,
+    "qwen35": qwen35.build,
+    "qwen35moe": qwen35.build,
+    "deepseek2": deepseek2.build,
 }
 
 

@@ -10,7 +10,8 @@ from spec.errors import SpecError
 from spec.kernels.backend import Mask, Rows, Span
 from spec.kernels.stored import Floats
 from spec.target.architectures.config import DFLASH, Config
-from spec.target.architectures.layers import Decoder, SelfAttention, gated_mlp, rope_of
+from spec.target.architectures.decoder import Decoder, rope_of
+from spec.target.architectures.layers import SelfAttention, gated_mlp
 from spec.target.architectures.weights import Weights
 from spec.target.files.model_file import ModelFile
 

@@ -1,12 +1,11 @@
 """The layers that architectures share."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from spec.kernels.backend import CAUSAL, Batch, Mask, Norm, Projection, Rope, Rows, Span
-from spec.kernels.stored import Floats
-from spec.target.architectures.config import read_rope, rope_channels
+from spec.kernels.backend import CAUSAL, Batch, Mask, Matrix, Norm, Projection, Rows
 from spec.target.architectures.weights import Weights
 
 Layer = Callable[[Rows, Batch], Rows]
@@ -24,12 +23,13 @@ class SelfAttention:
         qkv_bias: bool = False,
         output_bias: bool = False,
         qk_norm: bool = False,
+        gated: bool = False,
         mask: Mask = CAUSAL,
     ) -> None:
         backend, width, heads = weights.backend, weights.config.width, weights.config.heads
         prefix = f"blk.{index}.attn"
         sizes = {
-            "q": heads.query * heads.size,
+            "q": heads.query * heads.size * (1 + gated),
             "k": heads.key_value * heads.size,
             "v": heads.key_value * heads.size,
         }
@@ -40,9 +40,10 @@ class SelfAttention:
         query_norm, key_norm = (
             weights.norm(f"{prefix}_{p}_norm", heads.size) if qk_norm else None for p in "qk"
         )
-        self._attend = backend.attention(index, heads, adjacent_pairs, query_norm, key_norm, mask)
+        layer = weights.config.state_index(index)
+        self._attend = backend.attention(layer, heads, adjacent_pairs, query_norm, key_norm, mask, gated)
         self._output = backend.projection(
-            [weights.matrix(f"{prefix}_output", width, sizes["q"])],
+            [weights.matrix(f"{prefix}_output", width, heads.query * heads.size)],
             bias=weights.vector(f"{prefix}_output.bias", width) if output_bias else None,
         )
 
@@ -59,55 +60,40 @@ class SelfAttention:
         return lambda x, batch: self._attend.inject(keys_and_values(x), batch)
 
 
-def gated_mlp(weights: Weights, index: int) -> Layer:
-    width, inner, prefix = weights.config.width, weights.config.mlp_width, f"blk.{index}.ffn"
+def _mlp(weights: Weights, index: int, inner: int, suffix: str = "") -> list[Matrix]:
+    width = weights.config.width
+    shapes = {"gate": (inner, width), "up": (inner, width), "down": (width, inner)}
+    return [weights.matrix(f"blk.{index}.ffn_{part}{suffix}", *shape) for part, shape in shapes.items()]
+
+
+def gated_mlp(weights: Weights, index: int, norm: str = "ffn_norm") -> Layer:
+    config = weights.config
     mlp = weights.backend.gated_mlp(
-        weights.norm(f"{prefix}_norm", width),
-        weights.matrix(f"{prefix}_gate", inner, width),
-        weights.matrix(f"{prefix}_up", inner, width),
-        weights.matrix(f"{prefix}_down", width, inner),
+        weights.norm(f"blk.{index}.{norm}", config.width), *_mlp(weights, index, config.mlp_width)
     )
     return lambda x, _: mlp(x)
 
 
-def rope_of(weights: Weights) -> Rope:
-    pairs = rope_channels(weights.model, weights.config.heads.size) // 2
-    divisors = weights.vector("rope_freqs.weight", pairs) if "rope_freqs.weight" in weights else None
-    return read_rope(weights.model, weights.config, divisors)
-
-
-class Decoder:
-    """Embedding, the layers of each block, and the output head."""
-
-    def __init__(self, weights: Weights, block: Callable[[int], Sequence[Layer]]) -> None:
-        self.backend = weights.backend
-        self.config = config = weights.config
-        self._rope = rope_of(weights)
-        self._blocks = [list(block(index)) for index in range(config.layers)]
-        # It is a feed-forward layer, so rows that are not scored have no use for it.
-        self._last_layer = self._blocks[-1].pop()
-        shape = config.vocabulary_rows, config.width
-        self.embedding = weights.matrix("token_embd", *shape)
-        tied = "output.weight" not in weights
-        self.head = self.embedding if tied else weights.matrix("output", *shape)
-        norm = weights.norm("output_norm", config.width)
-        stored = weights.model.tensors["token_embd.weight" if tied else "output.weight"]
-        self._logits: Callable[[Rows], Rows] = (
-            self.backend.draft_head(self.head, stored, norm)
-            if weights.drafts
-            else self.backend.projection([self.head], norm)
-        )
-
-    def __call__(
-        self, tokens: Sequence[int], spans: Sequence[Span], scored_rows: Sequence[int], taps: Collection[int]
-    ) -> tuple[Floats, dict[int, Floats]]:
-        """The logits, and every row's residual stream as it leaves each of the blocks `taps`."""
-        backend = self.backend
-        batch = backend.batch(spans, self._rope)
-        x, tapped = backend.take(self.embedding, tokens), {}
-        for index, layers in enumerate(self._blocks):
-            for layer in layers:
-                x = layer(x, batch)
-            if index in taps:
-                tapped[index] = backend.to_numpy(x)
-        return backend.to_numpy(self._logits(self._last_layer(backend.take(x, scored_rows), batch))), tapped
+def feed_forward(
+    weights: Weights, index: int, norm: str = "ffn_norm", shared_width: int = 0, shared_gate: bool = False
+) -> Layer:
+    """Experts if the block has a router, and otherwise one MLP."""
+    width, sizes, prefix = weights.config.width, weights.config.experts, f"blk.{index}.ffn"
+    if sizes is None or f"{prefix}_gate_inp.weight" not in weights:
+        return gated_mlp(weights, index, norm)
+    inward = sizes.count, sizes.width, width
+    if f"{prefix}_gate_up_exps.weight" in weights:
+        both = weights.matrices(f"{prefix}_gate_up_exps", *inward, parts=2)
+        gates, ups = both[::2], both[1::2]
+    else:
+        gates, ups = (weights.matrices(f"{prefix}_{part}_exps", *inward) for part in ("gate", "up"))
+    downs = weights.matrices(f"{prefix}_down_exps", sizes.count, width, sizes.width)
+    experts = weights.backend.experts(
+        weights.norm(f"blk.{index}.{norm}", width),
+        weights.matrix(f"{prefix}_gate_inp", sizes.count, width),
+        replace(sizes.routing, bias=weights.bias(f"blk.{index}.exp_probs_b", sizes.count)),
+        list(zip(gates, ups, downs, strict=True)),
+        [_mlp(weights, index, shared_width, "_shexp")] if shared_width else [],
+        weights.row(f"{prefix}_gate_inp_shexp.weight", width) if shared_width and shared_gate else None,
+    )
+    return lambda x, _: experts(x)

@@ -1,6 +1,7 @@
 """Llama 2 and 3, SmolLM, and the dense Mistral models that GGUF files call llama."""
 
-from spec.target.architectures.layers import Decoder, Layer, SelfAttention, gated_mlp
+from spec.target.architectures.decoder import Decoder
+from spec.target.architectures.layers import Layer, SelfAttention, gated_mlp
 from spec.target.architectures.weights import Weights
 
 
@@ -13,4 +14,4 @@ def build(weights: Weights) -> Decoder:
             gated_mlp(weights, index),
         ]
 
-    return Decoder(weights, block)
+    return Decoder(weights, block, adjacent_pairs=True)

@@ -1,6 +1,7 @@
 """Qwen2 and Qwen2.5."""
 
-from spec.target.architectures.layers import Decoder, Layer, SelfAttention, gated_mlp
+from spec.target.architectures.decoder import Decoder
+from spec.target.architectures.layers import Layer, SelfAttention, gated_mlp
 from spec.target.architectures.weights import Weights
 
 

@@ -1,6 +1,7 @@
-"""The dense Qwen3 models."""
+"""Qwen3, dense or with experts."""
 
-from spec.target.architectures.layers import Decoder, Layer, SelfAttention, gated_mlp
+from spec.target.architectures.decoder import Decoder
+from spec.target.architectures.layers import Layer, SelfAttention, feed_forward
 from spec.target.architectures.weights import Weights
 
 
@@ -10,7 +11,7 @@ def build(weights: Weights) -> Decoder:
     def block(index: int) -> list[Layer]:
         return [
             SelfAttention(weights, index, qk_norm=True, qkv_bias=bias, output_bias=bias),
-            gated_mlp(weights, index),
+            feed_forward(weights, index),
         ]
 
     return Decoder(weights, block)

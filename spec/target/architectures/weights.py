@@ -1,13 +1,13 @@
 """Hands out a file's tensors by name and shape, and notices those that nobody asked for."""
 
 from collections.abc import Callable, Collection
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 
 from spec.errors import SpecError
 from spec.kernels.backend import Backend, Matrix, Norm
-from spec.kernels.stored import FLOAT_TYPES, Floats, StoredTensor
+from spec.kernels.stored import FLOAT_TYPES, Floats, StoredTensor, rows_together
 from spec.target.architectures.config import Config
 from spec.target.files.model_file import ModelFile
 
@@ -18,26 +18,22 @@ class _NoBackend:
     def __getattr__(self, _: str) -> Callable[..., None]:
         return lambda *args, **options: None
 
+    def matrices(self, *_: object) -> list[Matrix]:
+        return []
 
-class Weights:
+
+class Tensors:
     def __init__(
-        self,
-        model: ModelFile,
-        backend: Backend,
-        on_loaded: Callable[[int], None],
-        mapped: Collection[str] = (),
-        drafts: bool = False,
+        self, model: ModelFile, backend: Backend, on_loaded: Callable[[int], None], mapped: Collection[str] = ()
     ) -> None:
-        self.drafts = drafts
         self._mapped = mapped
         self.model = model
         self.backend = backend
-        self.config = Config.of(model)
         self._on_loaded = on_loaded
         self._unused = dict(model.tensors)
 
     @classmethod
-    def dry(cls, model: ModelFile) -> "Weights":
+    def dry(cls, model: ModelFile) -> Self:
         return cls(model, cast(Backend, _NoBackend()), lambda _: None)
 
     def __contains__(self, name: str) -> bool:
@@ -63,6 +59,15 @@ class Weights:
         self._on_loaded(tensor.nbytes)
         return matrix
 
+    def matrices(self, name: str, count: int, rows: int, columns: int, parts: int = 1) -> list[Matrix]:
+        """A stack of `count`, each of which is `parts` matrices, one after the other."""
+        tensor = self._take(f"{name}.weight", (count, parts * rows, columns))
+        if rows % rows_together(tensor.type):
+            raise self._refusal(f"has matrices in {name} that are not whole {tensor.type} blocks")
+        matrices = self.backend.matrices(tensor, count * parts, f"{name}.weight" in self._mapped)
+        self._on_loaded(tensor.nbytes)
+        return matrices
+
     def _finite(self, name: str, tensor: StoredTensor, types: Collection[str]) -> Floats:
         if tensor.type not in types or not np.isfinite(values := tensor.floats()).all():
             raise self._refusal(f"has values in {name} that are not finite floats")
@@ -71,15 +76,39 @@ class Weights:
     def vector(self, name: str, size: int) -> Floats:
         return self._finite(name, self._take(name, (size,)), FLOAT_TYPES)
 
-    def row(self, name: str, size: int) -> Floats:
-        """A matrix of one row, which a file may store as a vector, or quantized."""
-        tensor = self._take(name, (1, size)[-len(self.model.tensors[name].shape) :])
-        return self._finite(name, tensor, [tensor.type])
+    def bias(self, name: str, size: int) -> Floats | None:
+        return self.vector(f"{name}.bias", size) if f"{name}.bias" in self else None
 
-    def norm(self, name: str, size: int) -> Norm:
-        return Norm(self.vector(f"{name}.weight", size), self.config.epsilon)
+    def array(self, name: str, *shape: int) -> Floats:
+        """A small tensor of any type."""
+        tensor = self._take(name, shape)
+        return self._finite(name, tensor, [tensor.type]).reshape(shape)
+
+    def row(self, name: str, size: int) -> Floats:
+        """A matrix of one row, which a file may store as a vector."""
+        flat = name in self and len(self.model.tensors[name].shape) == 1
+        return self.array(name, *(1, size)[flat:]).ravel()
 
     def require_all_used(self) -> None:
         if self._unused:
             others = f" and {len(self._unused) - 1} more" if len(self._unused) > 1 else ""
             raise self._refusal(f"has the unknown tensor {next(iter(self._unused))}{others}")
+
+
+class Weights(Tensors):
+    """A decoder's."""
+
+    def __init__(
+        self,
+        model: ModelFile,
+        backend: Backend,
+        on_loaded: Callable[[int], None],
+        mapped: Collection[str] = (),
+        drafts: bool = False,
+    ) -> None:
+        super().__init__(model, backend, on_loaded, mapped)
+        self.config = Config.of(model)
+        self.drafts = drafts
+
+    def norm(self, name: str, size: int) -> Norm:
+        return Norm(self.vector(f"{name}.weight", size), self.config.epsilon)

@@ -43,10 +43,11 @@ class Settings:
         wanted = f"a whole number from {least} to {most}"
         return int(self._get(key, default, wanted, lambda v: type(v) is int and least <= v <= most))
 
-    def number(self, key: str, default: float | None = None) -> float:
-        return float(
-            self._get(key, default, "a positive number", lambda v: type(v) in (int, float) and 0 < v < 1e30)
-        )
+    def number(self, key: str, default: float | None = None, or_zero: bool = False) -> float:
+        def valid(value: Any) -> bool:
+            return type(value) in (int, float) and (0 < value < 1e30 or (or_zero and value == 0))
+
+        return float(self._get(key, default, "a positive number", valid))
 
     def flag(self, key: str, default: bool | None = None) -> bool:
         return bool(self._get(key, default, "true or false", lambda v: type(v) is bool))

@@ -24,6 +24,8 @@ from spec.text import byte_size
 log = logging.getLogger(__name__)
 
 QUANT_TYPES = ("Q4_0", "Q8_0")
+# They are small, a router's errors change its choice, and llama.cpp convolves in float32 only.
+_UNQUANTIZED = (".ffn_gate_inp.weight", ".ssm_conv1d.weight")
 _VALUES_PER_TASK = 1 << 18
 _VALUE_TYPES = {dtype: gguf.GGUFValueType(kind) for kind, dtype in NUMBER_TYPES.items()}
 
@@ -42,7 +44,7 @@ def _stored_types(model: ModelFile, type_name: str) -> dict[str, str]:
             raise SpecError(
                 f"{model.name} is already quantized ({tensor.type}); start from F16, BF16 or F32 weights"
             )
-        if tensor.rows == 1:
+        if tensor.rows == 1 or name.endswith(_UNQUANTIZED):
             return "F32"
         if tensor.shape[-1] % 32:
             return tensor.type

@@ -13,6 +13,7 @@ from spec.target.files.gguf_reader import read_gguf
 from spec.target.files.hf_folder import read_folder
 from spec.target.files.model_file import ModelFile, unreadable
 from spec.target.files.quantize import QUANT_TYPES
+from spec.target.files.variants import standardised
 
 ModelName = str | os.PathLike[str]
 
@@ -52,7 +53,7 @@ def _locate(name: str) -> tuple[Path, str | None] | hub.HubModel:
 
 def _read(path: Path, name: str) -> ModelFile:
     if path.is_file():
-        return translate_dflash_gguf(read_gguf(path, name))
+        return standardised(translate_dflash_gguf(read_gguf(path, name)))
     if (path / "config.json").is_file():
         return read_folder(path, name)
     if inside := sorted(path.glob("*.gguf")):

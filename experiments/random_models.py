@@ -1,0 +1,152 @@
+"""Writes GGUFs of random weights in published models' layer shapes, with fewer layers, for timing."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+
+from spec.atomic import atomic_path
+
+VOCABULARY = 32000
+Shapes = Iterator[tuple[str, tuple[int, ...]]]
+
+
+def _heads(query: int, key_value: int, size: int) -> dict[str, int]:
+    names = ("head_count", "head_count_kv", "key_length", "value_length")
+    return {f"attention.{name}": value for name, value in zip(names, (query, key_value, size, size), strict=True)}
+
+
+def _experts(count: int, used: int, width: int) -> dict[str, int]:
+    return {"expert_count": count, "expert_used_count": used, "expert_feed_forward_length": width}
+
+
+def _latent(heads: int, query_rank: int, shared: int) -> dict[str, Any]:
+    sizes = {"value_length": 512, "kv_lora_rank": 512, "key_length_mla": 192, "value_length_mla": 128}
+    return {
+        **_heads(heads, 1, 576),
+        **{f"attention.{name}": size for name, size in (sizes | {"q_lora_rank": query_rank}).items()},
+        "rope.dimension_count": 64,
+        "expert_shared_count": shared,
+        "expert_gating_func": 2,
+        "expert_weights_norm": True,
+        "expert_weights_scale": 2.5,
+    }
+
+
+# fmt: off
+# name -> (architecture, layers, width, dense width, other metadata)
+MODELS = {
+    # Qwen3.5-4B
+    "hybrid": ("qwen35", 24, 2560, 9216, _heads(16, 4, 256) | {
+        "ssm.conv_kernel": 4, "ssm.state_size": 128, "ssm.group_count": 16, "ssm.time_step_rank": 32,
+        "ssm.inner_size": 4096, "full_attention_interval": 4, "rope.dimension_count": 64,
+        "rope.dimension_sections": [11, 11, 10, 0]}),
+    # Qwen3-30B-A3B
+    "experts": ("qwen3moe", 6, 2048, 6144, _heads(32, 4, 128) | _experts(128, 8, 768)),
+    # DeepSeek-V2-Lite, with V3's low-rank queries and sigmoid routing
+    "latent": ("deepseek2", 7, 2048, 10944, _latent(16, 768, 2) | _experts(64, 6, 1408) | {
+        "leading_dense_block_count": 1}),
+    # DeepSeek-V3, with 32 of its 256 experts
+    "latent-wide": ("deepseek2", 3, 7168, 18432, _latent(128, 1536, 1) | _experts(32, 8, 2048) | {
+        "leading_dense_block_count": 1}),
+}
+# fmt: on
+
+
+def _mixer(architecture: str, index: int, width: int, keys: dict[str, Any]) -> Shapes:
+    heads, size = keys["attention.head_count"], keys["attention.key_length"]
+    if architecture == "deepseek2":
+        rank = keys["attention.q_lora_rank"]
+        yield from {"attn_q_a": (rank, width), "attn_q_a_norm": (rank,), "attn_q_b": (heads * 192, rank)}.items()
+        yield from {"attn_kv_a_mqa": (576, width), "attn_kv_a_norm": (512,)}.items()
+        yield from {"attn_k_b": (heads, 512, 128), "attn_v_b": (heads, 128, 512)}.items()
+        yield "attn_output", (width, heads * 128)
+    elif architecture == "qwen35" and (index + 1) % 4:
+        yield from {"attn_qkv": (8192, width), "attn_gate": (4096, width), "ssm_out": (width, 4096)}.items()
+        yield from {"ssm_alpha": (32, width), "ssm_beta": (32, width), "ssm_conv1d": (8192, 4)}.items()
+        yield from {"ssm_a": (32,), "ssm_dt.bias": (32,), "ssm_norm": (128,)}.items()
+    else:
+        yield "attn_q", (heads * size * (2 if architecture == "qwen35" else 1), width)
+        yield from ((f"attn_{part}", (keys["attention.head_count_kv"] * size, width)) for part in "kv")
+        yield from ((f"attn_{part}_norm", (size,)) for part in "qk")
+        yield "attn_output", (width, heads * size)
+
+
+def _feed_forward(index: int, width: int, dense: int, keys: dict[str, Any]) -> Shapes:
+    def mlp(suffix: str, inner: int, *stack: int) -> Shapes:
+        yield from ((f"ffn_{part}{suffix}", (*stack, inner, width)) for part in ("gate", "up"))
+        yield f"ffn_down{suffix}", (*stack, width, inner)
+
+    if "expert_count" not in keys or index < keys.get("leading_dense_block_count", 0):
+        yield from mlp("", dense)
+        return
+    count, inner = keys["expert_count"], keys["expert_feed_forward_length"]
+    yield "ffn_gate_inp", (count, width)
+    yield from mlp("_exps", inner, count)
+    if shared := keys.get("expert_shared_count"):
+        yield from mlp("_shexp", shared * inner)
+
+
+def shapes(name: str) -> Shapes:
+    architecture, layers, width, dense, keys = MODELS[name]
+    yield from {"token_embd": (VOCABULARY, width), "output": (VOCABULARY, width), "output_norm": (width,)}.items()
+    for index in range(layers):
+        norms = ("attn_norm", "post_attention_norm" if architecture == "qwen35" else "ffn_norm")
+        parts = [*_mixer(architecture, index, width, keys), *_feed_forward(index, width, dense, keys)]
+        for part, shape in [*((norm, (width,)) for norm in norms), *parts]:
+            yield f"blk.{index}.{part}", shape
+
+
+def _random_q4_0(random: np.random.Generator, shape: tuple[int, ...], deviation: float) -> np.ndarray:
+    blocks = np.frombuffer(bytearray(random.bytes(np.prod(shape) // 32 * 18)), np.uint8).reshape(-1, 18)
+    # Uniform codes deviate by 4.6. Their mean is not zero, so the scales take both signs.
+    scales = random.choice(np.array([-1, 1], np.float16) * np.float16(deviation / 4.6), len(blocks))
+    blocks[:, :2] = scales.view(np.uint8).reshape(-1, 2)
+    return blocks.reshape(*shape[:-1], -1)
+
+
+def write(name: str, path: Path) -> None:
+    architecture, layers, width, dense, keys = MODELS[name]
+    writer, random = gguf.GGUFWriter(path, architecture), np.random.default_rng(0)
+    sizes = {"block_count": layers, "embedding_length": width, "feed_forward_length": dense}
+    common = {"context_length": 32768, "rope.freq_base": 1e6, "attention.layer_norm_rms_epsilon": 1e-6}
+    for key, value in (sizes | common | keys).items():
+        add = {int: writer.add_uint32, float: writer.add_float32, bool: writer.add_bool, list: writer.add_array}
+        add[type(value)](f"{architecture}.{key}", value)
+    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(tokens + [f"t{index}" for index in range(len(tokens), VOCABULARY)])
+    writer.add_token_scores([0.0] * VOCABULARY)
+    writer.add_token_types([2, 3, 3] + [6] * 256 + [1] * (VOCABULARY - len(tokens)))
+    for part, shape in shapes(name):
+        tensor = part if part.endswith(("ssm_a", ".bias")) else f"{part}.weight"
+        # Layers add little, so rows keep their tokens' directions and spread over all the experts.
+        gain = 0.2 if "_out" in part or "_down" in part else 1
+        deviation = 1 if part == "token_embd" else gain / shape[-1] ** 0.5
+        if len(shape) == 1:
+            writer.add_tensor(tensor, np.full(shape, -0.1 if part.endswith("ssm_a") else 1, np.float32))
+        elif part.endswith(("gate_inp", "conv1d")):
+            writer.add_tensor(tensor, random.normal(0, deviation, shape).astype(np.float32))
+        else:
+            data = _random_q4_0(random, shape, deviation)
+            writer.add_tensor(tensor, data, raw_dtype=gguf.GGMLQuantizationType.Q4_0)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    for name in MODELS:
+        with atomic_path(folder / f"{name}.gguf") as partial:
+            write(name, partial)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,145 @@
+#include "experts.h"
+
+#include <cmath>
+
+namespace spec {
+namespace {
+
+// More tasks even out the threads, and fewer make longer runs through memory.
+constexpr int kTasksPerThread = 8;
+
+int share(int total, int part, int parts) { return static_cast<int>(int64_t{total} * part / parts); }
+
+}  // namespace
+
+// One expert and up to a sweep of its rows.
+struct Experts::Group {
+  const Matrix &gate, &up, &down;
+  const Member* members;
+  Operand hidden;
+};
+
+Experts::Experts(std::shared_ptr<Device> device, Norm norm, MatrixPtr router, Routing routing, std::vector<Expert> routed,
+                 std::vector<Expert> shared, std::vector<float> shared_gate)
+    : device_(std::move(device)), norm_(std::move(norm)), router_(std::move(router)), routing_(std::move(routing)),
+      experts_(std::move(routed)), shared_gate_(std::move(shared_gate)) {
+  const size_t width = norm_.weight.size();
+  require_matrix(router_, width);
+  require(experts_.size() == static_cast<size_t>(router_->rows), "the router does not fit the experts");
+  require(shared_gate_.empty() || shared_gate_.size() == width, "the shared gate does not fit the rows");
+  routing_.check(router_->rows);
+  experts_.insert(experts_.end(), shared.begin(), shared.end());
+  for (const auto& [gate, up, down] : experts_) require_mlp(gate, up, down, width);
+}
+
+std::vector<std::vector<Experts::Member>> Experts::route(const Rows& x, float* normed) const {
+  Device& device = *device_;
+  const int routed = router_->rows, used = routing_.used, whole = x.width / kStrip * kStrip;
+  const auto normed_row = [&](int row) { return normed + static_cast<size_t>(row) * x.width; };
+  device.pool.run(x.count, [&](int row, int) {
+    device.kernels.rms_norm(x.row(row), norm_.weight.data(), norm_.epsilon, x.width, normed_row(row));
+  });
+  Rows logits(x.count, routed);
+  for_each_sweep(x.count, [&](int first, int rows) {
+    const Operand input = prepare(device, device.operands[0], normed_row(first), rows, nullptr, *router_);
+    multiply(device, &router_, &router_ + 1, input, {logits.row(first), nullptr, nullptr, static_cast<size_t>(routed)}, 0);
+  });
+
+  std::vector<Choice> choices(static_cast<size_t>(x.count) * used);
+  std::vector<float> shared_weights(x.count, 1.0f);
+  for (Buffer<float>& scratch : device.thread_scratch) scratch.reserve(2 * routed);
+  device.pool.run(x.count, [&](int row, int thread) {
+    routing_.choose(logits.row(row), routed, device.thread_scratch[thread].data(), &choices[static_cast<size_t>(row) * used]);
+    if (shared_gate_.empty()) return;
+    float logit = device.kernels.dot(normed_row(row), shared_gate_.data(), whole);
+    for (int i = whole; i < x.width; i++) logit += normed_row(row)[i] * shared_gate_[i];
+    shared_weights[row] = 1 / (1 + std::exp(-logit));
+  });
+
+  std::vector<std::vector<Member>> members(experts_.size());
+  for (size_t i = 0; i < choices.size(); i++) members[choices[i].expert].push_back({static_cast<int>(i / used), choices[i].weight});
+  for (size_t expert = routed; expert < experts_.size(); expert++)
+    for (int row = 0; row < x.count; row++) members[expert].push_back({row, shared_weights[row]});
+  return members;
+}
+
+std::vector<Experts::Group> Experts::group(const std::vector<std::vector<Member>>& members) const {
+  std::vector<Group> groups;
+  size_t floats = 0, blocks = 0;
+  const auto quantized = [](const Matrix& matrix) { return layout_of(matrix.format()).quantized; };
+  for (size_t expert = 0; expert < experts_.size(); expert++) {
+    for_each_sweep(static_cast<int>(members[expert].size()), [&](int first, int rows) {
+      const auto& [gate, up, down] = experts_[expert];
+      groups.push_back({*gate, *up, *down, &members[expert][first], {rows, gate->rows, nullptr, nullptr}});
+      if (quantized(*down)) blocks += static_cast<size_t>(rows) * gate->panels();
+      else floats += static_cast<size_t>(rows) * gate->rows;
+    });
+  }
+  float* next_float = device_->operands[2].values.reserve(floats);
+  InputBlock* next_block = device_->operands[2].blocks.reserve(blocks);
+  for (Group& each : groups) {
+    each.hidden.values = next_float, each.hidden.blocks = next_block;
+    if (quantized(each.down)) next_block += static_cast<size_t>(each.hidden.rows) * each.gate.panels();
+    else next_float += static_cast<size_t>(each.hidden.rows) * each.gate.rows;
+  }
+  return groups;
+}
+
+void Experts::expand(const std::vector<Group>& groups, const float* normed) const {
+  Device& device = *device_;
+  const int width = router_->columns, threads = device.pool.size(), count = static_cast<int>(groups.size());
+  const int pieces = (kTasksPerThread * threads + count - 1) / count;
+  for (OperandStorage& storage : device.thread_operands) reserve_operand(storage, kSweepRows, width);
+  device.pool.run(count * pieces, [&](int task, int thread) {
+    const Group& group = groups[task / pieces];
+    const int first = share(group.gate.panels(), task % pieces, pieces), end = share(group.gate.panels(), task % pieces + 1, pieces);
+    if (first == end) return;
+    // Each task gathers its own rows, which leaves them in this core's cache.
+    const auto gather = [&](int which, const Matrix& matrix) {
+      const Operand input = reserve_operand(device.thread_operands[which * threads + thread], group.hidden.rows, width);
+      for (int i = 0; i < input.rows; i++)
+        set_row(device, input, i, normed + static_cast<size_t>(group.members[i].row) * width, matrix);
+      return input;
+    };
+    const Operand gate_input = gather(0, group.gate);
+    const Operand up_input = share_operand(group.gate, group.up) ? gate_input : gather(1, group.up);
+    for (int panel = first; panel < end; panel++)
+      gate_panel(device, thread, group.gate, gate_input, group.up, up_input, panel, group.down, group.hidden);
+  });
+}
+
+void Experts::contract(const std::vector<Group>& groups, Rows& out) const {
+  Device& device = *device_;
+  const int panels = groups[0].down.panels(), tasks = std::min(panels, kTasksPerThread / 2 * device.pool.size());
+  device.pool.run(tasks, [&](int task, int thread) {
+    for (const Group& group : groups) {
+      for (int panel = share(panels, task, tasks); panel < share(panels, task + 1, tasks); panel++) {
+        PanelSums sums;
+        multiply_panel(device, thread, group.down, panel, group.hidden, sums);
+        const int lanes = lanes_of(group.down, panel);
+        for (int i = 0; i < group.hidden.rows; i++) {
+          const Member member = group.members[i];
+          float* target = out.row(member.row) + panel * kPanelRows;
+          for (int lane = 0; lane < lanes; lane++) target[lane] += member.weight * sums.values[i * kPanelRows + lane];
+        }
+      }
+    }
+  });
+}
+
+Rows Experts::apply(const Rows& x) const {
+  require(x.width == router_->columns, "the rows do not fit the experts");
+  const size_t size = static_cast<size_t>(x.count) * x.width;
+  Rows out(x.count, x.width);
+  if (x.count == 0) return out;
+  std::copy_n(x.row(0), size, out.row(0));
+  std::lock_guard<std::mutex> lock(device_->mutex);
+  float* normed = device_->shared_scratch.reserve(size);
+  const std::vector<std::vector<Member>> members = route(x, normed);
+  const std::vector<Group> groups = group(members);
+  expand(groups, normed);
+  contract(groups, out);
+  return out;
+}
+
+}  // namespace spec

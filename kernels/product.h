@@ -1,0 +1,72 @@
+// The steps of a matrix product, which the fused operations share. The caller holds the device's mutex.
+#pragma once
+
+#include <algorithm>
+
+#include "matrix.h"
+
+namespace spec {
+
+using MatrixPtr = std::shared_ptr<Matrix>;
+
+// Rows multiplied in one sweep over the weights. Their sums must stay in L1 and their inputs in L2.
+constexpr int kSweepRows = 64;
+
+struct alignas(64) PanelSums { float values[kSweepRows * kPanelRows]; };
+
+// Calls sweep(first, count) on nearly equal runs of rows.
+template <class Sweep>
+void for_each_sweep(int rows, const Sweep& sweep) {
+  const int sweeps = (rows + kSweepRows - 1) / kSweepRows;
+  if (sweeps == 0) return;
+  const int step = static_cast<int>(round_up((rows + sweeps - 1) / sweeps, 4));
+  for (int first = 0; first < rows; first += step) sweep(first, std::min(step, rows - first));
+}
+
+// Where a sweep's results go. `bias` and `residual` may be null.
+struct Destination {
+  float* out;
+  const float* bias;
+  const float* residual;
+  size_t stride;
+
+  void write(PanelSums& sums, int rows, int column, int lanes) const {
+    for (int row = 0; row < rows; row++) {
+      const size_t at = row * stride + column;
+      float* values = sums.values + row * kPanelRows;
+      if (bias) for (int i = 0; i < lanes; i++) values[i] += bias[column + i];
+      if (residual) for (int i = 0; i < lanes; i++) values[i] += residual[at + i];
+      // A copy of a known size needs no call.
+      if (lanes == kPanelRows) std::memcpy(out + at, values, kPanelRows * sizeof(float));
+      else std::copy_n(values, lanes, out + at);
+    }
+  }
+};
+
+inline int lanes_of(const Matrix& matrix, int panel) { return std::min(kPanelRows, matrix.rows - panel * kPanelRows); }
+
+inline void multiply_panel(const Device& device, int thread, const Matrix& matrix, int panel, const Operand& input,
+                           PanelSums& sums) {
+  const PanelProduct product = device.kernels.product[static_cast<int>(matrix.format())];
+  product(matrix.panel(panel, thread), matrix.type.codebook, input, sums.values);
+}
+
+void require_matrix(const MatrixPtr& matrix, size_t columns);
+void require_mlp(const MatrixPtr& gate, const MatrixPtr& up, const MatrixPtr& down, size_t width);
+bool share_operand(const Matrix& first, const Matrix& second);
+
+Operand reserve_operand(OperandStorage& storage, int rows, int columns);
+// Puts one row in the form that the matrix needs.
+void set_row(const Device& device, const Operand& operand, int row, const float* values, const Matrix& matrix);
+// The same for all the rows of norm(x), on all threads.
+Operand prepare(Device& device, OperandStorage& storage, const float* x, int rows, const Norm* norm, const Matrix& matrix);
+
+// Multiplies matrices that share an operand in one job. Returns the column after their results.
+int multiply(Device& device, const MatrixPtr* begin, const MatrixPtr* end, const Operand& input,
+             const Destination& destination, int first_column);
+
+// One panel of silu(gate) * up, into the operand of `down`.
+void gate_panel(const Device& device, int thread, const Matrix& gate, const Operand& gate_input, const Matrix& up,
+                const Operand& up_input, int panel, const Matrix& down, const Operand& hidden);
+
+}  // namespace spec

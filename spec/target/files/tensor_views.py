@@ -1,0 +1,76 @@
+"""Tensors that rearrange others as they are read. None is held whole."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spec.kernels.stored import FLOAT_TYPES, Bytes, StoredTensor, to_floats
+
+Indices = NDArray[np.intp]
+
+
+def reshaped(tensor: StoredTensor, *shape: int) -> StoredTensor:
+    """With the same rows. If they do not fit it stays as it is, and its shape fails the load."""
+    other = replace(tensor, shape=shape)
+    return other if (other.rows, shape[-1]) == (tensor.rows, tensor.shape[-1]) else tensor
+
+
+def rows_of(tensor: StoredTensor, rows: Indices) -> StoredTensor:
+    def read(first: int, count: int) -> Bytes:
+        wanted = rows[first : first + count]
+        start = int(wanted.min())
+        return tensor.read(start, int(wanted.max()) + 1 - start)[wanted - start]
+
+    return StoredTensor(tensor.type, (len(rows), tensor.shape[-1]), read)
+
+
+def reordered(tensor: StoredTensor, order: Indices) -> StoredTensor:
+    """Along its first axis, if it has that length."""
+    if tensor.shape[0] != len(order) or len(tensor.shape) > 2:
+        return tensor
+    return StoredTensor.from_floats(tensor.floats()[order]) if len(tensor.shape) == 1 else rows_of(tensor, order)
+
+
+def reordered_columns(tensor: StoredTensor, order: Indices) -> StoredTensor:
+    """Of a float tensor, if it has so many."""
+
+    def read(first: int, count: int) -> Bytes:
+        values = tensor.read(first, count).reshape(count, len(order), -1)
+        return np.take(values.view(f"u{values.shape[2]}")[..., 0], order, axis=1).view(np.uint8)
+
+    return replace(tensor, read=read, map=None) if tensor.shape[-1] == len(order) else tensor
+
+
+def _by_parts(rows: int, read_part: Callable[[int, int, int], Bytes]) -> Callable[[int, int], Bytes]:
+    """Reads across parts of so many rows, given read_part(part, first row, count)."""
+
+    def read(first: int, count: int) -> Bytes:
+        edges = [first, *range((first // rows + 1) * rows, first + count, rows), first + count]
+        return np.concatenate([read_part(a // rows, a % rows, b - a) for a, b in itertools.pairwise(edges)])
+
+    return read
+
+
+def stacked(parts: Sequence[StoredTensor]) -> StoredTensor:
+    """They must have one type and shape."""
+    read = _by_parts(parts[0].rows, lambda part, first, count: parts[part].read(first, count))
+    return StoredTensor(parts[0].type, (len(parts), *parts[0].shape), read)
+
+
+def transposed(stack: StoredTensor) -> StoredTensor:
+    """Each matrix of a stack. Quantized blocks run along rows, so those become float16."""
+    count, rows, columns = stack.shape
+    floats = stack.type in FLOAT_TYPES
+
+    def read_part(part: int, first: int, size: int) -> Bytes:
+        data = stack.read(part * rows, rows)
+        if not floats:
+            with np.errstate(over="ignore"):
+                data = to_floats(data, stack.type).astype(np.float16).view(np.uint8)
+        turned = data.reshape(rows, columns, -1)[:, first : first + size].swapaxes(0, 1)
+        return np.ascontiguousarray(turned).reshape(size, -1)
+
+    return StoredTensor(stack.type if floats else "F16", (count, columns, rows), _by_parts(columns, read_part))
