@@ -7,7 +7,7 @@ import argparse
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from spec.kernels import create_backend
 from spec.kernels.stored import Floats, StoredTensor
 from spec.target.files.model_file import ModelFile, Settings
 from spec.target.files.sources import find_models
-from spec.target.model import Model, Segment
+from spec.target.model import Model, Segment, Taps
 
 VOCABULARY = 248_320
 
@@ -48,11 +48,13 @@ def widened(file: ModelFile) -> ModelFile:
 class TimedModel(Model):
     seconds = 0.0
 
-    def forward(self, segments: Sequence[Segment]) -> list[Floats]:
+    def forward_tapped(
+        self, segments: Sequence[Segment], layers: Collection[int]
+    ) -> tuple[list[Floats], list[Taps]]:
         start = time.perf_counter()
-        logits = super().forward(segments)
+        results = super().forward_tapped(segments, layers)
         TimedModel.seconds += time.perf_counter() - start
-        return logits
+        return results
 
 
 def main() -> None:

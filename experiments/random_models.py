@@ -16,7 +16,9 @@ Shapes = Iterator[tuple[str, tuple[int, ...]]]
 
 def _heads(query: int, key_value: int, size: int) -> dict[str, int]:
     names = ("head_count", "head_count_kv", "key_length", "value_length")
-    return {f"attention.{name}": value for name, value in zip(names, (query, key_value, size, size), strict=True)}
+    return {
+        f"attention.{name}": value for name, value in zip(names, (query, key_value, size, size), strict=True)
+    }
 
 
 def _experts(count: int, used: int, width: int) -> dict[str, int]:
@@ -60,7 +62,11 @@ def _mixer(architecture: str, index: int, width: int, keys: dict[str, Any]) -> S
     heads, size = keys["attention.head_count"], keys["attention.key_length"]
     if architecture == "deepseek2":
         rank = keys["attention.q_lora_rank"]
-        yield from {"attn_q_a": (rank, width), "attn_q_a_norm": (rank,), "attn_q_b": (heads * 192, rank)}.items()
+        yield from {
+            "attn_q_a": (rank, width),
+            "attn_q_a_norm": (rank,),
+            "attn_q_b": (heads * 192, rank),
+        }.items()
         yield from {"attn_kv_a_mqa": (576, width), "attn_kv_a_norm": (512,)}.items()
         yield from {"attn_k_b": (heads, 512, 128), "attn_v_b": (heads, 128, 512)}.items()
         yield "attn_output", (width, heads * 128)
@@ -92,7 +98,11 @@ def _feed_forward(index: int, width: int, dense: int, keys: dict[str, Any]) -> S
 
 def shapes(name: str) -> Shapes:
     architecture, layers, width, dense, keys = MODELS[name]
-    yield from {"token_embd": (VOCABULARY, width), "output": (VOCABULARY, width), "output_norm": (width,)}.items()
+    yield from {
+        "token_embd": (VOCABULARY, width),
+        "output": (VOCABULARY, width),
+        "output_norm": (width,),
+    }.items()
     for index in range(layers):
         norms = ("attn_norm", "post_attention_norm" if architecture == "qwen35" else "ffn_norm")
         parts = [*_mixer(architecture, index, width, keys), *_feed_forward(index, width, dense, keys)]
@@ -114,7 +124,12 @@ def write(name: str, path: Path) -> None:
     sizes = {"block_count": layers, "embedding_length": width, "feed_forward_length": dense}
     common = {"context_length": 32768, "rope.freq_base": 1e6, "attention.layer_norm_rms_epsilon": 1e-6}
     for key, value in (sizes | common | keys).items():
-        add = {int: writer.add_uint32, float: writer.add_float32, bool: writer.add_bool, list: writer.add_array}
+        add = {
+            int: writer.add_uint32,
+            float: writer.add_float32,
+            bool: writer.add_bool,
+            list: writer.add_array,
+        }
         add[type(value)](f"{architecture}.{key}", value)
     tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
     writer.add_tokenizer_model("llama")

@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from spec.cli.command import Command
-from spec.cli.options import MODEL_OPTIONS, SAMPLING_OPTIONS, TERMINAL_OPTIONS, engine_from, sampling_from
+from spec.cli.options import (
+    IMAGE_OPTIONS,
+    MODEL_OPTIONS,
+    SAMPLING_OPTIONS,
+    TERMINAL_OPTIONS,
+    engine_from,
+    given,
+    sampling_from,
+)
 from spec.cli.terminal import show_reply, show_report
 from spec.errors import SpecError
 from spec.text_input import read_text
@@ -19,10 +27,17 @@ if TYPE_CHECKING:
 JSON_VERSION = 1
 
 
-@click.command(cls=Command, params=[*MODEL_OPTIONS, *SAMPLING_OPTIONS, *TERMINAL_OPTIONS])
+@click.command(cls=Command, params=[*MODEL_OPTIONS, *IMAGE_OPTIONS, *SAMPLING_OPTIONS, *TERMINAL_OPTIONS])
 @click.argument("prompt", required=False)
 @click.option("-p", "--prompt", "flagged_prompt", metavar="TEXT", help="The same as PROMPT.")
 @click.option("-f", "--file", metavar="PATH", help="Read the prompt from a file.")
+@click.option(
+    "--image",
+    "images",
+    multiple=True,
+    metavar="PATH",
+    help="An image to put before the prompt. May be repeated.",
+)
 @click.option("--raw", is_flag=True, help="Continue the text as it is, without the chat template.")
 @click.option(
     "--json", "as_json", is_flag=True, help="Print one object with the text, token ids and timings."
@@ -40,10 +55,16 @@ def generate(raw: bool, as_json: bool, system: str | None, color: bool, quiet: b
     sampling = sampling_from(values).replace(logprobs=values["logprobs"])
     text = _prompt_text(values["prompt"], values["flagged_prompt"], values["file"])
 
-    engine = engine_from(values)
+    from spec.target.vision.pictures import read_image
+
+    for path in values["images"]:
+        read_image(path, path)  # a wrong path should not wait for the model to load
+
+    # One reply has no use for checkpoints.
+    engine = engine_from(values, ctx_checkpoints=0, **given(IMAGE_OPTIONS, values))
     messages = [{"role": "system", "content": system}] if system is not None else []
     prompt = text if raw else [*messages, {"role": "user", "content": text}]
-    generation = engine.stream(prompt, raw=raw, **vars(sampling))
+    generation = engine.stream(prompt, raw=raw, images=values["images"], **vars(sampling))
     if as_json:
         deque(generation, maxlen=0)
         print(json.dumps(_as_json(generation)))

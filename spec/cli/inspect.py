@@ -56,6 +56,15 @@ def _summary(facts: dict[str, Any]) -> list[tuple[str, str]]:
             ("context", f"{facts['context_length']} tokens; each 1000 in use take {cache}"),
             ("vocabulary", f"{facts['vocabulary']} tokens"),
         ]
+        if facts["recurrent_layers"]:
+            size = byte_size(facts["recurrent_bytes"])
+            lines.append(
+                ("recurrent", f"{facts['recurrent_layers']} layers; a sequence or a checkpoint takes {size}")
+            )
+        if facts["latent_rank"]:
+            lines.append(("attention", f"latent, of rank {facts['latent_rank']}"))
+        if facts["experts"]:
+            lines.append(("experts", f"{facts['experts_used']} of {facts['experts']} for each token"))
     return [
         *lines,
         (

@@ -92,6 +92,19 @@ MODEL_OPTIONS = [
     Option(["--mmap/--no-mmap"], default=None,
            help="Run weights that do not fit in memory from their file, slowly (on)."),
     Option(["--weights-ram"], type=int, metavar="MIB", help="The most memory for the target's weights."),
+    Option(["--context-shift/--no-context-shift"], default=None,
+           help="When the context is full, drop its older half and go on, if the model allows (off)."),
+    Option(["--keep"], type=int, metavar="N",
+           help="The first tokens that a shift spares; -1 is the prompt (0)."),
+]
+
+IMAGE_OPTIONS = [
+    Option(["-mm", "--mmproj"], metavar="PATH",
+           help="The image encoder of a Qwen3.5 GGUF. A Hugging Face folder holds its own."),
+    Option(["--image-min-tokens"], type=int, callback=_unset_if(-1), metavar="N",
+           help="Enlarge an image to at least so many tokens (the encoder's own limit, or 8)."),
+    Option(["--image-max-tokens"], type=int, callback=_unset_if(-1), metavar="N",
+           help="Shrink an image to at most so many (4096, or the encoder's own if that is lower)."),
 ]
 
 SAMPLING_OPTIONS = [
@@ -174,7 +187,7 @@ def sampling_from(values: Mapping[str, Any]) -> "Sampling":
     return Sampling(**settings)
 
 
-def engine_from(values: Mapping[str, Any]) -> "Engine":
+def engine_from(values: Mapping[str, Any], **more: Any) -> "Engine":
     from spec.engine.loading import load
 
-    return load(**given(MODEL_OPTIONS, values))
+    return load(**given(MODEL_OPTIONS, values), **more)

@@ -28,7 +28,11 @@ class Use(NamedTuple):
 
     @property
     def words(self) -> list[str]:
-        return [self.name] if self.value is None else [self.name, self.value]
+        if self.value is None or self.flag.value != "optional":
+            return [self.name] if self.value is None else [self.name, self.value]
+        if self.value.lower() not in (*_TRUE, *_FALSE, "auto") or self.name in self.flag.opposites:
+            raise click.UsageError(f"{self.shown}: write {self.flag.names[0]} with on or off")
+        return [self.flag.opposites[0] if self.value.lower() in _FALSE else self.name]
 
     @property
     def shown(self) -> str:

@@ -8,11 +8,21 @@ from typing import Literal, NamedTuple
 
 import click
 
-from spec.cli.options import MODEL_OPTIONS, SAMPLING_OPTIONS, Option, json_flag
+from spec.cli.options import IMAGE_OPTIONS, MODEL_OPTIONS, SAMPLING_OPTIONS, Option, json_flag
 
 Verdict = Literal["honoured", "no effect", "refused"]
 
 # fmt: off
+CACHE_OPTIONS = [
+    Option(["--cache-ram", "-cram"], type=int, metavar="MIB",
+           help="The most memory for checkpoints and for texts that left their slots; -1 is no limit "
+                "(8192, or a quarter of the free memory)."),
+    Option(["--ctx-checkpoints", "-ctxcp", "--swa-checkpoints"], type=int, metavar="N",
+           help="The most checkpoints of recurrent state in one text (32)."),
+    Option(["--checkpoint-min-step", "-cms"], type=int, metavar="N",
+           help="The least spacing of the checkpoints inside long messages (512)."),
+]
+
 SERVER_OPTIONS = [
     Option(["--host"], metavar="ADDRESS", help="Where to listen (127.0.0.1)."),
     Option(["--port"], type=click.IntRange(0, 65535), metavar="N", help="0 takes a free one (8080)."),
@@ -83,6 +93,9 @@ _VARIABLES = {
     "--webui": "WEBUI UI", "--offline": "LLAMA_OFFLINE", "--verbosity": "LLAMA_LOG_VERBOSITY",
     "--log-file": "LLAMA_LOG_FILE", "-ctk": "CACHE_TYPE_K", "-ctv": "CACHE_TYPE_V", "--mmap": "MMAP",
     "-ctkd": "SPEC_DRAFT_CACHE_TYPE_K", "-ctvd": "SPEC_DRAFT_CACHE_TYPE_V",
+    "--context-shift": "CONTEXT_SHIFT", "-mm": "MMPROJ", "--image-min-tokens": "IMAGE_MIN_TOKENS",
+    "--image-max-tokens": "IMAGE_MAX_TOKENS", "--cache-ram": "CACHE_RAM",
+    "--ctx-checkpoints": "CTX_CHECKPOINTS", "--checkpoint-min-step": "CHECKPOINT_MIN_SPACING_NT",
 }
 
 # Each flag is its names, then N if it takes a value or [N] if it may, then @VARIABLE, then =values at which
@@ -107,7 +120,7 @@ _NO_EFFECT = {
         | -amb --attention-max-batch N | -fmoe --fused-moe [N] | -no-fmoe --no-fused-moe | -mqkv --merge-qkv
         | -muge --merge-up-gate-experts | -gr --graph-reuse !-no-gr | -rtr --run-time-repack
         | --repack !-nr !--no-repack @REPACK | -dt --defrag-thold N @DEFRAG_THOLD | --swa-full @SWA_FULL""",
-    "none of the architectures in this version has experts": "-ger --grouped-expert-routing",
+    "experts are always routed as the model's file says": "-ger --grouped-expert-routing",
     "weights are read and repacked at the start, and the system places them": """
         --mlock @MLOCK | -dio --direct-io !-ndio !--no-direct-io @DIO
         | --numa N @NUMA | --warmup !--no-warmup | --check-tensors""",
@@ -131,18 +144,15 @@ _NO_EFFECT = {
         | -cd --ctx-size-draft N""",
     "spec reads no lookup cache; use --spec-ngram-corpus or --spec-ngram-history": """
         -lcs --lookup-cache-static N | -lcd --lookup-cache-dynamic N""",
-    "prompts are cached in the slots only, and any prefix of them can be reused": """
-        -cram --cache-ram N @CACHE_RAM | -cram-n-min --cache-ram-n-min N | -crs --cache-ram-similarity N
-        | -ctxcp --ctx-checkpoints --swa-checkpoints N @CTX_CHECKPOINTS | -cms --checkpoint-min-step N
-        | -cpent --checkpoint-every-n-tokens N @CHECKPOINT_EVERY_NT | --cache-reuse N @CACHE_REUSE
+    "the longest prefix that can be restored is always taken, from any slot or parked text": """
+        -cram-n-min --cache-ram-n-min N | -crs --cache-ram-similarity N | --cache-reuse N @CACHE_REUSE
         | --cache-idle-slots !--no-cache-idle-slots @CACHE_IDLE_SLOTS""",
+    "use --checkpoint-min-step": "-cpent --checkpoint-every-n-tokens N @CHECKPOINT_EVERY_NT",
     "it belongs to llama-cli; use --slot-save-path": "--prompt-cache N | --prompt-cache-all",
     "the model's Jinja template is always used": "--jinja !--no-jinja @JINJA",
     "requests always share passes": "-cb --cont-batching !-nocb !--no-cont-batching @CONT_BATCHING",
-    "the context is never shifted": "--keep N",
-    "this version takes no images": """
-        --image-min-tokens N @IMAGE_MIN_TOKENS | --image-max-tokens N @IMAGE_MAX_TOKENS
-        | --mmproj-auto !--no-mmproj !--no-mmproj-auto @MMPROJ_AUTO
+    "a projector comes from --mmproj or from the model's own folder, and runs on the CPU": """
+        --mmproj-auto !--no-mmproj !--no-mmproj-auto @MMPROJ_AUTO
         | --mmproj-offload !--no-mmproj-offload @MMPROJ_OFFLOAD""",
     "the log has one form": """
         --log-colors [N] | --log-prefix !--no-log-prefix @LOG_PREFIX
@@ -151,10 +161,8 @@ _NO_EFFECT = {
         --sleep-idle-seconds N | --props @ENDPOINT_PROPS | --tags N @TAGS""",
 }
 _REFUSED = {
-    "this version ends a reply when the context is full; leave it out": """
-        --context-shift !--no-context-shift [N] @CONTEXT_SHIFT =off =0 =false =disabled =auto""",
-    "this version takes no images; leave it out": """
-        -mm --mmproj N @MMPROJ | -mmu --mmproj-url N @MMPROJ_URL | --media-path N""",
+    "spec fetches no projector and no image; give --mmproj a path, and send images inline": """
+        -mmu --mmproj-url N @MMPROJ_URL | --media-path N""",
     "spec runs a model as its file describes it; merge the change into the file": """
         --lora N | --lora-scaled N | --control-vector N | --control-vector-scaled N | --override-kv N
         | --rope-scaling N @ROPE_SCALING_TYPE | --rope-scale N @ROPE_SCALE
@@ -175,7 +183,7 @@ _REFUSED = {
 }
 # fmt: on
 
-HONOURED_OPTIONS = [*MODEL_OPTIONS, *SERVER_OPTIONS, *SAMPLING_OPTIONS]
+HONOURED_OPTIONS = [*MODEL_OPTIONS, *IMAGE_OPTIONS, *SERVER_OPTIONS, *CACHE_OPTIONS, *SAMPLING_OPTIONS]
 
 
 class Flag(NamedTuple):
@@ -194,7 +202,9 @@ def _variables(names: list[str]) -> tuple[str, ...]:
 
 def honoured(option: Option) -> Flag:
     variables = _variables(_VARIABLES.get(option.opts[0], "").split())
-    value: Literal["none", "required"] = "none" if option.is_flag else "required"
+    value: Literal["none", "required", "optional"] = "none" if option.is_flag else "required"
+    if option.name == "context_shift":
+        value = "optional"  # ik_llama.cpp's takes on, off or auto
     return Flag(
         tuple(option.opts), tuple(option.secondary_opts), value, variables, "honoured", option.help or ""
     )

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from spec.adaptive import create_controller
-from spec.cli.options import MODEL_OPTIONS, SAMPLING_OPTIONS, flag_for, given, sampling_from
-from spec.cli.serve_flags import SERVER_OPTIONS
-from spec.engine.engine import MAX_DRAFT, MAX_SLOTS, Engine
+from spec.cli.options import IMAGE_OPTIONS, MODEL_OPTIONS, SAMPLING_OPTIONS, flag_for, given, sampling_from
+from spec.cli.serve_flags import CACHE_OPTIONS, SERVER_OPTIONS
+from spec.engine.engine import MAX_DRAFT, MAX_SLOTS, Engine, check_keep
 from spec.engine.generation import Request
 from spec.engine.loading import check_ngram_sources, check_speculation, load
+from spec.engine.prompt_cache import CacheLimits
 from spec.engine.sampling import Sampling
 from spec.errors import SettingError, SpecError
 from spec.kernels import check_backend
@@ -21,6 +22,8 @@ from spec.kernels.backend import CacheTypes
 from spec.server.settings import ServerSettings
 from spec.settings import check_number
 from spec.target.tokenizer.chat_template import CHATML
+from spec.target.vision.encoder import check_token_limits
+from spec.text import byte_size
 from spec.text_input import read_text
 
 log = logging.getLogger(__name__)
@@ -51,6 +54,9 @@ def problems(values: Values) -> Iterator[str]:
         lambda: check_ngram_sources(
             model.get("spec_type", "auto"), model["ngram_corpus"], model.get("ngram_history", 0)
         ),
+        lambda: CacheLimits(**given(CACHE_OPTIONS, values)).check(),
+        lambda: check_keep(model.get("keep", 0)),
+        lambda: check_token_limits(values["image_min_tokens"], values["image_max_tokens"]),
         lambda: create_controller(model.get("controller", "adaptive")),
         lambda: check_backend(model.get("backend", "auto"), model.get("threads")),
         lambda: check_number("draft_max", model.get("draft_max", 0), 0, MAX_DRAFT),
@@ -143,7 +149,10 @@ def settings_from(values: Values) -> ServerSettings:
 
 def serving_engine(values: Values, settings: ServerSettings) -> Engine:
     slots, context = _slots_and_context(values)
-    engine = load(slots=slots, **given(MODEL_OPTIONS, {**values, "context_size": None}))
+    engine = load(
+        slots=slots,
+        **given([*MODEL_OPTIONS, *IMAGE_OPTIONS, *CACHE_OPTIONS], {**values, "context_size": None}),
+    )
     if context and context > engine.context_size:
         log.warning(
             "each slot holds %d tokens, not %d: the model was trained on no more",
@@ -157,6 +166,11 @@ def serving_engine(values: Values, settings: ServerSettings) -> Engine:
     template = settings.chat_template or engine.model.file.metadata.text("tokenizer.chat_template", "")
     if values["reasoning_preserve"] is not None and not any(name in template for name in _PRESERVING):
         log.warning("--reasoning-preserve has no effect: this chat template has no setting for it")
+    if (size := engine.slots[0].state.snapshot_bytes) > engine.prompt_cache.budget:
+        log.warning(
+            "a checkpoint takes %s, which is over --cache-ram; most prompts will be read from the start",
+            byte_size(size),
+        )
     # A default grammar or bias that is wrong should stop the start, not every request.
     engine.prepare(Request([0], settings.sampling))
     drafters = ", ".join(drafter.name for drafter in engine.drafters) or "none"

@@ -39,11 +39,17 @@ def show_report(engine: "Engine", generation: "Generation", coloured: bool) -> N
     seed = f", seed {generation.sampler.seed}" if sampling.temperature else ""
     ending = ""
     if generation.finish_reason == "length":
-        ending = ", ended by the context size (-c)" if generation.truncated else ", ended by -n"
+        ending = (
+            ", ended by -n" if generation.limit == sampling.max_tokens else ", ended by the context size (-c)"
+        )
     lines = [
         ("prompt", f"{numbers.prompt_tokens} tokens in {numbers.prompt_seconds:.2f} s{cached}"),
         ("reply", f"{numbers.tokens} tokens at {numbers.tokens_per_second:.1f} tokens/s{seed}{ending}"),
     ]
+    if numbers.matched_tokens:
+        lines.insert(1, ("cache", one_line(numbers.cache_reason)))
+    if generation.dropped:
+        lines.append(("context", f"shifts dropped {generation.dropped} tokens from the model's view"))
     if engine.drafters:
         lines += _speculation_lines(engine, generation, coloured)
     print(file=sys.stderr)

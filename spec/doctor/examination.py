@@ -68,7 +68,7 @@ def examine(
     layers = sorted({*drafter.taps, *(tap for remedy in candidates for tap in remedy.drafter.taps)})
     depth = min(engine.draft_max, CURVE_ROWS[-1] - 1)
     if isinstance(drafter, DFlashDrafter):
-        depth = min(depth, drafter.network.settings.size)
+        depth = min(depth, drafter.network.settings.depth)
 
     def write(variables: Mapping[str, Any]) -> list[Recording]:
         sampling = Sampling(temperature=0, max_tokens=max_tokens)

@@ -1,16 +1,13 @@
 """Drafts with a small language model that shares the target's vocabulary."""
 
-import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from spec.draft_tree import ROOT
-from spec.drafters.drafter import DOCTOR, Draft, Drafter, DraftJob
+from spec.drafters.drafter import Draft, DraftJob
+from spec.drafters.model_drafter import ModelDrafter, ModelMemory
 from spec.drafters.window import restart_point
 from spec.errors import SpecError
-from spec.kernels.backend import CacheTypes
 from spec.target.model import Model, Segment
-from spec.target.state import SequenceState, common_prefix
 from spec.target.tokenizer.vocabulary import Vocabulary
 
 # This many missed tokens ride along with the first step, which is cheaper than a pass of their own.
@@ -28,61 +25,40 @@ def require_same_vocabulary(target: Vocabulary, draft: Vocabulary, draft_name: s
         )
 
 
-@dataclass
-class _Memory:
-    state: SequenceState
-    skipped: int = 0  # the state holds the text from this position on
-    rows: dict[int, int] = field(default_factory=dict)  # this round's nodes -> pending rows
-
-    @property
-    def position(self) -> int:
-        return self.skipped + len(self.state.tokens)
-
-
-class DraftModel(Drafter):
+class DraftModel(ModelDrafter):
     name = "draft"
-    advice = DOCTOR
     suspects = (
         "check that it is from the target's family, is tuned for the same chat format, and is undamaged"
     )
 
     def __init__(self, model: Model, target: Vocabulary) -> None:
         require_same_vocabulary(target, model.vocabulary, model.file.name)
+        super().__init__(model.file, model.backend, model.cache_types)
         self.model = model
-        self.cache_types = model.cache_types
 
-    def with_cache(self, cache_types: CacheTypes) -> "DraftModel":
-        """A drafter on the same weights."""
-        other = copy.copy(self)
-        other.cache_types = cache_types
-        return other
-
-    def begin(self, memory: _Memory | None, prompt: Sequence[int]) -> _Memory:
+    def begin(self, memory: ModelMemory | None, prompt: Sequence[int]) -> ModelMemory:
         if memory is None:
-            return _Memory(self.model.new_state(self.cache_types))
-        memory.state.truncate(common_prefix(memory.state.tokens, prompt[memory.skipped :]))
+            return self.new_memory()
+        memory.state.truncate(memory.state.shared_with(prompt[memory.skipped :]))
         if not memory.state.tokens:
-            memory.skipped = 0
+            memory.restart(0)
         return memory
 
-    def fork(self, memory: _Memory) -> _Memory:
-        return _Memory(memory.state.fork(len(memory.state.tokens)), memory.skipped)
-
-    def catch_up(self, memory: _Memory, tokens: Sequence[int], window: int) -> int:
+    def catch_up(self, memory: ModelMemory, tokens: Sequence[int], window: int) -> int:
         state, limit = memory.state, self.model.config.context_length
         # The root stays out of the state: the first step needs its logits.
         end = min(len(tokens) - 1, memory.position + state.pending)
         state.commit(state.follow(tokens[memory.position : end]))
         if (start := restart_point(memory.skipped, memory.position, len(tokens), window, limit)) is not None:
-            state.truncate(0)
-            memory.skipped = start
+            memory.restart(start)
 
         missed = tokens[memory.position : -1]
         if len(missed) <= _RIDING_TOKENS:
             return 0
         for first in range(0, len(missed), _ROWS_PER_PASS):
-            self.model.forward([Segment(state, missed[first : first + _ROWS_PER_PASS], scored=0)])
-            state.commit(range(state.pending))
+            self.model.forward(
+                [Segment(state, missed[first : first + _ROWS_PER_PASS], scored=0, certain=True)]
+            )
         return len(missed)
 
     def propose(self, job: DraftJob) -> None:

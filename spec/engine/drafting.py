@@ -84,7 +84,7 @@ class Drafting:
 
     def _lane(self, generation: Generation) -> Lane:
         text, wanted = generation.sampler.text, generation.request.draft_max
-        remaining = generation.limit - len(generation.tokens)
+        remaining = generation.remaining
         # The target adds a token of its own after the draft.
         depth = min(self.draft_max if wanted is None else wanted, remaining - 1)
         return Lane(self.controller.new_tree(text[-1], depth), len(text), len(generation.tokens), remaining)

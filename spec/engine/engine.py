@@ -1,5 +1,6 @@
 """The one decode loop. Plain decoding is a round with an empty draft, and prompts share its pass."""
 
+import logging
 import threading
 import time
 from collections import deque
@@ -13,16 +14,19 @@ from spec.draft_tree import ROOT
 from spec.drafters.drafter import Drafter
 from spec.engine.drafting import Decoding, Drafting
 from spec.engine.generation import Generation, Request
-from spec.engine.prompts import Prompt, encode_prompt
+from spec.engine.prompt_cache import DEFAULT_CHECKPOINTS, DEFAULT_MIN_STEP, CacheLimits, PromptCache
+from spec.engine.prompts import Prompt, encode_with_images
+from spec.engine.reading import Busy, prompt_segments
 from spec.engine.sampling import Sampling
-from spec.engine.slots import DEFAULT_SIMILARITY, Slot, best_donor, choose_slot
+from spec.engine.slots import DEFAULT_SIMILARITY, Slot, choose_slot
 from spec.errors import ContextOverflowError, SpecError, unknown_choice
-from spec.host import available_memory
 from spec.kernels.stored import Floats
 from spec.settings import check_number
-from spec.target.model import Model, Segment, Taps
-from spec.target.state import common_prefix
-from spec.text import byte_size
+from spec.target.architectures.config import HYBRIDS
+from spec.target.model import Model, Segment
+from spec.target.vision.pictures import ImageSource
+
+log = logging.getLogger(__name__)
 
 DEFAULT_DRAFT_MAX = 16
 MAX_DRAFT = 256
@@ -30,8 +34,6 @@ MAX_SLOTS = 256
 PROMPT_ROWS = 256
 # Fewer while others decode, so that their tokens keep coming.
 _SHARED_PROMPT_ROWS = 64
-
-Busy = tuple[Slot, Generation]
 
 
 class Engine:
@@ -46,6 +48,11 @@ class Engine:
         draft_max: int = DEFAULT_DRAFT_MAX,
         context_size: int | None = None,
         slots: int = 1,
+        cache_ram: int | None = None,
+        ctx_checkpoints: int = DEFAULT_CHECKPOINTS,
+        checkpoint_min_step: int = DEFAULT_MIN_STEP,
+        context_shift: bool = False,
+        keep: int = 0,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         check_limits(draft_max, context_size, slots, model.config.context_length)
@@ -53,27 +60,38 @@ class Engine:
         self.drafters = tuple(drafters)
         self.controller = create_controller(controller) if isinstance(controller, str) else controller
         self.context_size = context_size or model.config.context_length
-        self.slots = [Slot(index, model.new_state()) for index in range(slots)]
+        self.slots = [Slot(model.new_state(), index=index) for index in range(slots)]
         self.draft_max = draft_max
         self.prompt_rows = PROMPT_ROWS  # the most in one pass
         self.slot_similarity = DEFAULT_SIMILARITY
         self._drafting = Drafting(drafters, self.controller, draft_max, len(model.vocabulary), clock)
+        limits = CacheLimits(cache_ram, ctx_checkpoints, checkpoint_min_step)
+        self.prompt_cache = PromptCache(model, self.slots, self._drafting, limits)
+        check_keep(keep)
+        self.context_shift, self.keep = context_shift and _can_shift(model), keep
+        if keep and not context_shift:
+            log.warning("--keep has no effect without --context-shift")
         self._clock = clock
         self._waiting: list[Generation] = []
         self._lock = threading.RLock()
 
-    def stream(self, prompt: Prompt, *, raw: bool = False, **sampling: Any) -> Generation:
+    def stream(
+        self, prompt: Prompt, *, raw: bool = False, images: Sequence[ImageSource] = (), **sampling: Any
+    ) -> Generation:
         """A reply to iterate over. `prompt` is a user's message, a list of messages, or token ids.
 
-        With `raw`, text is continued as it is, without the chat template. The other keywords are
-        those of `Sampling`.
+        With `raw`, text is continued as it is, without the chat template. `images` are paths, or files'
+        bytes. The other keywords are those of `Sampling`.
         """
         settings = Sampling().replace(**sampling)
-        return self.prepare(Request(encode_prompt(self.model, prompt, raw, self.context_size), settings))
+        tokens, placed = encode_with_images(self.model, prompt, images, raw, self.context_size)
+        return self.prepare(Request(tokens, settings, images=placed))
 
-    def generate(self, prompt: Prompt, *, raw: bool = False, **sampling: Any) -> Generation:
+    def generate(
+        self, prompt: Prompt, *, raw: bool = False, images: Sequence[ImageSource] = (), **sampling: Any
+    ) -> Generation:
         """Like `stream`, but returns once the reply is whole."""
-        generation = self.stream(prompt, raw=raw, **sampling)
+        generation = self.stream(prompt, raw=raw, images=images, **sampling)
         deque(generation, maxlen=0)
         return generation
 
@@ -85,6 +103,8 @@ class Engine:
             raise ContextOverflowError(len(request.prompt), self.context_size)
         if request.draft_max is not None:
             check_number("draft_max", request.draft_max, 0, MAX_DRAFT)
+        if request.keep is not None:
+            check_keep(request.keep)
         if request.slot is not None:
             check_number("slot", request.slot, 0, len(self.slots) - 1)
         names = [drafter.name for drafter in self.drafters]
@@ -92,7 +112,7 @@ class Engine:
             raise unknown_choice("drafter", name, names or ["none"])
         vocabulary = self.model.vocabulary
         request = replace(request, prompt=[vocabulary.check(token, "the prompt") for token in request.prompt])
-        return Generation(request, vocabulary, self.context_size, self._advance)
+        return Generation(request, vocabulary, self.context_size, self._advance, self.context_shift)
 
     def submit(self, generation: Generation) -> None:
         with self._lock:
@@ -103,6 +123,9 @@ class Engine:
         with self._lock:
             for drafter in self.drafters:
                 drafter.clear()
+            self.prompt_cache.parked.clear()
+            if self.model.vision:
+                self.model.vision.clear()
             for slot in self.slots:
                 if not slot.busy:
                     slot.forget()
@@ -141,9 +164,7 @@ class Engine:
                 break
             request = generation.request
             usable = self.slots if request.slot is None else [self.slots[request.slot]]
-            if not generation.finish_reason and (
-                slot := choose_slot(usable, request.prompt, self.slot_similarity)
-            ):
+            if not generation.finish_reason and (slot := choose_slot(usable, request, self.slot_similarity)):
                 try:
                     self._start(slot, generation)
                 except Exception as error:
@@ -151,70 +172,61 @@ class Engine:
         self._waiting = [each for each in self._waiting if each.slot is None and each.finish_reason is None]
 
     def _start(self, slot: Slot, generation: Generation) -> None:
-        request, statistics = generation.request, generation.statistics
-        growth = (len(request.prompt) - len(slot.state.tokens)) * self.model.cache_bytes_per_token
-        if growth > 1 << 26 and growth > (free := available_memory()):
-            raise SpecError(
-                f"the prompt needs {byte_size(growth)} of memory, but only {byte_size(free)} is available; "
-                "shorten it or close other programs"
-            )
         slot.started = self._clock()
-        # The last token is always computed, for its logits.
-        reusable = common_prefix(slot.state.tokens, request.prompt[:-1]) if request.cache_prompt else 0
-        slot.state.truncate(reusable)
-        # If a drafter fails here, the slot keeps no half-made memory.
-        memories, slot.memories = slot.memories, {}
-        self._drafting.begin(memories, request.prompt)
-        slot.memories = memories
-        statistics.cached_tokens, statistics.prompt_tokens = reusable, len(request.prompt) - reusable
+        self.prompt_cache.start(slot, generation)
         slot.generation, generation.slot = generation, slot.index
 
-    def _borrow_prefix(self, slot: Slot, generation: Generation) -> None:
-        """Skip ahead if another slot, busy or not, has read more of this prompt."""
-        request, statistics, known = generation.request, generation.statistics, len(slot.state.tokens)
-        if request.cache_prompt and (found := best_donor(self.slots, request.prompt[:-1], known)):
-            donor, shared = found
-            slot.state, slot.memories = donor.state.fork(shared), self._drafting.fork(donor.memories)
-            self._drafting.begin(slot.memories, request.prompt)
-            statistics.cached_tokens += shared - known
-            statistics.prompt_tokens -= shared - known
+    def _shift(self, slot: Slot, generation: Generation) -> None:
+        """Drop the older half of what is not to be kept."""
+        prompt, keep, length = generation.request.prompt, generation.request.keep, len(slot.state.tokens)
+        keep = self.keep if keep is None else keep
+        keep = len(prompt) if keep < 0 else keep + (prompt[0] == self.model.vocabulary.bos)
+        keep = max(0, min(keep, length - 4))
+        self.model.drop(slot.state, keep, (length - keep) // 2)
+        generation.dropped += (length - keep) // 2
 
     def _round(self, active: list[Busy]) -> None:
         decoding = [pair for pair in active if pair[1].tokens]
         reading = [pair for pair in active if not pair[1].tokens]
+        for slot, generation in decoding:
+            if not generation.remaining:
+                self._shift(slot, generation)
         for pair in reading:
-            self._borrow_prefix(*pair)
-        # A short prompt should not wait for a long one.
-        reading.sort(key=lambda pair: len(pair[1].request.prompt) - len(pair[0].state.tokens))
-        prompts = _prompt_segments(
-            reading, min(self.prompt_rows, _SHARED_PROMPT_ROWS) if decoding else self.prompt_rows
-        )
+            self.prompt_cache.catch_up(*pair)
+        budget = min(self.prompt_rows, _SHARED_PROMPT_ROWS) if decoding else self.prompt_rows
+        prompts = prompt_segments(self.model, reading, budget)
+        if not decoding and not prompts:
+            return
         sequences = [Decoding(generation, slot.memories) for slot, generation in decoding]
-        round = self._drafting.propose(sequences, sum(len(segment.tokens) for segment in prompts))
-        trees = [_tree_segment(slot, lane) for (slot, _), lane in zip(decoding, round.lanes, strict=True)]
+        round = self._drafting.propose(sequences, sum(len(segment.tokens) for _, segment in prompts))
+        trees = [
+            (pair, _tree_segment(pair[0], lane)) for pair, lane in zip(decoding, round.lanes, strict=True)
+        ]
 
         start = self._clock()
-        logits, taps = self._forward(trees + prompts)
+        logits, taps = self.model.forward_tapped([each for _, each in trees + prompts], self._drafting.taps)
         round.pass_seconds = self._clock() - start
 
         self._drafting.show(round, logits[: len(trees)])
-        for index, (slot, generation) in enumerate(decoding + reading[: len(prompts)]):
-            if index < len(trees):
-                kept = self._verify(slot, generation, round.lanes[index], logits[index])
-            else:
-                kept = list(range(slot.state.pending))
+        for index, ((slot, generation), segment) in enumerate(trees + prompts):
+            if index >= len(trees):
+                kept = list(range(len(segment.tokens)))
                 self._finish_reading(slot, generation, logits[index])
-            if taps:
-                self._drafting.deliver(slot.memories, len(slot.state.tokens), taps[index], kept)
+            else:
+                kept = self._verify(generation, round.lanes[index], logits[index])
+                if not segment.certain:
+                    # Replaying recurrent layers is part of what a draft costs.
+                    start = self._clock()
+                    slot.state.commit(kept)
+                    round.pass_seconds += self._clock() - start
+                generation.statistics.seconds = self._clock() - slot.started
+            self._drafting.deliver(
+                slot.memories, len(slot.state.tokens) + generation.dropped, taps[index], kept
+            )
         if decoding:
             self._drafting.observe(sequences, round)
 
-    def _forward(self, segments: list[Segment]) -> tuple[list[Floats], list[Taps]]:
-        if self._drafting.taps:
-            return self.model.forward_tapped(segments, self._drafting.taps)
-        return self.model.forward(segments), []
-
-    def _verify(self, slot: Slot, generation: Generation, lane: Lane, logits: Floats) -> list[int]:
+    def _verify(self, generation: Generation, lane: Lane, logits: Floats) -> list[int]:
         """Sample at the root, and go on while the token drawn is a verified child. Returns the rows kept."""
         tree, row_of = lane.tree, _rows(lane)
         path, accepted = [ROOT], []
@@ -232,15 +244,11 @@ class Engine:
                 path.append(child)
         except Exception as error:  # of this request's sampler alone
             generation.fail(error)
-        kept = [row_of[node] for node in path[: len(lane.emitted)]]
-        slot.state.commit(kept)
         lane.finished = generation.finish_reason in ("stop", "length")
         generation.statistics.add_round(tree, lane.chosen, accepted)
-        generation.statistics.seconds = self._clock() - slot.started
-        return kept
+        return [row_of[node] for node in path[: max(1, len(lane.emitted))]]
 
     def _finish_reading(self, slot: Slot, generation: Generation, logits: Floats) -> None:
-        slot.state.commit(range(slot.state.pending))
         now = self._clock()
         generation.statistics.prompt_seconds = now - slot.started
         if len(slot.state.tokens) < len(generation.request.prompt) or generation.finish_reason:
@@ -262,23 +270,28 @@ def check_limits(draft_max: int, context_size: int | None, slots: int, trained_c
         check_number("context_size", context_size, 2, trained_context)
 
 
+def check_keep(keep: int) -> None:
+    check_number("keep", keep, -1, 2**31 - 1)
+
+
+def _can_shift(model: Model) -> bool:
+    if hybrid := model.file.architecture in HYBRIDS:
+        log.warning(
+            "the context of %s cannot shift: its recurrent layers blend all the earlier tokens, and none "
+            "can be taken out; a reply ends when the context is full, so raise -c if you need more",
+            model.file.name,
+        )
+    return not hybrid
+
+
 def _rows(lane: Lane) -> dict[int, int]:
     return {node: row for row, node in enumerate([ROOT, *lane.chosen])}
 
 
 def _tree_segment(slot: Slot, lane: Lane) -> Segment:
     row_of, tree = _rows(lane), lane.tree
-    return Segment(
-        slot.state, [tree.tokens[node] for node in row_of], [row_of.get(tree.parents[n], -1) for n in row_of]
+    tokens, parents = (
+        [tree.tokens[node] for node in row_of],
+        [row_of.get(tree.parents[n], -1) for n in row_of],
     )
-
-
-def _prompt_segments(reading: list[Busy], budget: int) -> list[Segment]:
-    """The next rows of the first prompts, as many as fit in `budget`."""
-    segments = []
-    for slot, generation in reading:
-        done, prompt = len(slot.state.tokens), generation.request.prompt
-        if tokens := prompt[done : done + budget]:
-            segments.append(Segment(slot.state, tokens, scored=int(done + len(tokens) == len(prompt))))
-            budget -= len(tokens)
-    return segments
+    return Segment(slot.state, tokens, parents, certain=not lane.chosen)

@@ -10,8 +10,11 @@ from spec.engine.sampler import Sampler
 from spec.engine.sampling import Sampling
 from spec.engine.statistics import Statistics
 from spec.kernels.stored import Floats
+from spec.target.image_places import ImagePlace
 from spec.target.tokenizer.vocabulary import Vocabulary
+from spec.target.vision.encoder import PlacedImage
 
+MAX_SHIFTED_REPLY = 2**31 - 1
 FinishReason = Literal["stop", "length", "cancelled", "error"]
 
 
@@ -27,6 +30,12 @@ class Request:
     constraint: Constraint | None = None  # replaces the sampling's grammar or schema
     shown: Collection[int] = ()  # control tokens whose text belongs in the reply
     owner: str = ""  # drafters carry text over only between the requests of one owner
+    images: Sequence[PlacedImage] = ()
+    keep: int | None = None  # first tokens that a shift spares; -1 is the prompt, and None the engine's
+
+    @property
+    def places(self) -> list[ImagePlace]:
+        return [each.place for each in self.images]
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,7 @@ class Generation:
         vocabulary: Vocabulary,
         context_size: int,
         advance: Callable[["Generation"], None],
+        shifts: bool = False,
     ) -> None:
         self.request = request
         self.sampler = Sampler(
@@ -57,8 +67,10 @@ class Generation:
         self.finish_reason: FinishReason | None = None
         self.error: Exception | None = None
         self.slot: int | None = None  # set when it starts
-        room, wanted = context_size - len(request.prompt), request.sampling.max_tokens
-        self.limit = room if wanted is None else min(room, wanted)
+        self.dropped = 0  # tokens that context shifts took out of the model's view
+        self._context_size = context_size
+        room = MAX_SHIFTED_REPLY if shifts else context_size - len(request.prompt)
+        self.limit = room if (wanted := request.sampling.max_tokens) is None else min(room, wanted)
         self._vocabulary = vocabulary
         self._text = ReplyText(request.sampling.stop)
         self._advance = advance
@@ -73,9 +85,17 @@ class Generation:
         return [token.id for token in self.tokens]
 
     @property
+    def remaining(self) -> int:
+        """How many more tokens may come before the reply ends or the context shifts."""
+        before_shift = self._context_size + self.dropped + 1 - len(self.request.prompt)
+        return min(self.limit, before_shift) - len(self.tokens)
+
+    @property
     def truncated(self) -> bool:
-        """Whether it ended because the context was full."""
-        return self.finish_reason == "length" and self.limit != self.request.sampling.max_tokens
+        """Whether the context became full, so that the reply ended or the context shifted."""
+        return self.dropped > 0 or (
+            self.finish_reason == "length" and self.limit != self.request.sampling.max_tokens
+        )
 
     @property
     def stop_string(self) -> str | None:

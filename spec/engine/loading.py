@@ -12,17 +12,20 @@ from spec.drafters.dflash.fit import require_made_for
 from spec.drafters.draft_model import DraftModel, require_same_vocabulary
 from spec.drafters.drafter import Drafter
 from spec.drafters.ngram import NgramDrafter
-from spec.engine.engine import DEFAULT_DRAFT_MAX, Engine, check_limits
+from spec.engine.engine import DEFAULT_DRAFT_MAX, Engine, check_keep, check_limits
+from spec.engine.prompt_cache import DEFAULT_CHECKPOINTS, DEFAULT_MIN_STEP, CacheLimits
 from spec.errors import SettingError, SpecError, unknown_choice
 from spec.kernels import create_backend
-from spec.kernels.backend import CacheTypes
+from spec.kernels.backend import Backend, CacheTypes
 from spec.settings import check_number
-from spec.target.architectures.config import DFLASH, Config
+from spec.target.architectures.config import DFLASH, HYBRIDS, Config
 from spec.target.files.model_file import ModelFile
+from spec.target.files.projector import own_projector, read_projector
 from spec.target.files.sources import ModelName, find_models
 from spec.target.memory import choose_mapped, require_memory
-from spec.target.model import Model, check_loadable
+from spec.target.model import Model, check_loadable, require_known_types
 from spec.target.tokenizer.vocabulary import Vocabulary
+from spec.target.vision.encoder import ImageEncoder, check_token_limits
 from spec.text_input import read_text
 
 log = logging.getLogger(__name__)
@@ -96,6 +99,25 @@ def _require_fit(target: ModelFile, draft: ModelFile, kinds: set[str]) -> None:
         require_same_vocabulary(Vocabulary(target.metadata), Vocabulary(draft.metadata), draft.name)
 
 
+def _image_encoder(
+    target: ModelFile, mmproj: ModelName | None, backend: Backend, tokens: tuple[int | None, int | None]
+) -> ImageEncoder | None:
+    if mmproj is not None:
+        file = read_projector(Path(mmproj).expanduser())
+        require_known_types(file, backend)
+        encoder = ImageEncoder(file, target, backend, *tokens)
+        encoder.network  # noqa: B018 (whoever names a projector should not wait for it at the first image)
+        return encoder
+    if target.architecture in HYBRIDS and (folder := own_projector(target)):
+        try:
+            return ImageEncoder(read_projector(folder, target.name), target, backend, *tokens)
+        except SpecError as error:
+            log.warning("taking text only: %s", error)
+    elif any(tokens):
+        log.warning("--image-min-tokens and --image-max-tokens have no effect without --mmproj")
+    return None
+
+
 def load(
     model: ModelName | None = None,
     draft: ModelName | None = None,
@@ -116,13 +138,22 @@ def load(
     draft_cache_type_v: str = "f16",
     mmap: bool = True,
     weights_ram: int | None = None,
+    mmproj: ModelName | None = None,
+    image_min_tokens: int | None = None,
+    image_max_tokens: int | None = None,
+    cache_ram: int | None = None,
+    ctx_checkpoints: int = DEFAULT_CHECKPOINTS,
+    checkpoint_min_step: int = DEFAULT_MIN_STEP,
+    context_shift: bool = False,
+    keep: int = 0,
 ) -> Engine:
     """Load a GGUF file, a Hugging Face folder or a hub name; by default, SmolLM2-1.7B with its drafter.
 
     `spec_type` chooses among the built-in drafters: "auto" is n-grams, plus `draft` if there is one.
     Your own `drafters` propose after those. N-grams are also copied from the text files `ngram_corpus`, and
     from the last `ngram_history` tokens of earlier replies. With `mmap`, the target's weights beyond the free
-    memory, or beyond `weights_ram` MiB, run from their file.
+    memory, or beyond `weights_ram` MiB, run from their file. `mmproj` is an image encoder; a Hugging Face
+    folder that has one needs none. The rest are as `spec serve`'s flags.
     """
     kinds = check_speculation(spec_type, model is not None, draft is not None)
     check_ngram_sources(spec_type, ngram_corpus, ngram_history)
@@ -135,6 +166,9 @@ def load(
 
     # Whatever can be refused is refused before the slow parts: downloading, converting and loading.
     check_limits(draft_max, context_size, slots, 1 << 24)
+    cache_limits = CacheLimits(cache_ram, ctx_checkpoints, checkpoint_min_step).check()
+    check_keep(keep)
+    check_token_limits(image_min_tokens, image_max_tokens)
     controller = create_controller(controller) if isinstance(controller, str) else controller
     target_cache = CacheTypes(cache_type_k, cache_type_v).check()
     draft_cache = CacheTypes(draft_cache_type_k, draft_cache_type_v).check("draft_cache_type")
@@ -149,11 +183,13 @@ def load(
     check_limits(draft_max, context_size, slots, Config.of(sources[0].stored).context_length)
     for source in sources[1:]:
         _require_fit(sources[0].stored, source.stored, kinds)
+    vision = _image_encoder(sources[0].stored, mmproj, device, (image_min_tokens, image_max_tokens))
     files = [source.open() for source in sources]
     mapped = choose_mapped(files, device, mmap, None if weights_ram is None else weights_ram << 20)
     require_memory(files, device, mapped)
 
     target = Model(files[0], device, target_cache, mapped)
+    target.vision = vision
     built_in: list[Drafter] = []
     if not kinds.isdisjoint(_WITH_NGRAMS):
         # At a fixed depth, a request's drafts do not depend on what ran before it.
@@ -171,4 +207,7 @@ def load(
         draft_max=draft_max,
         context_size=context_size,
         slots=slots,
+        context_shift=context_shift,
+        keep=keep,
+        **cache_limits._asdict(),
     )

@@ -6,6 +6,8 @@ from typing import cast
 from spec.errors import SpecError
 from spec.target.model import Model
 from spec.target.tokenizer.chat_template import Message
+from spec.target.vision.encoder import MARKER, ImageEncoder, PlacedImage
+from spec.target.vision.pictures import ImageSource
 
 Prompt = str | Sequence[Message] | Sequence[int]
 
@@ -36,3 +38,41 @@ def encode_prompt(model: Model, prompt: Prompt, raw: bool, context_size: int) ->
     if not all(isinstance(item, Mapping) and "role" in item and "content" in item for item in prompt):
         raise SpecError("each message needs a role and a content")
     return encode_text(model, model.chat_template.render(cast(Sequence[Message], prompt)), context_size)
+
+
+def image_encoder(model: Model) -> ImageEncoder:
+    if not model.vision:
+        raise SpecError(
+            f"{model.file.name} has no image encoder loaded; name its projector file with --mmproj"
+        )
+    return model.vision
+
+
+def _with_markers(prompt: Prompt, images: int) -> Prompt:
+    """Unless the text says where the images go, they go before it, or before the last message."""
+    if isinstance(prompt, str):
+        return prompt if MARKER in prompt else MARKER * images + prompt
+    messages = [each for each in prompt if isinstance(each, Mapping)] if isinstance(prompt, Sequence) else []
+    if (
+        not messages
+        or len(messages) < len(prompt)
+        or any(MARKER in str(each.get("content")) for each in messages)
+    ):
+        return prompt
+    last = messages[-1]
+    if not isinstance(last.get("content"), str):
+        raise SpecError("with images, the last message's content must be text")
+    return [*messages[:-1], {**last, "content": MARKER * images + last["content"]}]
+
+
+def encode_with_images(
+    model: Model, prompt: Prompt, images: Sequence[ImageSource], raw: bool, context_size: int
+) -> tuple[Sequence[int], list[PlacedImage]]:
+    if not isinstance(images, list | tuple):
+        raise SpecError("images is a list of paths or of files' bytes")
+    if not images:
+        return encode_prompt(model, prompt, raw, context_size), []
+    encoder = image_encoder(model)
+    return encoder.place(
+        encode_prompt(model, _with_markers(prompt, len(images)), raw, context_size), images, context_size
+    )

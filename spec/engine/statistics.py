@@ -17,6 +17,8 @@ class Statistics:
 
     cached_tokens: int = 0  # of the prompt, reused from an earlier request
     prompt_tokens: int = 0  # of the prompt, computed
+    matched_tokens: int = 0  # of the prompt, the same as the start of a cached text
+    cache_reason: str = ""  # why no more were reused
     prompt_seconds: float = 0.0
     tokens: int = 0
     seconds: float = 0.0
@@ -73,6 +75,14 @@ class Statistics:
 
         positions = range(1, max(self.depths, default=0) + 1)
         return [at_least(p, self.accepted_lengths) / at_least(p, self.depths) for p in positions]
+
+    def prompt_cache(self) -> dict[str, int | str]:
+        counts = {
+            "matched": self.matched_tokens,
+            "reused": self.cached_tokens,
+            "computed": self.prompt_tokens,
+        }
+        return {**counts, "reason": self.cache_reason}
 
     def timings(self) -> dict[str, float]:
         """With llama-server's names."""

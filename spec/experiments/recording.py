@@ -42,7 +42,8 @@ class _Recorder(Drafter):
 
 def record(model: Model, requests: Iterable[Request], taps: Sequence[int], slots: int) -> Iterator[Recording]:
     """In the order that they finish."""
-    engine, waiting = Engine(model, [_Recorder(taps)], "fixed", draft_max=0, slots=slots), iter(requests)
+    engine = Engine(model, [_Recorder(taps)], "fixed", draft_max=0, slots=slots, cache_ram=0)
+    waiting = iter(requests)
     running: list[Generation] = []
     while True:
         for request in itertools.islice(waiting, slots - len(running)):

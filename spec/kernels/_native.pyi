@@ -54,10 +54,30 @@ class HeadProjection:
     def __call__(self, x: Rows, /) -> Rows: ...
 
 class Routing:
-    def __init__(self, used: int, sigmoid: bool, normalised: bool, scale: float, groups: int, groups_used: int, bias: Sequence[float], /) -> None: ...
+    def __init__(
+        self,
+        used: int,
+        sigmoid: bool,
+        normalised: bool,
+        scale: float,
+        groups: int,
+        groups_used: int,
+        bias: Sequence[float],
+        /,
+    ) -> None: ...
 
 class Experts:
-    def __init__(self, device: Device, norm: Norm | None, router: Matrix, routing: Routing, routed: Sequence[Sequence[Matrix]], shared: Sequence[Sequence[Matrix]], shared_gate: Sequence[float], /) -> None: ...
+    def __init__(
+        self,
+        device: Device,
+        norm: Norm | None,
+        router: Matrix,
+        routing: Routing,
+        routed: Sequence[Sequence[Matrix]],
+        shared: Sequence[Sequence[Matrix]],
+        shared_gate: Sequence[float],
+        /,
+    ) -> None: ...
     def __call__(self, x: Rows, /) -> Rows: ...
 
 class DraftHead:
@@ -72,12 +92,23 @@ class KvCache:
     def slot_bytes(self) -> int: ...
     def keep(self, first: int, path: Sequence[int], /) -> None: ...
     def fork(self, slots: int, /) -> KvCache: ...
-    def drop(self, first: int, count: int, slots: int, frequencies: Sequence[float], channel: int, adjacent_pairs: bool, /) -> None: ...
+    def drop(
+        self,
+        first: int,
+        count: int,
+        slots: int,
+        frequencies: Sequence[float],
+        channel: int,
+        adjacent_pairs: bool,
+        /,
+    ) -> None: ...
     def read_layer(self, layer: int, out: NDArray[np.uint8], /) -> None: ...
     def write_layer(self, layer: int, entries: NDArray[np.uint8], /) -> None: ...
 
 class Batch:
-    def __init__(self, spans: Sequence[Span], frequencies: Sequence[float], magnitude: float, axes: Sequence[int], /) -> None: ...
+    def __init__(
+        self, spans: Sequence[Span], frequencies: Sequence[float], magnitude: float, axes: Sequence[int], /
+    ) -> None: ...
 
 class Mask:
     def __init__(self, window: int, sees_later: bool, /) -> None: ...
@@ -100,11 +131,15 @@ class Attention:
     def inject(self, keys_and_values: Rows, batch: Batch, /) -> None: ...
 
 class LatentAttention:
-    def __init__(self, device: Device, layer: int, heads: int, norm: Norm | None, scale: float, /) -> None: ...
+    def __init__(
+        self, device: Device, layer: int, heads: int, norm: Norm | None, scale: float, /
+    ) -> None: ...
     def __call__(self, queries: Rows, entries: Rows, batch: Batch, /) -> Rows: ...
 
 class DeltaShape:
-    def __init__(self, key_heads: int, value_heads: int, key_size: int, value_size: int, taps: int, /) -> None: ...
+    def __init__(
+        self, key_heads: int, value_heads: int, key_size: int, value_size: int, taps: int, /
+    ) -> None: ...
 
 class RecurrentState:
     def __init__(self, device: Device, layers: int, shape: DeltaShape, /) -> None: ...
@@ -114,5 +149,15 @@ class RecurrentState:
     def numpy(self) -> NDArray[np.float32]: ...
 
 class DeltaNet:
-    def __init__(self, device: Device, layer: int, shape: DeltaShape, convolution: Sequence[float], decay_rates: Sequence[float], decay_biases: Sequence[float], norm: Norm | None, /) -> None: ...
+    def __init__(
+        self,
+        device: Device,
+        layer: int,
+        shape: DeltaShape,
+        convolution: Sequence[float],
+        decay_rates: Sequence[float],
+        decay_biases: Sequence[float],
+        norm: Norm | None,
+        /,
+    ) -> None: ...
     def __call__(self, x: Rows, batch: Batch, /) -> Rows: ...

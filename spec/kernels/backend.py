@@ -163,7 +163,9 @@ class Span(NamedTuple):
     committed: int
     parents: list[int]  # of every uncommitted row; -1 stands for the committed text
     fresh: int  # how many of those rows, counted from the last, are in this pass
-    positions: Sequence[tuple[int, int, int]] = ()  # of the fresh rows, unless those are their places in the text
+    positions: Sequence[
+        tuple[int, int, int]
+    ] = ()  # of the fresh rows, unless those are their places in the text
     recurrent: RecurrentSpan | None = None
 
 
@@ -229,7 +231,7 @@ class Backend(ABC):
 
     @abstractmethod
     def head_projection(self, heads: Sequence[Matrix], passed: int = 0) -> Callable[[Rows], Rows]:
-        """Each head times a matrix of its own, apart from its last `passed` values, which follow as they are."""
+        """Each head times a matrix of its own, but its last `passed` values follow as they are."""
 
     @abstractmethod
     def latent_attention(

@@ -157,7 +157,9 @@ class CpuBackend(Backend):
             gated,
         )
 
-    def cache(self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE, latent: bool = False) -> native.KvCache:
+    def cache(
+        self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE, latent: bool = False
+    ) -> native.KvCache:
         keys, values = CACHE_BITS[types.keys], CACHE_BITS[types.values]
         bits = (0, keys) if latent else (keys, values)
         return native.KvCache(self._device, layers, heads.key_value, heads.size, *bits)

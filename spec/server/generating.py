@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 
 from spec.engine.engine import MAX_DRAFT
-from spec.engine.generation import Request
+from spec.engine.generation import MAX_SHIFTED_REPLY, Request
 from spec.engine.loading import drafter_kinds
 from spec.engine.sampling import MAX_LOGPROBS, Sampling
 from spec.errors import SettingError, SpecError
@@ -45,6 +45,7 @@ class Generating(Body):
     stop: Texts | None = _either("stop", "stop_sequences")
     n_probs: Integer = 0
     id_slot: Integer = -1
+    n_keep: Annotated[Integer, Field(ge=-1, lt=2**31)] | None = None
     cache_prompt: bool | None = None
     preserved_tokens: list[str] = []
     timings_per_token: bool = False
@@ -79,7 +80,7 @@ class Generating(Body):
 
     def sampling(self, service: Service, **overrides: Any) -> Sampling:
         """llama.cpp's ways of saying "off" and "the default" are translated."""
-        defaults = service.settings.sampling
+        engine, defaults = service.engine, service.settings.sampling
         given = {k: whole_if_exact(v) for k, v in (self.model_extra or {}).items() if k in _PASSED_ON}
         for name in ("temperature", "top_k"):
             if type(given.get(name)) in (int, float):
@@ -95,7 +96,9 @@ class Generating(Body):
         if self.stop is not None:
             given["stop"] = [text for text in self.stop if text]
         if self.max_tokens is not None and self.max_tokens >= 0:
-            given["max_tokens"] = min(self.max_tokens, service.engine.context_size)
+            given["max_tokens"] = min(
+                self.max_tokens, MAX_SHIFTED_REPLY if engine.context_shift else engine.context_size
+            )
         if self.n_probs:
             check_number("n_probs", self.n_probs, 0, MAX_LOGPROBS)
             given["logprobs"] = self.n_probs
@@ -119,6 +122,7 @@ class Generating(Body):
             slot=None if self.id_slot < 0 else self.id_slot,
             shown={*more.pop("shown", ()), *(control[text] for text in preserved)},
             owner=self._owner,
+            keep=self.n_keep,
             **more,
         )
         requests = (dataclasses.replace(request, prompt=p, choice=c) for p in prompts for c in range(choices))

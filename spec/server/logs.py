@@ -64,14 +64,22 @@ class TimingLog:
                     "slot print_timing: %s n_decoded = %6d, tg = %6.2f t/s", who, now["predicted_n"], rate
                 )
             return
+        numbers = generation.statistics
+        log.info(
+            "slot prompt_cache: %s %d tokens matched and %d were reused; %s",
+            who,
+            numbers.matched_tokens,
+            numbers.cached_tokens,
+            numbers.cache_reason,
+        )
         log.info("slot print_timing: %s ", who, extra={"lines": _timing_lines(now)})
         log.info(
             "slot  speculation: %s %.2f tokens a round; %s",
             who,
-            generation.statistics.tokens_per_round,
+            numbers.tokens_per_round,
             self._explain(),
         )
-        held = task.progress.read + max(len(generation.tokens) - 1, 0)
+        held = task.progress.read + max(len(generation.tokens) - 1, 0) - generation.dropped
         log.info(
             "slot      release: %s stop processing: n_tokens = %d, truncated = %d",
             who,

@@ -32,7 +32,7 @@ class Service:
                 "%s has no chat template, so chats use ChatML; --chat-template-file gives another", name
             )
         self.chat = ChatFormat(ChatTemplate(source or CHATML, model.vocabulary), model.tokenizer)
-        self.slot_files = SlotFiles(model) if settings.slot_save_path else None
+        self.slot_files = SlotFiles(model, engine.drafters) if settings.slot_save_path else None
         self.totals = Totals()
         timing_log = TimingLog(lambda: self.worker.explanation)
         self.worker: Worker = Worker(engine, settings.max_queue, [self.totals, timing_log])

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from spec.engine.slots import Slot
@@ -11,7 +12,7 @@ from spec.errors import SettingError, unknown_choice
 from spec.server.bodies import Body, Object
 from spec.server.service import Service
 from spec.server.status import switched_off
-from spec.target.state import SequenceState
+from spec.server.worker import Result
 
 # Nothing that any platform reads as a path, a stream, a device or a hidden file.
 _BAD_NAME = re.compile(
@@ -41,27 +42,25 @@ async def act_on_slot(service: Service, slot_id: str, action: str, data: bytes) 
         raise SettingError("the slot's id", f"must be from 0 to {len(engine.slots) - 1}")
     if action not in ("save", "restore", "erase"):
         raise unknown_choice("action", action, ("save", "restore", "erase"))
-    index, start = int(slot_id), time.perf_counter()
+    cache, index, start = engine.prompt_cache, int(slot_id), time.perf_counter()
 
-    async def swap(state: SequenceState) -> int:
-        def replace(slot: Slot) -> int:
-            held, slot.state, slot.memories = len(slot.state.tokens), state, {}
-            return held
-
-        return await asyncio.wrap_future(service.worker.when_idle(index, replace))
+    def on_slot(act: Callable[[Slot], Result]) -> asyncio.Future[Result]:
+        return asyncio.wrap_future(service.worker.when_idle(index, act))
 
     if action == "erase":
-        return {"id_slot": index, "n_erased": await swap(service.model.new_state())}
+        return {"id_slot": index, "n_erased": await on_slot(cache.erase)}
     if not files or not folder:
         raise switched_off("slot files", "with --slot-save-path")
     path = _File.parse(data).path(folder)
     if action == "save":
-        forked = service.worker.when_idle(index, lambda slot: slot.state.fork(len(slot.state.tokens)))
-        state = await asyncio.wrap_future(forked)
-        sizes = {"n_saved": len(state.tokens), "n_written": await asyncio.to_thread(files.save, state, path)}
+        text = await on_slot(lambda slot: cache.fork(slot, len(slot.state.tokens)))
+        sizes = {
+            "n_saved": len(text.state.tokens),
+            "n_written": await asyncio.to_thread(files.save, text, path),
+        }
     else:
-        state, size = await asyncio.to_thread(files.restore, path, engine.context_size)
-        sizes = {"n_restored": len(state.tokens), "n_read": size}
-        await swap(state)
+        text, size = await asyncio.to_thread(files.restore, path, engine.context_size)
+        sizes = {"n_restored": len(text.state.tokens), "n_read": size}
+        await on_slot(lambda slot: cache.replace(slot, text))
     timings = {f"{action}_ms": 1e3 * (time.perf_counter() - start)}
     return {"id_slot": index, "filename": path.name, **sizes, "timings": timings}

@@ -32,12 +32,13 @@ def models(service: Service) -> Object:
         "n_params": sum(tensor.size for tensor in tensors),
         "size": sum(tensor.nbytes for tensor in tensors),
     }
+    capabilities = ["completion", *(["multimodal"] if model.vision else [])]
     entry = {"id": alias, "aliases": service.settings.aliases, "object": "model", "created": service.created}
     return {
         "object": "list",
         "data": [entry | {"owned_by": "spec", "meta": meta}],
         # Ollama's clients read this one.
-        "models": [{"name": alias, "model": alias, "type": "model", "capabilities": ["completion"]}],
+        "models": [{"name": alias, "model": alias, "type": "model", "capabilities": capabilities}],
     }
 
 
@@ -49,7 +50,7 @@ def props(service: Service) -> Object:
         "total_slots": len(engine.slots),
         "model_alias": service.alias,
         "model_path": service.model.file.name,
-        "modalities": {"vision": False, "audio": False},
+        "modalities": {"vision": service.model.vision is not None, "audio": False},
         "endpoint_slots": settings.slots_endpoint,
         "endpoint_props": False,
         "endpoint_metrics": settings.metrics,
@@ -104,7 +105,7 @@ def _slot(service: Service, index: int) -> Object:
         "id_task": task.number,
         "params": params,
         "next_token": [next_token],
-        "timings": progress.timings,
+        **progress.report,
     }
 
 

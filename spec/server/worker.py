@@ -28,6 +28,12 @@ class Progress(NamedTuple):
     read: int = 0  # tokens of the prompt
     tokens: int = 0
     finished: bool = False
+    prompt_cache: dict[str, int | str] | None = None
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """What every whole response ends with."""
+        return {"timings": self.timings, "prompt_cache": self.prompt_cache}
 
 
 @dataclass(eq=False)
@@ -145,8 +151,13 @@ class Worker:
                 self.explanation = self.engine.controller.explain()
                 with self._lock:
                     self._tasks = [other for other in self._tasks if other is not task]
+            numbers = generation.statistics
             task.progress = Progress(
-                generation.statistics.timings(), max(read, before.read), len(generation.tokens), finished
+                numbers.timings(),
+                max(read, before.read),
+                len(generation.tokens),
+                finished,
+                numbers.prompt_cache(),
             )
             for observer in self._observers:
                 observer.advanced(task, before)

@@ -44,6 +44,11 @@ def describe(file: ModelFile) -> dict[str, Any]:
             "context_length": config.context_length,
             "vocabulary": config.vocabulary_rows,
             "cache_bytes_per_token": config.cache_bytes_per_token,
+            "recurrent_layers": len(config.recurrent_layers),
+            "recurrent_bytes": config.recurrent_bytes,
+            "latent_rank": config.latent and config.latent.rank,
+            "experts": config.experts and config.experts.count,
+            "experts_used": config.experts and config.experts.routing.used,
         }
     try:
         check_loadable(file, create_backend(threads=1), may_be_dflash=True)

@@ -17,6 +17,7 @@ from spec.target.state import SequenceState
 from spec.target.tokenizer.chat_template import ChatTemplate
 from spec.target.tokenizer.tokenizer import Tokenizer
 from spec.target.tokenizer.vocabulary import Vocabulary
+from spec.target.vision.encoder import ImageEncoder
 
 log = logging.getLogger(__name__)
 
@@ -31,20 +32,24 @@ class Segment(NamedTuple):
     tokens: Sequence[int]
     parents: Sequence[int] | None = None  # among the state's pending rows; by default, a chain
     scored: int | None = None  # logits are wanted for this many of the last rows; by default, all
-    certain: bool = False  # the rows are a chain that the pass commits, which spares recurrent layers a replay
+    certain: bool = False  # a chain that the pass commits, which spares recurrent layers a replay
     embedded: Sequence[tuple[int, Floats]] = ()  # an image's embeddings, for the rows from this one on
 
 
 def check_loadable(file: ModelFile, backend: Backend, may_be_dflash: bool = False) -> None:
     if not may_be_dflash or file.architecture != DFLASH:
         require_architecture(file.architecture, file.name)
+    require_known_types(file, backend)
+    check_tensors(file)
+
+
+def require_known_types(file: ModelFile, backend: Backend) -> None:
     for name, tensor in file.tensors.items():
         if tensor.type not in backend.weight_types:
             raise SpecError(
                 f"{file.name} stores {name} as {tensor.type}, a type that spec has no kernel for; "
                 "use another quantization, such as Q4_K_M"
             )
-    check_tensors(file)
 
 
 class Model:
@@ -71,6 +76,7 @@ class Model:
         with progress_bar(f"Loading {file.name}", sum(t.nbytes for t in file.tensors.values())) as advance:
             self.decoder = build_decoder(file, backend, advance, mapped, drafts)
         self.config = self.decoder.config
+        self.vision: ImageEncoder | None = None
         self.cache_bytes_per_token = self.new_state().token_bytes
         if self.config.latent and cache_types.values != cache_types.keys:
             log.warning("%s caches latents, which take the keys' type; the values' has no effect", file.name)
@@ -89,7 +95,7 @@ class Model:
         return SequenceState.empty(self.backend, self.config, cache_types or self.cache_types)
 
     def drop(self, state: SequenceState, first: int, count: int) -> None:
-        """Remove committed tokens from the middle of an attention-only state, without reading the rest again."""
+        """Remove tokens from the middle of an attention-only state, without reading the rest again."""
         self.decoder.drop(state.cache, first, count, len(state.tokens))
         state.note_dropped(first, count)
 
@@ -109,7 +115,7 @@ class Model:
         spans = [segment.state.span(segment.tokens, segment.parents, segment.certain) for segment in segments]
         tokens: list[int] = []
         scored_rows: list[int] = []
-        parts, owned, embedded = [], [], {}
+        parts, owned, embedded = [], [], dict[int, Floats]()
         for segment in segments:
             scored = len(segment.tokens) if segment.scored is None else segment.scored
             owned.append(slice(len(tokens), len(tokens) + len(segment.tokens)))

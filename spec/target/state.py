@@ -30,7 +30,9 @@ class SequenceState:
     @classmethod
     def empty(cls, backend: Backend, config: Config, types: CacheTypes) -> "SequenceState":
         cache = backend.cache(config.cached_layers, config.cached_heads, types, config.latent is not None)
-        recurrent = backend.recurrent_state(len(config.recurrent_layers), config.delta) if config.delta else None
+        recurrent = (
+            backend.recurrent_state(len(config.recurrent_layers), config.delta) if config.delta else None
+        )
         return cls(cache, config.cached_layers, recurrent)
 
     @property
@@ -60,7 +62,8 @@ class SequenceState:
         if certain and (self.pending or tree != list(chain)):
             raise ValueError("certain rows must be a chain that starts at the committed text")
         positions = self._positions(tree)[self.pending :] if self.images else ()
-        recurrent = self.recurrent and RecurrentSpan(self.recurrent, certain, self._blanks(certain * len(tokens)))
+        blanks = self._blanks(len(tokens)) if certain else []
+        recurrent = RecurrentSpan(self.recurrent, certain, blanks) if self.recurrent else None
         return Span(self.cache, len(self.tokens), tree, len(tokens), positions, recurrent)
 
     def _positions(self, parents: Sequence[int]) -> list[tuple[int, int, int]]:
@@ -72,7 +75,9 @@ class SequenceState:
     def _blanks(self, rows: int) -> Snapshots:
         """For the marks among the next rows."""
         length, recurrent = len(self.tokens), self.recurrent
-        return [(at - length, recurrent.blank()) for at in self.marks if recurrent and 0 < at - length <= rows]
+        return [
+            (at - length, recurrent.blank()) for at in self.marks if recurrent and 0 < at - length <= rows
+        ]
 
     def add(self, tokens: Sequence[int], span: Span, certain: bool = False) -> None:
         self._pending_tokens += tokens
@@ -161,5 +166,8 @@ class SequenceState:
 
 
 def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
-    pairs = zip(first, second, strict=False)
-    return next((index for index, (a, b) in enumerate(pairs) if a != b), min(len(first), len(second)))
+    length, start = min(len(first), len(second)), 0
+    # Lists compare far faster than a loop does.
+    while start < length and first[start : start + 256] == second[start : start + 256]:
+        start += 256
+    return next((index for index in range(start, length) if first[index] != second[index]), length)

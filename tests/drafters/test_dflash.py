@@ -8,7 +8,7 @@ from support.scripted import Bushy, Everything, Oracle, random_reply
 import spec
 from spec import ROOT, Engine, SpecError
 from spec.adaptive.controller import FixedController
-from spec.drafters.dflash import tap_ring
+from spec.drafters import tap_ring
 from spec.drafters.dflash.drafter import DFlashDrafter
 from spec.drafters.ngram import NgramDrafter
 from spec.kernels import create_backend

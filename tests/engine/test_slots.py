@@ -13,6 +13,7 @@ from support.scripted import random_reply
 from spec import Engine, Sampling, SpecError
 from spec.drafters.draft_model import DraftModel
 from spec.drafters.ngram import NgramDrafter
+from spec.engine.cached_text import CachedText
 from spec.engine.generation import Request
 from spec.engine.slot_file import SlotFiles
 from spec.kernels import create_backend
@@ -98,15 +99,16 @@ def test_a_saved_state_comes_back_whole(gguf_file, tmp_path, backend_name, lengt
     state, files = model.new_state(), SlotFiles(model)
     if length:
         read(model, state, random_reply(length))
-    size = files.save(state, tmp_path / "slot")
-    restored, size_read = files.restore(tmp_path / "slot", 512)
+    size = files.save(CachedText(state), tmp_path / "slot")
+    text, size_read = files.restore(tmp_path / "slot", 512)
+    restored = text.state
     assert (restored.tokens, size_read, size) == (state.tokens, size, (tmp_path / "slot").stat().st_size)
     assert np.array_equal(read(model, restored, [9]), read(model, state, [9]))
 
 
 def test_a_version_1_file_still_opens(folder, backend):
     model = Model(tiny.open_model(folder), backend)
-    restored, _ = SlotFiles(model).restore(DATA / "slot-v1.bin", 512)
+    restored = SlotFiles(model).restore(DATA / "slot-v1.bin", 512)[0].state
     assert restored.tokens == [20, 30, 40]
     assert read(model, restored, [9]) == pytest.approx(
         read(model, model.new_state(), [20, 30, 40, 9]), abs=0.1
@@ -116,7 +118,7 @@ def test_a_version_1_file_still_opens(folder, backend):
 def test_bad_files_are_refused(model, draft_model, tmp_path):
     state, path, files = model.new_state(), tmp_path / "slot", SlotFiles(model)
     read(model, state, random_reply(9))
-    files.save(state, path)
+    files.save(CachedText(state), path)
     with pytest.raises(SpecError, match="another model"):
         SlotFiles(draft_model).restore(path, 512)
     with pytest.raises(SpecError, match="holds a f16 cache, not q8_0"):
@@ -137,7 +139,7 @@ def test_bad_files_are_refused(model, draft_model, tmp_path):
 def test_saving_replaces_slot_files_only(model, tmp_path):
     (path := tmp_path / "config.json").write_text(json.dumps({"keep": "me"}))
     with pytest.raises(SpecError, match="is not a saved slot"):
-        SlotFiles(model).save(model.new_state(), path)
+        SlotFiles(model).save(CachedText(model.new_state()), path)
     assert "keep" in path.read_text()
 
 

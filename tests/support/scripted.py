@@ -25,21 +25,21 @@ class ScriptedModel:
     def __init__(self, vocabulary, reply, cost=lambda rows, position: 1.0, prompt=PROMPT):
         self.vocabulary = vocabulary
         self.config = SimpleNamespace(context_length=1 << 20)
-        self.cache_bytes_per_token = 0
+        self.cache_bytes_per_token, self.vision = 0, None
         self.text = [*prompt, *reply]
         self.clock = Clock()
         self.cost = cost
         self.passes = []  # (position, rows)
 
     def new_state(self, cache_types=None):
-        cache = SimpleNamespace(keep=lambda first, path: None, fork=lambda slots: cache)
+        cache = SimpleNamespace(keep=lambda first, path: None, fork=lambda slots: cache, slot_bytes=0)
         return SequenceState(cache)
 
-    def forward(self, segments):
-        results = []
-        for state, tokens, parents, scored in segments:
-            span = state.span(tokens, parents)
-            state.add(tokens, span)
+    def forward_tapped(self, segments, layers):
+        results, position = [], len(segments[0].state.tokens)
+        for state, tokens, parents, scored, certain, _ in segments:
+            span = state.span(tokens, parents, certain)
+            state.add(tokens, span, certain)
             depths = {-1: 0}
             for row, parent in enumerate(span.parents):
                 depths[row] = depths[parent] + 1
@@ -47,10 +47,10 @@ class ScriptedModel:
             for row in range(len(tokens)):
                 logits[row, self.text[(span.committed + depths[row]) % len(self.text)]] = 50
             results.append(logits if scored is None else logits[len(logits) - scored :])
-        rows, position = sum(len(each.tokens) for each in segments), len(segments[0].state.tokens)
+        rows = sum(len(each.tokens) for each in segments)
         self.passes.append((position, rows))
         self.clock.now += self.cost(rows, position)
-        return results
+        return results, [{}] * len(segments)
 
     def engine(self, drafters=(), controller="adaptive", **options):
         return Engine(self, drafters, controller, clock=self.clock, **options)

@@ -2,13 +2,13 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from spec.draft_tree import ROOT
 from spec.drafters.dflash.fit import require_made_for
-from spec.drafters.dflash.tap_ring import TapRing
-from spec.drafters.drafter import DOCTOR, Draft, Drafter, DraftJob
+from spec.drafters.drafter import Draft, DraftJob
+from spec.drafters.model_drafter import ModelDrafter, ModelMemory
 from spec.drafters.window import restart_point
 from spec.kernels.backend import F16_CACHE, CacheTypes
 from spec.kernels.stored import Floats
@@ -18,44 +18,25 @@ from spec.target.architectures.weights import Weights
 from spec.target.files.model_file import ModelFile
 from spec.target.memory import note_widened_types
 from spec.target.model import Model, check_loadable
-from spec.target.state import SequenceState
 
 _ROWS_PER_INJECTION = 256
 _MOST_NODES_PER_DEPTH = 8
 
 
-@dataclass
-class _Memory:
-    state: SequenceState  # the injected context
-    skipped: int = 0  # the state holds the text from this position on
-    ring: TapRing = field(default_factory=TapRing)
-
-    @property
-    def position(self) -> int:
-        return self.skipped + len(self.state.tokens)
-
-
-class DFlashDrafter(Drafter):
+class DFlashDrafter(ModelDrafter):
     name = "dflash"
     suspects = (
         "check that it was trained for this very model, not another size or fine-tune, and on such text"
     )
-    advice = DOCTOR
 
     def __init__(self, file: ModelFile, target: Model, cache_types: CacheTypes = F16_CACHE) -> None:
         check_loadable(file, target.backend, may_be_dflash=True)
         require_made_for(target.file, file)
         note_widened_types(file, target.backend)
+        super().__init__(file, target.backend, cache_types)
         with progress_bar(f"Loading {file.name}", sum(t.nbytes for t in file.tensors.values())) as advance:
             self.network = BlockNetwork(Weights(file, target.backend, advance), target.decoder)
         self.taps = self.network.settings.taps
-        self.cache_types = cache_types
-
-    def with_cache(self, cache_types: CacheTypes) -> "DFlashDrafter":
-        """A drafter on the same weights."""
-        other = copy.copy(self)
-        other.cache_types = cache_types
-        return other
 
     def changed(self, **settings: Any) -> "DFlashDrafter":
         """A drafter on the same weights, with other `taps` or `from_anchor`."""
@@ -65,36 +46,30 @@ class DFlashDrafter(Drafter):
         other.taps = other.network.settings.taps
         return other
 
-    def begin(self, memory: _Memory | None, prompt: Sequence[int]) -> _Memory:
+    def begin(self, memory: ModelMemory | None, prompt: Sequence[int]) -> ModelMemory:
         # What is left of an earlier text goes when the first taps come.
-        backend, config = self.network.backend, self.network.config
-        return memory or _Memory(SequenceState(backend.cache(config.layers, config.heads, self.cache_types)))
+        return memory or self.new_memory()
 
-    def fork(self, memory: _Memory) -> _Memory:
-        return _Memory(memory.state.fork(len(memory.state.tokens)), memory.skipped, memory.ring.copy())
-
-    def receive(self, memory: _Memory, first: int, taps: Floats) -> None:
+    def receive(self, memory: ModelMemory, first: int, taps: Floats) -> None:
         if first < memory.position:
             memory.skipped = min(memory.skipped, first)
             memory.state.truncate(first - memory.skipped)
         memory.ring.write(first, taps)
 
-    def catch_up(self, memory: _Memory, tokens: Sequence[int], window: int) -> int:
+    def catch_up(self, memory: ModelMemory, tokens: Sequence[int], window: int) -> int:
         # The last token is the anchor, which the target has not read yet.
         state, ring, length = memory.state, memory.ring, len(tokens) - 1
         limit = max(2, self.network.config.context_length - self.network.settings.size)
         if (
             start := restart_point(memory.skipped, memory.position, length, window, limit, ring.start)
         ) is not None:
-            state.truncate(0)
-            memory.skipped = start
+            memory.restart(start)
         missed = length - memory.position
         for first in range(memory.position, length, _ROWS_PER_INJECTION):
             last = min(first + _ROWS_PER_INJECTION, length)
             span = state.span(tokens[first:last], None)
             self.network.inject(ring.read(first, last), span)
-            state.add(tokens[first:last], span)
-            state.commit(range(state.pending))
+            state.add(tokens[first:last], span, certain=True)
         # The last round's own tokens are part of every round's cost.
         return missed if missed > self.network.settings.size + 1 else 0
 

@@ -5,7 +5,20 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from spec.kernels.backend import CAUSAL, F16_CACHE, Backend, CacheTypes, DeltaShape, Heads, Mask, Norm, Projection, Rope, Routing, Span
+from spec.kernels.backend import (
+    CAUSAL,
+    F16_CACHE,
+    Backend,
+    CacheTypes,
+    DeltaShape,
+    Heads,
+    Mask,
+    Norm,
+    Projection,
+    Rope,
+    Routing,
+    Span,
+)
 from spec.kernels.native import native
 from spec.kernels.reference.attention import Attention, LatentAttention, ReferenceCache, SequenceRows
 from spec.kernels.reference.delta_net import DeltaNet, ReferenceRecurrent
@@ -103,7 +116,9 @@ class ReferenceBackend(Backend):
     ) -> Attention:
         return Attention(layer, heads, adjacent_pairs, query_norm, key_norm, mask, gated)
 
-    def cache(self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE, latent: bool = False) -> ReferenceCache:
+    def cache(
+        self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE, latent: bool = False
+    ) -> ReferenceCache:
         return ReferenceCache(layers, heads, types, latent)
 
     def cache_format(self, types: CacheTypes) -> str:

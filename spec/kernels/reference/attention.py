@@ -42,7 +42,14 @@ class ReferenceCache:
         return forked
 
     def drop(
-        self, first: int, count: int, slots: int, frequencies: Sequence[float], channel: int, adjacent_pairs: bool, /
+        self,
+        first: int,
+        count: int,
+        slots: int,
+        frequencies: Sequence[float],
+        channel: int,
+        adjacent_pairs: bool,
+        /,
     ) -> None:
         back = -count * torch.tensor(frequencies)
         for index, layer in enumerate(self.entries):
@@ -93,7 +100,9 @@ class SequenceRows:
         return cache.entries[layer]
 
 
-def by_sequence(x: Tensor, head_size: int, batch: list[SequenceRows]) -> Iterator[tuple[Tensor, SequenceRows]]:
+def by_sequence(
+    x: Tensor, head_size: int, batch: list[SequenceRows]
+) -> Iterator[tuple[Tensor, SequenceRows]]:
     """Each sequence's part, as [rows, heads, size]."""
     by_head = x.reshape(len(x), -1, head_size)
     return zip(torch.split(by_head, [rows.span.fresh for rows in batch]), batch, strict=True)

@@ -56,7 +56,9 @@ class DeltaNet:
         matrices, history = torch.split(state, [heads * key_size * value_size, (taps - 1) * channels])
         window = torch.cat([history, inputs]).reshape(taps, channels)
         mixed = silu((window * self.convolution.T).sum(dim=0))
-        query, key, value = torch.split(mixed, [key_heads * key_size, key_heads * key_size, heads * value_size])
+        query, key, value = torch.split(
+            mixed, [key_heads * key_size, key_heads * key_size, heads * value_size]
+        )
         query, key = (_unit(x.reshape(key_heads, -1)).repeat(heads // key_heads, 1) for x in (query, key))
 
         decay = torch.exp(self.decay_rates * softplus(decay + self.decay_biases))

@@ -14,16 +14,13 @@ from spec.server.protocols.chat_common import (
     Blocks,
     Change,
     Chatting,
-    Content,
-    ContentPart,
     OutputFormat,
     ToolName,
-    as_parts,
     past_call,
     read_arguments,
-    text_of,
     with_tools,
 )
+from spec.server.protocols.content import Content, ContentPart, as_parts, content_of, text_of
 from spec.server.replies import Event, Writer, new_id
 from spec.server.service import Service
 from spec.server.worker import Task
@@ -55,12 +52,10 @@ class _Message(Fields):
         """Tools' results become messages of their own, before the rest."""
         results = [part for part in self.content if part.type == "tool_result"]
         for part in results:
-            text = ("Error: " if part.is_error else "") + text_of(part.content, where)
-            yield {"role": "tool", "tool_call_id": part.tool_use_id, "content": text}
-        message: Object = {
-            "role": self.role,
-            "content": text_of([p for p in self.content if p.type not in _NOT_TEXT], where),
-        }
+            result = content_of("tool", part.content, where)
+            text = ("Error: " if part.is_error else "") + result["content"]
+            yield result | {"tool_call_id": part.tool_use_id, "content": text}
+        message = content_of(self.role, [p for p in self.content if p.type not in _NOT_TEXT], where)
         if reasoning := "".join(part.thinking for part in self.content):
             message["reasoning_content"] = reasoning
         if calls := [past_call(p.id, p.name, p.input, where) for p in self.content if p.type == "tool_use"]:
@@ -131,7 +126,7 @@ class Messages(Chatting):
 
 class CountTokens(Messages):
     def answer(self, service: Service) -> Object:
-        return {"input_tokens": len(service.model.tokenizer.encode(self.prompt_text(service)))}
+        return {"input_tokens": self.prompt_size(service)}
 
 
 def _content_block(block: Block) -> Object:
@@ -191,7 +186,7 @@ class _Writer(Writer):
     def whole(self) -> Object:
         (task,) = self.tasks
         list(self.blocks.feed(task.generation.text, last=True))
-        return self._message(task) | self._ending(task) | {"timings": task.progress.timings}
+        return self._message(task) | self._ending(task) | task.progress.report
 
     def begin(self, task: Task) -> Iterator[Event]:
         yield {"type": "message_start", "message": self._message(task)}
@@ -206,7 +201,7 @@ class _Writer(Writer):
             "type": "message_delta",
             "delta": self._ending(task),
             "usage": usage,
-            "timings": task.progress.timings,
+            **task.progress.report,
         }
         yield {"type": "message_stop"}
 

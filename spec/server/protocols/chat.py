@@ -15,14 +15,13 @@ from spec.server.protocols.chat_common import (
     Blocks,
     Change,
     Chatting,
-    Content,
     OutputFormat,
     ToolName,
     effort_variables,
     past_call,
-    text_of,
     with_tools,
 )
+from spec.server.protocols.content import Content, content_of
 from spec.server.protocols.openai_common import ChoicesWriter, StreamOptions
 from spec.server.protocols.tokens import probabilities
 from spec.server.replies import Event, Writer
@@ -73,8 +72,9 @@ class _Message(Fields):
             "tool_calls": calls
         }
         return {
-            "role": "system" if self.role == "developer" else self.role,
-            "content": text_of(self.content or [], f"{where}.content"),
+            **content_of(
+                "system" if self.role == "developer" else self.role, self.content or [], f"{where}.content"
+            ),
             **{key: value for key, value in optional.items() if value},
         }
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, NamedTuple
 
 import pydantic_core
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from spec.engine.chat.conversation import Conversation
 from spec.engine.chat.formats import Tool
@@ -16,36 +16,14 @@ from spec.errors import SettingError
 from spec.server.bodies import Fields, Object, check_text_size
 from spec.server.errors import unsupported
 from spec.server.generating import Generating
+from spec.server.protocols.content import image_bytes
 from spec.server.replies import new_id
 from spec.server.service import Service
 from spec.server.worker import Task
+from spec.target.vision.encoder import PlacedImage
 
-_TEXT_TYPES = ("text", "input_text", "output_text", "summary_text", "reasoning_text")
-_MEDIA_TYPES = ("image", "image_url", "input_image", "input_audio", "file", "input_file", "document")
+_LARGEST_COUNT = 1 << 18  # of tokens with images, whose pixels are all held at once
 ToolName = Annotated[str, Field(pattern=r"^[\w.:/@ -]{1,128}$")]
-
-
-def as_parts(content: Any) -> Any:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
-
-
-class ContentPart(Fields):
-    type: str
-    text: str | None = None
-
-
-Content = Annotated[list[ContentPart], BeforeValidator(as_parts)]
-
-
-def text_of(parts: Sequence[ContentPart], where: str) -> str:
-    for part in parts:
-        if part.type in _MEDIA_TYPES:
-            raise unsupported(f"{part.type} content, which {where} has", "send text")
-        if part.type not in _TEXT_TYPES or part.text is None:
-            raise SettingError(
-                where, f"has a part of the type {part.type[:40]!r} that is not text; send text"
-            )
-    return "\n".join(part.text or "" for part in parts)
 
 
 def read_arguments(text: str) -> Object | None:
@@ -141,6 +119,10 @@ class Chatting(Generating):
         check_text_size("the prompt", text)
         return text
 
+    def prompt_size(self, service: Service) -> int:
+        """In tokens, even if they would not fit."""
+        return len(_encoded(service, self.conversation(), self.prompt_text(service), _LARGEST_COUNT)[0])
+
     def start(
         self, service: Service, repeats_lead: bool, **overrides: Any
     ) -> tuple[list[Task], list[Blocks]]:
@@ -154,10 +136,15 @@ class Chatting(Generating):
             raise SettingError("grammar", "cannot be combined with a tool_choice that requires a call")
         prompt = chat.prompt(conversation)
         check_text_size("the prompt", prompt.text)
-        tokens = encode_text(service.model, prompt.text, service.engine.context_size)
+        tokens, images = _encoded(service, conversation, prompt.text, service.engine.context_size)
         constraint = None if sampling.grammar else chat.constraint(conversation, prompt, sampling.json_schema)
         tasks = self.tasks(
-            service, [tokens], sampling, constraint=constraint, shown=chat.marker_tokens(conversation)
+            service,
+            [tokens],
+            sampling,
+            images=images,
+            constraint=constraint,
+            shown=chat.marker_tokens(conversation),
         )
         reasoning = (self.reasoning_format or service.settings.reasoning_format) != "none"
         return tasks, [
@@ -170,6 +157,17 @@ class Chatting(Generating):
         asked |= {"return_sources": self.return_sources, "timings_per_token": self.timings_per_token}
         for name in filter(asked.get, asked):
             raise SettingError(name, "has no place in this route's replies; use /v1/chat/completions")
+
+
+def _encoded(
+    service: Service, conversation: Conversation, text: str, context_size: int
+) -> tuple[list[int], list[PlacedImage]]:
+    tokens = encode_text(service.model, text, context_size)
+    if not (inline := [image for message in conversation.messages for image in message.get("images", ())]):
+        return tokens, []
+    if not (encoder := service.model.vision):
+        raise unsupported("image_url content without a projector", "start it with --mmproj, or send text")
+    return encoder.place(tokens, [image_bytes(each, i) for i, each in enumerate(inline, 1)], context_size)
 
 
 def with_tools(

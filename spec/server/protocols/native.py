@@ -60,8 +60,8 @@ class _Writer(Writer):
             "truncated": generation.truncated,
             "stop_type": ending,
             "stopping_word": generation.stop_string or "",
-            "tokens_cached": len(prompt) + max(len(generation.tokens) - 1, 0),
-            "timings": task.progress.timings,
+            "tokens_cached": len(prompt) + max(len(generation.tokens) - 1, 0) - generation.dropped,
+            **task.progress.report,
         }
         if self.body.return_sources:
             result["sources"] = [token.source for token in tokens]

@@ -28,8 +28,8 @@ class ChoicesWriter(Writer):
 
     def chunk(self, task: Task, choice: Object, finish_reason: str | None = None) -> Object:
         choices = [{"index": task.index, **choice, "finish_reason": finish_reason}]
-        timings = {"timings": task.progress.timings} if finish_reason else {}
-        return self._identity | {"object": self.chunk_object, "choices": choices, **timings}
+        report = task.progress.report if finish_reason else {}
+        return self._identity | {"object": self.chunk_object, "choices": choices, **report}
 
     def summary(self, choices: list[Object]) -> Object:
         # A prompt counts once, however many choices it has.
@@ -47,7 +47,7 @@ class ChoicesWriter(Writer):
             "object": kind,
             "choices": choices,
             "usage": usage,
-            "timings": self.tasks[0].progress.timings,
+            **self.tasks[0].progress.report,
         }
 
     def end(self) -> Iterator[Event]:

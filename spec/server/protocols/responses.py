@@ -18,13 +18,12 @@ from spec.server.protocols.chat_common import (
     Blocks,
     Change,
     Chatting,
-    Content,
     OutputFormat,
     ToolName,
     effort_variables,
     past_call,
-    text_of,
 )
+from spec.server.protocols.content import Content, content_of, text_of
 from spec.server.replies import Event, Writer, new_id
 from spec.server.service import Service
 from spec.server.worker import Task
@@ -50,16 +49,16 @@ class _Item(Fields):
     def add_to(self, messages: list[Object], where: str) -> None:
         """One turn of the assistant arrives as several items."""
         if self.type == "function_call_output":
+            messages.append(content_of("tool", self.output, where) | {"tool_call_id": self.call_id})
+            return
+        if self.type == "message" and self.role != "assistant":
+            if self.role is None:
+                raise SettingError(f"{where}.role", "is required")
             messages.append(
-                {"role": "tool", "tool_call_id": self.call_id, "content": text_of(self.output, where)}
+                content_of("system" if self.role == "developer" else self.role, self.content, where)
             )
             return
         text = text_of(self.content or self.summary, where)
-        if self.type == "message" and self.role is None:
-            raise SettingError(f"{where}.role", "is required")
-        if self.type == "message" and self.role != "assistant":
-            messages.append({"role": "system" if self.role == "developer" else self.role, "content": text})
-            return
         if not messages or messages[-1]["role"] != "assistant":
             messages.append({"role": "assistant", "content": ""})
         turn = messages[-1]
@@ -190,7 +189,7 @@ class _Writer(Writer):
                 "output_tokens": task.progress.tokens,
                 "total_tokens": prompt + task.progress.tokens,
             },
-            "timings": timings,
+            **task.progress.report,
         }
 
     def _events(self, changes: Iterable[Change], status: str = "completed") -> Iterator[Event]:

@@ -6,8 +6,8 @@ from spec.errors import SpecError
 from spec.kernels.backend import Backend
 from spec.target.architectures import deepseek2, llama, qwen2, qwen3, qwen35
 from spec.target.architectures.config import DFLASH
-from spec.target.architectures.dflash import BlockNetwork
 from spec.target.architectures.decoder import Decoder
+from spec.target.architectures.dflash import BlockNetwork
 from spec.target.architectures.weights import Weights
 from spec.target.files.model_file import ModelFile
 
@@ -27,6 +27,8 @@ def require_architecture(name: str, source: str) -> None:
         raise SpecError(
             f"{source} is a DFlash drafter, which cannot run alone; name it with -md, and its target with -m"
         )
+    if name == "clip":
+        raise SpecError(f"{source} is an image encoder; name it with --mmproj, and its model with -m")
     if name not in ARCHITECTURES:
         raise SpecError(f"{source} has the architecture {name[:60]!r}; spec runs {', '.join(ARCHITECTURES)}")
 

@@ -67,11 +67,15 @@ class LatentSizes:
 
 def delta_shape(metadata: Settings, name: str) -> DeltaShape:
     key_heads, value_heads, key_size = (
-        metadata.integer(f"{name}.ssm.{key}", most=4096) for key in ("group_count", "time_step_rank", "state_size")
+        metadata.integer(f"{name}.ssm.{key}", most=4096)
+        for key in ("group_count", "time_step_rank", "state_size")
     )
     inner = metadata.integer(f"{name}.ssm.inner_size", most=4096 * value_heads)
     if value_heads % key_heads or inner % value_heads:
-        raise impossible(metadata.source, f"cannot have {value_heads} value heads on {key_heads} key heads in {inner} channels")
+        raise impossible(
+            metadata.source,
+            f"cannot have {value_heads} value heads on {key_heads} key heads in {inner} channels",
+        )
     taps = metadata.integer(f"{name}.ssm.conv_kernel", most=16)
     return DeltaShape(key_heads, value_heads, key_size, inner // value_heads, taps)
 
@@ -91,7 +95,9 @@ def _heads(model: ModelFile, width: int, latent: LatentSizes | None) -> Heads:
     key_value = metadata.integer(f"{prefix}.head_count_kv", query)
     if query % key_value:
         raise impossible(model.name, f"cannot share {key_value} key heads among {query} query heads")
-    return Heads(query, key_value, metadata.integer(f"{prefix}.key_length", width // query, least=2, most=4096))
+    return Heads(
+        query, key_value, metadata.integer(f"{prefix}.key_length", width // query, least=2, most=4096)
+    )
 
 
 @dataclass(frozen=True)

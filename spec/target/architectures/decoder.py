@@ -18,7 +18,9 @@ def rope_of(weights: Weights) -> Rope:
 class Decoder:
     """Embedding, the layers of each block, and the output head."""
 
-    def __init__(self, weights: Weights, block: Callable[[int], Sequence[Layer]], adjacent_pairs: bool = False) -> None:
+    def __init__(
+        self, weights: Weights, block: Callable[[int], Sequence[Layer]], adjacent_pairs: bool = False
+    ) -> None:
         """`adjacent_pairs` is as in the blocks' attention."""
         self.backend = weights.backend
         self.config = config = weights.config
@@ -39,7 +41,12 @@ class Decoder:
         )
 
     def __call__(
-        self, tokens: Sequence[int], spans: Sequence[Span], scored_rows: Sequence[int], taps: Collection[int], embedded: Mapping[int, Floats]
+        self,
+        tokens: Sequence[int],
+        spans: Sequence[Span],
+        scored_rows: Sequence[int],
+        taps: Collection[int],
+        embedded: Mapping[int, Floats],
     ) -> tuple[Floats, dict[int, Floats]]:
         """The logits, and every row's residual stream as it leaves each of the blocks `taps`.
 

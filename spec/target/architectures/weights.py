@@ -24,7 +24,11 @@ class _NoBackend:
 
 class Tensors:
     def __init__(
-        self, model: ModelFile, backend: Backend, on_loaded: Callable[[int], None], mapped: Collection[str] = ()
+        self,
+        model: ModelFile,
+        backend: Backend,
+        on_loaded: Callable[[int], None],
+        mapped: Collection[str] = (),
     ) -> None:
         self._mapped = mapped
         self.model = model

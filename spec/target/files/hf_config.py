@@ -42,7 +42,9 @@ def _yarn_gains(rope: Settings, architecture: str) -> dict[str, Any]:
     return keys if wanted == 1 else keys | {"rope.scaling.attn_factor": np.float32(wanted)}
 
 
-def _rope(config: Settings, architecture: str, head_size: int, context: int) -> tuple[dict[str, Any], Floats | None]:
+def _rope(
+    config: Settings, architecture: str, head_size: int, context: int
+) -> tuple[dict[str, Any], Floats | None]:
     rope = rope_section(config)
     if architecture not in HYBRIDS:
         for settings in (config, rope):
@@ -72,7 +74,9 @@ def translate_config(config: Settings) -> tuple[dict[str, Any], Floats | None]:
     """The metadata, and `rope_freqs.weight` if the model needs that tensor."""
     config = text_settings(config)
     if (kind := config.text("model_type")) not in FAMILIES:
-        raise SpecError(f"{config.source} has the architecture {kind[:60]!r}; spec runs {', '.join(FAMILIES)}")
+        raise SpecError(
+            f"{config.source} has the architecture {kind[:60]!r}; spec runs {', '.join(FAMILIES)}"
+        )
     architecture, own_keys, usual_head_size = FAMILIES[kind]
     for key, value in (("hidden_act", "silu"), ("use_sliding_window", False), ("quantization_config", None)):
         require_among(config, key, value)

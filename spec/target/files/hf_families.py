@@ -30,7 +30,9 @@ def counts(config: Settings, names: dict[str, str]) -> Keys:
 
 def _experts(config: Settings, count: str, normalised: bool) -> Keys:
     names = {
-        "expert_count": count if count in config or "num_local_experts" not in config else "num_local_experts",
+        "expert_count": count
+        if count in config or "num_local_experts" not in config
+        else "num_local_experts",
         "expert_used_count": "num_experts_per_tok",
         "expert_feed_forward_length": "moe_intermediate_size",
     }
@@ -42,7 +44,10 @@ def _qwen3_moe(config: Settings) -> Keys:
 
 
 def _layer_types(config: Settings) -> Keys:
-    interval, layers = config.integer("full_attention_interval", 4), config.integer("num_hidden_layers", most=4096)
+    interval, layers = (
+        config.integer("full_attention_interval", 4),
+        config.integer("num_hidden_layers", most=4096),
+    )
     keys: Keys = {"full_attention_interval": np.uint32(interval)}
     if "layer_types" not in config:
         return keys
@@ -68,7 +73,9 @@ def _qwen35(config: Settings) -> Keys:
         "ssm.group_count": "linear_num_key_heads",
         "ssm.time_step_rank": "linear_num_value_heads",
     }
-    heads, size = (config.integer(key, most=4096) for key in ("linear_num_value_heads", "linear_value_head_dim"))
+    heads, size = (
+        config.integer(key, most=4096) for key in ("linear_num_value_heads", "linear_value_head_dim")
+    )
     share = rope.number("partial_rotary_factor", config.number("partial_rotary_factor", 0.25))
     sections = rope.integers("mrope_section", 0, 4096) if "mrope_section" in rope else [11, 11, 10]
     return {
@@ -106,7 +113,11 @@ def _deepseek(config: Settings) -> Keys:
         names["attention.q_lora_rank"] = "q_lora_rank"
     return {
         **counts(config, names),
-        **(_deepseek_experts(config) if config.values.keys() & {"n_routed_experts", "num_local_experts"} else {}),
+        **(
+            _deepseek_experts(config)
+            if config.values.keys() & {"n_routed_experts", "num_local_experts"}
+            else {}
+        ),
         "attention.key_length": np.uint32(plain + rotated),
         "rope.dimension_count": np.uint32(rotated),
         "leading_dense_block_count": np.uint32(config.integer("first_k_dense_replace", 0, least=0)),

@@ -72,7 +72,9 @@ def _of_text_model(tensors: Tensors, config: Settings) -> Iterator[tuple[str, St
     predicting = range(layers, layers + config.integer("num_nextn_predict_layers", 0, least=0))
     for stored, tensor in tensors.items():
         name = stored.replace("language_model.", "", 1)
-        if not _LEFT_OUT.search(name) and not ((layer := _IN_LAYER.match(name)) and int(layer[1]) in predicting):
+        if not _LEFT_OUT.search(name) and not (
+            (layer := _IN_LAYER.match(name)) and int(layer[1]) in predicting
+        ):
             yield name, tensor
 
 
@@ -92,7 +94,7 @@ def renamed(tensors: Tensors, config: Settings) -> Tensors:
 
 
 def _paired(heads: int, size: int, rotated: int) -> Indices:
-    """Rows with the pairs of each head's last `rotated` channels side by side, and not half of those apart."""
+    """Rows with the pairs of each head's last `rotated` channels side by side, not in two halves."""
     within = np.arange(size)
     within[size - rotated :] = within[size - rotated :].reshape(2, -1).T.ravel()
     return np.add.outer(size * np.arange(heads), within).ravel()
@@ -145,4 +147,6 @@ def rearranged(model: ModelFile, checkpoint: Settings) -> Tensors:
             for name, tensor in tensors.items()
         }
     parts = {name: name.split(".")[2] for name in tensors if name.startswith("blk.") and name.count(".") > 1}
-    return tensors | {name: reordered(tensors[name], orders[part]) for name, part in parts.items() if part in orders}
+    return tensors | {
+        name: reordered(tensors[name], orders[part]) for name, part in parts.items() if part in orders
+    }

@@ -14,6 +14,7 @@ from spec.target.files.dflash_layouts import is_dflash
 from spec.target.files.gguf_reader import SHARD_NAME
 from spec.target.files.hf_folder import INDEX_FILE, SINGLE_FILE, translate_any_config, weight_files
 from spec.target.files.model_file import read_json
+from spec.target.files.projector import PREPROCESSOR_FILE
 from spec.target.files.quantize import QUANT_TYPES
 from spec.text import byte_size
 
@@ -22,7 +23,13 @@ log = logging.getLogger(__name__)
 HUB_NAME = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(:(?P<tag>[\w.-]+))?", re.ASCII)
 _PREFERRED_TAGS = ("Q4_K_M", "Q4_0", "Q8_0")
 _REQUIRED_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
-_SMALL_FILES = (*_REQUIRED_FILES, "generation_config.json", "chat_template.jinja", INDEX_FILE)
+_SMALL_FILES = (
+    *_REQUIRED_FILES,
+    "generation_config.json",
+    "chat_template.jinja",
+    PREPROCESSOR_FILE,
+    INDEX_FILE,
+)
 _WEIGHT_SHARD = re.compile(r"model(\.safetensors)?-\d+-of-\d+\.safetensors")
 _TIMEOUT_SECONDS = 20
 

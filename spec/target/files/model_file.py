@@ -1,6 +1,7 @@
 """A model's settings and tensors, before any weight is read."""
 
 import errno
+import hashlib
 import json
 import math
 from collections.abc import Callable
@@ -91,6 +92,15 @@ class ModelFile:
     @property
     def architecture(self) -> str:
         return self.metadata.text("general.architecture")
+
+
+def fingerprint(model: ModelFile) -> str:
+    """A row of each tensor tells fine-tunes and quantizations apart, wherever the file has moved."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(model.tensors.items()):
+        digest.update(f"{name} {tensor.type} {tensor.shape}".encode())
+        digest.update(tensor.read(tensor.rows // 2, 1).tobytes())
+    return digest.hexdigest()
 
 
 def unreadable(path: Path, error: OSError) -> SpecError:

@@ -31,7 +31,9 @@ def reordered(tensor: StoredTensor, order: Indices) -> StoredTensor:
     """Along its first axis, if it has that length."""
     if tensor.shape[0] != len(order) or len(tensor.shape) > 2:
         return tensor
-    return StoredTensor.from_floats(tensor.floats()[order]) if len(tensor.shape) == 1 else rows_of(tensor, order)
+    return (
+        StoredTensor.from_floats(tensor.floats()[order]) if len(tensor.shape) == 1 else rows_of(tensor, order)
+    )
 
 
 def reordered_columns(tensor: StoredTensor, order: Indices) -> StoredTensor:
@@ -73,4 +75,6 @@ def transposed(stack: StoredTensor) -> StoredTensor:
         turned = data.reshape(rows, columns, -1)[:, first : first + size].swapaxes(0, 1)
         return np.ascontiguousarray(turned).reshape(size, -1)
 
-    return StoredTensor(stack.type if floats else "F16", (count, columns, rows), _by_parts(columns, read_part))
+    return StoredTensor(
+        stack.type if floats else "F16", (count, columns, rows), _by_parts(columns, read_part)
+    )

@@ -59,7 +59,9 @@ def _with_split_latents(model: ModelFile) -> ModelFile:
         "value_length_mla": sizes.value,
     }
     keys_now = {f"{LATENT}.attention.{key}": np.uint32(count) for key, count in counts.items()}
-    return replace(model, metadata=Settings(model.metadata.source, model.metadata.values | keys_now), tensors=tensors)
+    return replace(
+        model, metadata=Settings(model.metadata.source, model.metadata.values | keys_now), tensors=tensors
+    )
 
 
 def standardised(model: ModelFile) -> ModelFile:

@@ -21,6 +21,10 @@ class TapRing:
     def end(self) -> int:
         return self.start + len(self._rows)
 
+    @property
+    def nbytes(self) -> int:
+        return len(self._rows) * self._rows[0].nbytes if self._rows else 0
+
     def copy(self) -> "TapRing":
         other = TapRing()
         other.start, other._rows = self.start, self._rows.copy()

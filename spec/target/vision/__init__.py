@@ -1,0 +1,1 @@
+"""Images as input to Qwen3.5."""
