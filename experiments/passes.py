@@ -12,24 +12,34 @@ from pathlib import Path
 
 import spec
 from spec.bench.timing import Test, Timer, bytes_per_token, read_bandwidth
+from spec.engine.engine import PROMPT_ROWS
 from spec.target.model import Model
 
 # name -> (rows in a pass, passes), as llama-bench's -p and -n run them
-TESTS = {"1 row": (1, 32), "8 rows": (8, 1), "16 rows": (16, 1), "Prefill of 256": (256, 1)}
-REPEATS = 2
+TESTS = {"1 row": (1, 32), "Verifying 8": (8, 1), "Verifying 16": (16, 1), "Prefill of 512": (512, 1)}
+
+
+def repeats(rows: int) -> int:
+    return 4 if 1 < rows < PROMPT_ROWS else 1
 
 
 def ours(model: Model, rows: int, passes: int) -> float:
-    """Tokens a second. As in llama-bench, a pass of several rows scores only its last."""
+    """Tokens a second. Verifying scores every row and then commits, which the peer's pass is spared."""
+    timer = Timer(model, PROMPT_ROWS)
+    if 1 < rows < PROMPT_ROWS:
+        timer.verify(rows)
+        return statistics.mean(rows / timer.verify(rows) for _ in range(repeats(rows)))
     test = Test(0, passes) if rows == 1 else Test(rows, 0)
-    return statistics.mean(
-        rows * passes / each for each in Timer(model, rows).samples(test, REPEATS, warm_up=rows < 256)
-    )
+    return statistics.mean(rows * passes / each for each in timer.samples(test, repeats(rows), rows == 1))
 
 
 def theirs(peer: Path, model: str, threads: int, repack: int) -> dict[tuple[int, int], float]:
-    flags = f"-p 8,16,256 -n 32 -t {threads} -r {REPEATS} -rtr {repack} -o json".split()
-    output = subprocess.run([peer, "-m", model, *flags], capture_output=True, text=True, check=True).stdout
+    output = ""
+    for tests in (f"-p 8,16 -n 0 -r {repeats(8)}", f"-p 512 -n 32 -r {repeats(512)}"):
+        flags = f"{tests} -t {threads} -rtr {repack} -o json".split()
+        output += subprocess.run(
+            [peer, "-m", model, *flags], capture_output=True, text=True, check=True
+        ).stdout
     results = [json.loads(f"{{{part.partition('}')[0]}}}") for part in output.split("{")[1:]]
     return {(each["n_prompt"] or 1, each["n_gen"] or 1): each["avg_ts"] for each in results}
 

@@ -1,10 +1,11 @@
+import functools
 import logging
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support import tiny
+from support import families, tiny
 
 from spec.errors import SpecError
 from spec.kernels import create_backend
@@ -87,6 +88,17 @@ def model(folder, backend):
 @pytest.fixture(scope="session")
 def draft_model(draft_folder, backend):
     return Model(tiny.open_model(draft_folder), backend)
+
+
+@pytest.fixture(scope="session")
+def family(tmp_path_factory):
+    """Gives a target and its drafters by one of the names in `families.SETTINGS`."""
+    return functools.cache(lambda name: families.Family(name, tmp_path_factory.mktemp(name)))
+
+
+@pytest.fixture(scope="session")
+def hybrid(family):
+    return family("qwen35")
 
 
 @pytest.fixture(scope="session")

@@ -35,11 +35,16 @@ def reply_start(prompt: Sequence[int], starts: Sequence[tuple[int, int]]) -> int
 
 
 def plan(
-    length: int, starts: Sequence[tuple[int, int]], held: Iterable[int], resumed: int, step: int
+    length: int,
+    starts: Sequence[tuple[int, int]],
+    images: Iterable[int],
+    held: Iterable[int],
+    resumed: int,
+    step: int,
 ) -> Checkpoints:
     """For a prompt that is read from `resumed` on. Before that, only those that are `held` can be had."""
     last = length - 1  # that token is always computed, for its logits
-    worths = {min(content, last): BOUNDARY for _, content in starts}
+    worths = {min(at, last): BOUNDARY for at in (*(content for _, content in starts), *images)}
     # The end of the system prompt, and the start of the reply.
     pinned = [*starts[0], starts[-1][1]] if starts else []
     worths |= {min(at, last): PINNED for at in (*pinned, last)}

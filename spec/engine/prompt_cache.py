@@ -157,7 +157,8 @@ class PromptCache:
         self._drafting.begin(memories, prompt)
         slot.memories = memories
         step = max(limits.checkpoint_min_step, len(prompt) // (2 * limits.ctx_checkpoints + 1))
-        self._fit(slot, checkpoints.plan(len(prompt), starts, slot.checkpoints, len(slot.state.tokens), step))
+        images, resumed = [place.start for place in request.places], len(slot.state.tokens)
+        self._fit(slot, checkpoints.plan(len(prompt), starts, images, slot.checkpoints, resumed, step))
 
     def _fit(self, slot: Slot, wanted: checkpoints.Checkpoints) -> None:
         self._requests += 1

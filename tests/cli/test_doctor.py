@@ -96,7 +96,8 @@ def test_draft_models_and_drafters_for_other_targets(cli, folder, draft_folder, 
 def test_a_replay_has_the_rounds_of_a_real_reply(trained, folder, draft_folder, dflash):
     names = (trained.target, trained.drafter) if dflash else (folder, draft_folder)
     engine = spec.load(*names, spec_type="dflash" if dflash else "draft", controller="fixed", draft_max=3)
-    reply = engine.generate("The lazy fox", temperature=0, max_tokens=120, ignore_eos=True)
+    prompt = trained.prompts.read_text().splitlines()[0]
+    reply = engine.generate(prompt, temperature=0, max_tokens=120, ignore_eos=True)
     (drafter,), request = engine.drafters, Request(reply.request.prompt, reply.request.sampling)
     trial = replay(
         drafter, engine.model, list(record(engine.model, [request], drafter.taps, 1)), drafter.taps, 3

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from support.families import picture
 
 import spec
 
@@ -141,7 +142,7 @@ def test_running_out_of_memory_is_one_line(generate, monkeypatch):
     def exhausted(*args):
         raise MemoryError
 
-    monkeypatch.setattr("spec.target.model.Model.forward", exhausted)
+    monkeypatch.setattr("spec.target.model.Model.forward_tapped", exhausted)
     assert "out of memory" in generate("Hi").error
 
 
@@ -160,3 +161,17 @@ def test_a_reply_that_is_cut_off(tmp_path, ending):
         process.stdout.close()
         wanted = (130, b"interrupted\n") if ending == "interrupt" else (141, b"")
         assert (process.wait(30), process.stderr.read()) == wanted
+
+
+def test_images_and_their_token_limits(cli, hybrid, tmp_path):
+    (path := tmp_path / "a.png").write_bytes(picture(0))
+
+    def reply(*flags):
+        return json.loads(cli("generate", "Hi", "-m", hybrid.folder, "-n", 3, "--json", *flags).out)
+
+    sizes = [
+        reply(*flags)["timings"]["prompt_n"]
+        for flags in ([], ["--image", path], ["--image", path, "--image-min-tokens", 60])
+    ]
+    assert [size - sizes[0] for size in sizes[1:]] == [2 + 15, 2 + 60]
+    assert "absent.png" in cli("generate", "Hi", "-m", hybrid.folder, "--image", "absent.png").error

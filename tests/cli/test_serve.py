@@ -60,7 +60,7 @@ def test_a_dry_run_gives_each_flags_verdict(cli, monkeypatch):
         ("--metrics=1", "takes no value"),
         ("model.gguf", "goes after -m"),
         ("--mmproj-url x", "--mmproj-url x: spec fetches no"),
-        ("--context-shift maybe", "with on or off"),
+        ("--context-shift=maybe", "with on or off"),
         ("--cache-ram -2", "--cache-ram must be"),
         ("-np 0", "--parallel must be"),
         ("--api-key ,", "--api-key is empty"),

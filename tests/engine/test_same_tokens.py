@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import tiny
+from support import families, tiny
 from support.scripted import Bushy, Everything, Oracle, Silent
 
 from spec import Engine
@@ -89,6 +89,28 @@ def test_the_built_in_drafters_together(model, draft_model, controller, prompt, 
     drafters = [NgramDrafter(), DraftModel(draft_model, model.vocabulary)]
     numbers = compare(model, lambda _: drafters, controller, prompt, sampling, draft_max=5)
     assert controller == "adaptive" or 0 < numbers.accepted < numbers.drafted
+
+
+@pytest.mark.parametrize("name", families.SETTINGS)
+@settings(max_examples=12)
+@given(prompt=prompts, sampling=samplings, seed=st.integers(0, 99))
+def test_every_architecture_with_every_drafter(family, name, prompt, sampling, seed):
+    model, drafters = family(name).model, family(name).drafters
+    trees = compare(
+        model, lambda text: [Bushy(seed, text), *drafters()], Everything(), prompt, sampling, draft_max=4
+    )
+    assert trees.drafted_by.keys() >= {"bushy", "draft", "dflash"}
+    assert 0 < trees.accepted < trees.drafted
+    compare(model, lambda _: drafters(), "adaptive", prompt, sampling)
+
+
+@pytest.mark.parametrize("name", families.SETTINGS)
+def test_every_architecture_drafts_for_itself_without_a_miss(family, name):
+    model, sampling = family(name).model, {"temperature": 0, "max_tokens": LENGTH, "ignore_eos": True}
+    numbers = compare(
+        model, lambda _: [DraftModel(model, model.vocabulary)], "fixed", [9] * 30, sampling, draft_max=5
+    )
+    assert numbers.accepted == numbers.drafted > 0
 
 
 @pytest.mark.parametrize("controller", sorted(CONTROLLERS.keys() - {"fixed", "adaptive"}))

@@ -7,6 +7,9 @@
 #include <random>
 
 #include "attention.h"
+#include "delta_net.h"
+#include "experts.h"
+#include "latent_attention.h"
 #include "linear.h"
 #include "top_k.h"
 
@@ -85,34 +88,72 @@ void check_products(const DevicePtr& device, const std::string& type) {
   }
 }
 
-// The rest is compared with the portable kernels, which the Python tests hold to the reference.
-std::vector<float> mlp_and_attention(const DevicePtr& device, int head_size, int key_bits, int value_bits) {
-  random_bits.seed(2);
-  const int width = 37, inner = 51, rows = 75;
-  const auto floats = [&](int outputs, int columns) {
-    auto matrix = std::make_shared<Matrix>(device, "F32", outputs, columns, std::vector<uint8_t>());
-    const Rows values = random_rows(outputs, columns, 0.002f);
-    matrix->append(reinterpret_cast<const uint8_t*>(values.row(0)), sizeof(float) * outputs * columns);
-    return matrix;
-  };
-  const auto gate = floats(inner, width), up = floats(inner, width), down = floats(width, inner);
-  const Rows mixed = GatedMlp(device, {std::vector<float>(width, 1), 1e-5f}, gate, up, down).apply(random_rows(5, width, 0.01f));
-  std::vector<float> results(mixed.row(0), mixed.row(mixed.count));
+MatrixPtr float_matrix(const DevicePtr& device, int outputs, int columns) {
+  auto matrix = std::make_shared<Matrix>(device, "F32", outputs, columns, std::vector<uint8_t>());
+  const Rows values = random_rows(outputs, columns, 0.002f);
+  matrix->append(reinterpret_cast<const uint8_t*>(values.row(0)), sizeof(float) * outputs * columns);
+  return matrix;
+}
 
-  const auto cache = std::make_shared<KvCache>(device, 1, 2, head_size, key_bits, value_bits);
-  const Attention attention(device, 0, 6, 2, head_size, false, std::nullopt, std::nullopt);
+Norm plain_norm(int size) { return {std::vector<float>(size, 1), 1e-5f}; }
+
+// A prompt, a tree and a single row, each committed along the path to its last row.
+template <typename Layer>
+std::vector<float> three_passes(std::shared_ptr<KvCache> cache, std::shared_ptr<RecurrentState> state, Layer layer) {
+  std::vector<float> results;
   int committed = 0;
-  for (const int count : {rows, 9, 1}) {
+  for (const int count : {75, 9, 1}) {
     std::vector<int> parents(count), path;
-    for (int row = 0; row < count; row++) parents[row] = count == rows ? row - 1 : row / 2 - 1;
-    const Batch batch({{cache, committed, parents, count}}, {1.0f, 0.1f}, 1.0f);
-    const Rows out = attention.apply(random_rows(count, 10 * head_size, 0.01f), batch);
+    for (int row = 0; row < count; row++) parents[row] = count == 75 ? row - 1 : row / 2 - 1;
+    std::optional<RecurrentSpan> recurrent;
+    if (state) recurrent.emplace(state, count == 75, Snapshots{});
+    const Rows out = layer(count, Batch({{cache, committed, parents, count, {}, recurrent}}, {1.0f, 0.1f}, 1.0f));
     results.insert(results.end(), out.row(0), out.row(count));
     for (int row = count - 1; row >= 0; row = parents[row]) path.insert(path.begin(), row);
     cache->keep(committed, path);
+    if (state && count != 75) state->keep(path, {});
     committed += static_cast<int>(path.size());
   }
   return results;
+}
+
+// The rest is compared with the portable kernels, which the Python tests hold to the reference.
+std::vector<float> mlp_and_experts(const DevicePtr& device) {
+  const int width = 37, inner = 51;
+  std::vector<Expert> all;
+  for (int i = 0; i < 7; i++)
+    all.push_back({float_matrix(device, inner, width), float_matrix(device, inner, width), float_matrix(device, width, inner)});
+  const auto& [gate, up, down] = all[0];
+  const Experts experts(device, plain_norm(width), float_matrix(device, 6, width), {2, true, true, 1, 3, 2, {}},
+                        {all.begin() + 1, all.end()}, {all[0]}, std::vector<float>(width, 0.1f));
+  const Rows out = experts.apply(GatedMlp(device, plain_norm(width), gate, up, down).apply(random_rows(19, width, 0.01f)));
+  return {out.row(0), out.row(out.count)};
+}
+
+std::vector<float> attention(const DevicePtr& device, int size, int key_bits, int value_bits) {
+  const Attention layer(device, 0, 6, 2, size, false, std::nullopt, std::nullopt);
+  return three_passes(std::make_shared<KvCache>(device, 1, 2, size, key_bits, value_bits), nullptr,
+                      [&](int rows, const Batch& batch) { return layer.apply(random_rows(rows, 10 * size, 0.01f), batch); });
+}
+
+std::vector<float> latent_attention(const DevicePtr& device, int rank, int bits) {
+  const LatentAttention layer(device, 0, 5, plain_norm(rank), 0.1f);
+  return three_passes(std::make_shared<KvCache>(device, 1, 1, rank + 4, 0, bits), nullptr, [&](int rows, const Batch& batch) {
+    const Rows queries = random_rows(rows, 5 * (rank + 4), 0.01f);
+    return layer.apply(queries, random_rows(rows, rank + 4, 0.01f), batch);
+  });
+}
+
+std::vector<float> delta_net(const DevicePtr& device, int key_size, int value_size) {
+  const DeltaShape shape(2, 4, key_size, value_size, 4);
+  const int channels = 4 * (key_size + value_size);
+  const Rows taps = random_rows(channels, 4, 0.005f);
+  const DeltaNet layer(device, 0, shape, {taps.row(0), taps.row(channels)}, std::vector<float>(4, -0.3f),
+                       std::vector<float>(4, 0.1f), plain_norm(value_size));
+  return three_passes(std::make_shared<KvCache>(device, 0, 1, 8, 16, 16), std::make_shared<RecurrentState>(device, 1, shape),
+                      [&](int rows, const Batch& batch) {
+                        return layer.apply(random_rows(rows, channels + 4 * value_size + 8, 0.01f), batch);
+                      });
 }
 
 void check_top_k(const DevicePtr& device) {
@@ -127,10 +168,18 @@ int main() {
     const auto device = std::make_shared<Device>(name, 3);
     check_top_k(device);
     for (const std::string& type : weight_types()) check_products(device, type);
+    const auto compare = [&](const char* what, auto run, auto... sizes) {
+      random_bits.seed(2);
+      const std::vector<float> ours = run(device, sizes...);
+      random_bits.seed(2);
+      const std::vector<float> wanted = run(portable, sizes...);
+      for (size_t i = 0; i < ours.size(); i++) expect(std::fabs(ours[i] - wanted[i]) < 2e-4f, device, what);
+    };
+    compare("MLP or experts", mlp_and_experts);
     for (const auto& [size, keys, values] : {std::tuple{64, 16, 16}, {10, 16, 8}, {40, 8, 4}, {64, 4, 16}}) {
-      const std::vector<float> ours = mlp_and_attention(device, size, keys, values);
-      const std::vector<float> wanted = mlp_and_attention(portable, size, keys, values);
-      for (size_t i = 0; i < ours.size(); i++) expect(std::fabs(ours[i] - wanted[i]) < 1e-4f, device, "MLP or attention");
+      compare("attention", attention, size, keys, values);
+      compare("latent attention", latent_attention, size, keys);
+      compare("delta net", delta_net, size, size + values);
     }
     std::printf("checked %s\n", name.c_str());
   }

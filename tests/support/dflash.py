@@ -1,5 +1,6 @@
 """Random DFlash drafters for the tiny targets, and their logits by transformers' Qwen3 layers."""
 
+import inspect
 import json
 
 import numpy as np
@@ -84,5 +85,7 @@ def block_hidden(weights, target, text, rows, visible, embedding_scale=1):
             cache.update(apply_rotary_pos_emb(keys, keys, *early)[0], values, index)
             seen = visible(index, positions[length:, None], positions[None]) & torch.ones(rows, 1, dtype=bool)
             mask = torch.where(seen, 0.0, -torch.inf)[None, None]
-            x = layer(x, attention_mask=mask, position_embeddings=late, past_key_values=cache)
+            # transformers renamed it.
+            keyword = "cache" if "cache" in inspect.signature(layer.forward).parameters else "past_key_values"
+            x = layer(x, attention_mask=mask, position_embeddings=late, **{keyword: cache})
         return model.norm(x)[0].numpy()

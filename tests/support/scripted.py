@@ -35,6 +35,9 @@ class ScriptedModel:
         cache = SimpleNamespace(keep=lambda first, path: None, fork=lambda slots: cache, slot_bytes=0)
         return SequenceState(cache)
 
+    def forward(self, segments):
+        return self.forward_tapped(segments, ())[0]
+
     def forward_tapped(self, segments, layers):
         results, position = [], len(segments[0].state.tokens)
         for state, tokens, parents, scored, certain, _ in segments:

@@ -1,5 +1,6 @@
 """Tiny random models, made by transformers so that it can judge our results."""
 
+import copy
 from pathlib import Path
 
 import gguf
@@ -20,6 +21,7 @@ CHATML = (
 )
 TOKENS = 380
 END = 1
+IMAGE_TOKENS = {"<|vision_start|>": TOKENS, "<|image_pad|>": TOKENS + 1, "<|vision_end|>": TOKENS + 2}
 
 
 def train_tokenizer(corpus=CORPUS):
@@ -37,8 +39,13 @@ def train_tokenizer(corpus=CORPUS):
     return tokenizer
 
 
-def make_folder(folder, kind="llama", noise=0.0, corpus=CORPUS, shard="1GB", dtype="float32", **options):
-    """Save a model and return it. With `noise`, it is a disturbed copy: a drafter that is often right."""
+def make_folder(
+    folder, kind="llama", noise=0.0, corpus=CORPUS, shard="1GB", dtype="float32", vision=None, **options
+):
+    """Save a model and return it. With `noise`, it is a disturbed copy: a drafter that is often right.
+
+    `vision` has the settings of an image encoder.
+    """
     import torch
     import transformers
 
@@ -54,24 +61,36 @@ def make_folder(folder, kind="llama", noise=0.0, corpus=CORPUS, shard="1GB", dty
         "eos_token_id": END,
         "tie_word_embeddings": False,
     }
-    config = transformers.AutoConfig.for_model(kind, **settings | options)
-    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    settings, maker = copy.deepcopy(settings | options), transformers.AutoModelForCausalLM
+    tokenizer = train_tokenizer(corpus)
+    if vision:
+        tokenizer.add_special_tokens(list(IMAGE_TOKENS))
+        names = "vision_start_token_id", "image_token_id", "vision_end_token_id"
+        settings = dict(
+            zip(names, IMAGE_TOKENS.values(), strict=True), text_config=settings, vision_config=dict(vision)
+        )
+        kind, maker = kind.removesuffix("_text"), transformers.AutoModelForImageTextToText
+    config = transformers.AutoConfig.for_model(kind, **settings)
+    model = maker.from_config(config).eval()
+    routing_biases = [pair for pair in model.named_buffers() if "correction_bias" in pair[0]]
     with torch.no_grad():
-        for index, (name, weight) in enumerate(model.named_parameters()):
+        for index, (name, weight) in enumerate([*model.named_parameters(), *routing_biases]):
             random = np.random.default_rng(index)
             values, disturbance = np.moveaxis(random.normal(size=(*weight.shape, 2)), -1, 0)
             values = values + noise * disturbance
             if weight.ndim == 1:
-                values = values * 0.2 + ("norm" in name)
+                values = values * 0.2 + ("norm" in name and bool(weight.any()))  # some norms add the 1 later
+            elif "patch_embed" in name:
+                values = values / weight[0].numel() ** 0.5
             elif "embed" not in name or config.tie_word_embeddings:
-                values = values * (2 if "head" in name or "embed" in name else 1) / weight.shape[1] ** 0.5
+                values = values * (2 if "head" in name or "embed" in name else 1) / weight.shape[-1] ** 0.5
             weight.copy_(torch.tensor(values).to(getattr(torch, dtype)))
     model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard)
     tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=train_tokenizer(corpus), eos_token="<|im_end|>", chat_template=CHATML
+        tokenizer_object=tokenizer, eos_token="<|im_end|>", chat_template=CHATML
     )
     tokenizer.save_pretrained(folder)
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    return maker.from_pretrained(folder, dtype=torch.float32, experts_implementation="eager").eval()
 
 
 def open_model(name):

@@ -26,24 +26,29 @@ trees = st.lists(st.tuples(tokens, st.floats(0, 1, exclude_max=True)), min_size=
 
 @pytest.fixture(
     scope="module",
-    params=[(isa, suffix) for isa in native.instruction_sets() for suffix in ("", ":Q4_0", ":Q8_0")],
-    ids="".join,
+    params=[
+        *(("llama", isa, suffix) for isa in native.instruction_sets() for suffix in ("", ":Q4_0", ":Q8_0")),
+        *((name, isa, ":Q4_0") for isa in native.instruction_sets() for name in ("qwen35moe", "deepseek2")),
+        *((name, native.instruction_sets()[0], ":Q8_0") for name in ("qwen3moe", "qwen35", "deepseek2")),
+    ],
+    ids=" ".join,
 )
-def load(request, folder):
-    isa, suffix = request.param
-    file = tiny.open_model(f"{folder}{suffix}")
+def load(request, folder, family):
+    name, isa, suffix = request.param
+    file = tiny.open_model(f"{folder if name == 'llama' else family(name).folder}{suffix}")
     cache = CacheTypes("q8_0", "q4_0") if suffix == ":Q8_0" else CacheTypes()
     return functools.cache(lambda threads: Model(file, CpuBackend(threads, isa), cache))
 
 
-def feed(model, state, text):
-    (logits,) = model.forward([Segment(state, text)])
-    state.commit(range(len(text)))
+def feed(model, state, text, certain=False):
+    (logits,) = model.forward([Segment(state, text, certain=certain)])
+    if not certain:
+        state.commit(range(len(text)))
     return logits
 
 
 def alone(model, text):
-    return feed(model, model.new_state(), text)
+    return feed(model, model.new_state(), text, certain=True)
 
 
 @given(text=texts, sizes=st.lists(st.integers(1, 70), min_size=1, max_size=5), threads=threads)
@@ -51,7 +56,7 @@ def test_chunks_and_threads(load, text, sizes, threads):
     model, parts = load(threads), []
     state = model.new_state()
     while rest := text[len(state.tokens) :]:
-        parts.append(feed(model, state, rest[: sizes[len(parts) % len(sizes)]]))
+        parts.append(feed(model, state, rest[: sizes[len(parts) % len(sizes)]], len(parts) % 3 == 1))
     np.testing.assert_array_equal(np.concatenate(parts), alone(load(1), text))
 
 
@@ -89,11 +94,26 @@ def test_other_sequences_in_the_pass(load, others, threads):
 def test_a_truncated_state_keeps_nothing_of_what_followed(load, first, second, kept):
     model = load(2)
     state = model.new_state()
-    feed(model, state, first)
+    state.mark([kept])
+    feed(model, state, first, certain=kept % 2 == 0)
     state.truncate(kept)
     np.testing.assert_array_equal(
         feed(model, state, second), alone(model, first[:kept] + second)[-len(second) :]
     )
+
+
+def test_rejected_drafts_never_touch_recurrent_state(hybrid):
+    model, text = hybrid.model, [9, 8, 7, 6]
+    drafted, plain = model.new_state(), model.new_state()
+    feed(model, drafted, text)
+    before = drafted.recurrent.numpy().copy()
+    model.forward([Segment(drafted, [20, 21, 22, 23, 24, 25, 26])])
+    np.testing.assert_array_equal(drafted.recurrent.numpy(), before)
+    drafted.commit([0, 1, 2])
+    feed(model, drafted, [30], certain=True)
+    feed(model, plain, [*text, 20, 21, 22, 30], certain=True)
+    assert (plain.recurrent.numpy() != before).any()
+    np.testing.assert_array_equal(drafted.recurrent.numpy(), plain.recurrent.numpy())
 
 
 def test_only_a_path_can_be_committed(model):

@@ -3,7 +3,7 @@ import pytest
 import torch
 import transformers
 from safetensors.numpy import load_file
-from support import tiny
+from support import families, tiny
 
 from spec import Engine
 from spec.kernels import create_backend
@@ -49,7 +49,11 @@ def test_tiny_models_match_transformers(tmp_path, variant):
 @pytest.mark.parametrize("backend", TOLERANCES)
 @pytest.mark.parametrize(
     ("architecture", "name"),
-    [(each, each + file) for each in ("llama", "qwen2", "qwen3") for file in ("", "/model.gguf")]
+    [
+        (each, each + file)
+        for each in ("llama", "qwen2", "qwen3", *families.SETTINGS)
+        for file in ("", "/model.gguf")
+    ]
     + [("llama", "quants/split/llama-00002-of-00003.gguf")],
 )
 def test_outside_reference_models(shared, architecture, name, backend):
