@@ -110,7 +110,8 @@ void Experts::expand(const std::vector<Group>& groups, const float* normed) cons
 
 void Experts::contract(const std::vector<Group>& groups, Rows& out) const {
   Device& device = *device_;
-  const int panels = groups[0].down.panels(), tasks = std::min(panels, kTasksPerThread / 2 * device.pool.size());
+  // A task reads a piece of every expert, and each piece starts with a wait for memory.
+  const int panels = groups[0].down.panels(), tasks = std::min(panels, 2 * device.pool.size());
   device.pool.run(tasks, [&](int task, int thread) {
     for (const Group& group : groups) {
       for (int panel = share(panels, task, tasks); panel < share(panels, task + 1, tasks); panel++) {
