@@ -26,3 +26,27 @@ def atomic_path(path: Path) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as partial:
+        partial.write_bytes(text.encode(errors="backslashreplace"))
+
+
+@contextlib.contextmanager
+def locked_folder(path: Path, lock_name: str) -> Iterator[None]:
+    """Create the folder if need be, and keep other runs out of it."""
+    import filelock
+
+    lock = filelock.FileLock(path / lock_name, blocking=False)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise SpecError(f"another run is using {path}; wait for it, or name a new folder") from error
+    except OSError as error:
+        raise SpecError(f"cannot use {path} ({first_line(error)}); name a writable folder") from error
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,28 +1,36 @@
 """Reads text that a user supplies in a file or a pipe."""
 
 import codecs
+import gzip
+import io
 import json
 import sys
+import zlib
 from pathlib import Path
 from typing import Any
 
 from spec.errors import SpecError, first_line
 
 MAX_TEXT_BYTES = 64 << 20
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
-def read_text(name: str) -> str:
-    """UTF-8, or UTF-16 with a byte-order mark, as Windows shells write. `-` is stdin."""
+def read_text(name: str, limit: int = MAX_TEXT_BYTES) -> str:
+    """UTF-8, or UTF-16 with a byte-order mark, as Windows shells write. It may be gzipped. `-` is stdin."""
     label = "stdin" if name == "-" else name
     try:
         with sys.stdin.buffer if name == "-" else Path(name).expanduser().open("rb") as file:
-            data = file.read(MAX_TEXT_BYTES + 1)
+            data = file.read(limit + 1)
+        if data.startswith(_GZIP_MAGIC) and len(data) <= limit:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise SpecError(f"{label} is a damaged gzip file; get or make it again") from error
     except OSError as error:
         raise SpecError(
             f"cannot read {label}: {error.strerror}; check the path and its permissions"
         ) from error
-    if len(data) > MAX_TEXT_BYTES:
-        raise SpecError(f"{label} is over the limit of {MAX_TEXT_BYTES >> 20} MiB; give a shorter text")
+    if len(data) > limit:
+        raise SpecError(f"{label} is over the limit of {limit >> 20} MiB; give a shorter text")
     try:
         text = data.decode(
             "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"

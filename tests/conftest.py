@@ -1,12 +1,16 @@
 import functools
+import io
 import logging
 import os
+import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from hypothesis import settings
 from support import families, tiny
 
+from spec.cli.main import run
 from spec.errors import SpecError
 from spec.kernels import create_backend
 from spec.target.files.quantize import write_quantized
@@ -104,3 +108,27 @@ def hybrid(family):
 @pytest.fixture(scope="session")
 def vocabulary(model):
     return model.vocabulary
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def error(self):
+        """The one line of a failure."""
+        assert self.status != 0
+        assert self.out == ""
+        (line,) = self.err.splitlines()
+        return line
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    def call(*arguments, stdin=b""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin), encoding="utf-8"))
+        capsys.readouterr()
+        return Result(run(list(map(str, arguments))), *capsys.readouterr())
+
+    return call

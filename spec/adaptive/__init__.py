@@ -8,7 +8,7 @@ from spec.adaptive.baselines.profit import ProfitController
 from spec.adaptive.baselines.threshold import ThresholdController
 from spec.adaptive.controller import Controller, FixedController
 from spec.adaptive.pricing import AdaptiveController
-from spec.errors import unknown_choice
+from spec.plugins import Registry
 
 CONTROLLERS: dict[str, Callable[[], Controller]] = {
     "adaptive": AdaptiveController,
@@ -18,9 +18,8 @@ CONTROLLERS: dict[str, Callable[[], Controller]] = {
     "threshold": ThresholdController,
     "bandit": BanditController,
 }
+CONTROLLER_PLUGINS: Registry[Controller] = Registry("controller", Controller, CONTROLLERS)
 
 
 def create_controller(name: str) -> Controller:
-    if name not in CONTROLLERS:
-        raise unknown_choice("controller", name, CONTROLLERS)
-    return CONTROLLERS[name]()
+    return CONTROLLER_PLUGINS.find(name).create()

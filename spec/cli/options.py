@@ -72,8 +72,10 @@ MODEL_OPTIONS = [
     Option(["--spec-draft-n-max", "--draft-max", "--draft", "--draft-n", "draft_max"], type=int, metavar="N",
            help="The cap on a draft's depth (16)."),
     Option(["--controller"], metavar="NAME",
-           help="adaptive (default), fixed to always draft to the cap, or a baseline: profit, fringe, "
-                "threshold or bandit."),
+           help="adaptive (default), fixed to always draft to the cap, a baseline (profit, fringe, "
+                "threshold or bandit), or a plug-in."),
+    Option(["--drafter", "drafters"], multiple=True, metavar="PLUGIN",
+           help="Add your own drafter: FILE.py, MODULE:CLASS or an entry point. May be repeated."),
     Option(["--spec-ngram-corpus", "ngram_corpus"], multiple=True, metavar="PATH",
            help="A text file that n-grams may be copied from. May be repeated."),
     Option(["--spec-ngram-history", "ngram_history"], type=int, metavar="N",

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from spec.adaptive import create_controller
+from spec.adaptive import CONTROLLER_PLUGINS
 from spec.cli.options import IMAGE_OPTIONS, MODEL_OPTIONS, SAMPLING_OPTIONS, flag_for, given, sampling_from
 from spec.cli.serve_flags import CACHE_OPTIONS, SERVER_OPTIONS
+from spec.drafters.registry import DRAFTERS
 from spec.engine.engine import MAX_DRAFT, MAX_SLOTS, Engine, check_keep
 from spec.engine.generation import Request
 from spec.engine.loading import check_ngram_sources, check_speculation, load
@@ -57,7 +58,8 @@ def problems(values: Values) -> Iterator[str]:
         lambda: CacheLimits(**given(CACHE_OPTIONS, values)).check(),
         lambda: check_keep(model.get("keep", 0)),
         lambda: check_token_limits(values["image_min_tokens"], values["image_max_tokens"]),
-        lambda: create_controller(model.get("controller", "adaptive")),
+        lambda: CONTROLLER_PLUGINS.check(model.get("controller", "adaptive")),
+        *(functools.partial(DRAFTERS.check, name) for name in model["drafters"]),
         lambda: check_backend(model.get("backend", "auto"), model.get("threads")),
         lambda: check_number("draft_max", model.get("draft_max", 0), 0, MAX_DRAFT),
         lambda: CacheTypes(*(model.get(f"cache_type_{part}", "f16") for part in "kv")).check(),

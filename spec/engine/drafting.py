@@ -1,5 +1,6 @@
 """The drafters' part in a round: they propose, timed, and as far as the controller lets them."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -7,9 +8,9 @@ import numpy as np
 
 from spec.adaptive.controller import Controller, DrafterRun, Lane, Round
 from spec.draft_tree import ROOT
-from spec.drafters.drafter import Draft, Drafter, DraftJob, Step
+from spec.drafters.drafter import Draft, Drafter, DraftJob, Rank, Step
 from spec.engine.drafter_watch import DrafterWatch
-from spec.engine.generation import Generation
+from spec.engine.generation import Generation, Request
 from spec.errors import SpecError
 from spec.kernels.stored import Floats
 from spec.target.model import Taps
@@ -18,8 +19,17 @@ from spec.target.model import Taps
 class Decoding(NamedTuple):
     """A sequence that is past its prompt."""
 
-    generation: Generation
+    request: Request
+    text: Sequence[int]  # the prompt and the reply, which grows during the round
+    remaining: int
+    rank: Rank
     memories: dict[str, Any]
+
+    @classmethod
+    def of(cls, generation: Generation, memories: dict[str, Any]) -> "Decoding":
+        sampler = generation.sampler
+        rank = generation.verifier.rank if generation.verifier else sampler.rank
+        return cls(generation.request, sampler.text, generation.remaining, rank, memories)
 
 
 class _Turn(NamedTuple):
@@ -71,30 +81,45 @@ class Drafting:
                 drafter.receive(memories[drafter.name], length - len(rows), values)
 
     def propose(self, sequences: Sequence[Decoding], prompt_rows: int) -> Round:
-        round = Round([self._lane(each.generation) for each in sequences], prompt_rows)
+        round = Round([self._lane(each) for each in sequences], prompt_rows)
         self._turns = []
         for drafter in self.drafters:
             drafts = [self._draft(drafter, *pair) for pair in zip(sequences, round.lanes, strict=True)]
             if any(drafts) and (window := self.controller.admit(drafter.name, round)):
                 self._take(_Turn(drafter, drafts, DrafterRun(drafter.name)), window, round)
         if round.runs:
-            for lane, nodes in zip(round.lanes, self.controller.select(round), strict=True):
+            chosen = self._nodes("select", self.controller.select(round), round)
+            for lane, nodes in zip(round.lanes, chosen, strict=True):
                 lane.chosen = lane.tree.with_ancestors(nodes)[1:]
         return round
 
-    def _lane(self, generation: Generation) -> Lane:
-        text, wanted = generation.sampler.text, generation.request.draft_max
-        remaining = generation.remaining
+    def _nodes(self, method: str, answer: Any, round: Round) -> list[list[int]]:
+        """What the controller's `method` returned, which may come from a user's code."""
+        try:
+            chosen = [list(map(operator.index, nodes)) for nodes in answer]
+            pairs = zip(chosen, round.lanes, strict=True)
+            if all(0 <= node < len(lane.tree) for nodes, lane in pairs for node in nodes):
+                return chosen
+        except (TypeError, ValueError):
+            pass
+        raise SpecError(
+            f"{type(self.controller).__name__}.{method} returned {answer!r:.60}; "
+            "it must return, for each lane, a list of nodes of that lane's tree"
+        )
+
+    def _lane(self, sequence: Decoding) -> Lane:
+        text, wanted, remaining = sequence.text, sequence.request.draft_max, sequence.remaining
         # The target adds a token of its own after the draft.
         depth = min(self.draft_max if wanted is None else wanted, remaining - 1)
-        return Lane(self.controller.new_tree(text[-1], depth), len(text), len(generation.tokens), remaining)
+        generated = len(text) - len(sequence.request.prompt)
+        return Lane(self.controller.new_tree(text[-1], depth), len(text), generated, remaining)
 
     def _draft(self, drafter: Drafter, sequence: Decoding, lane: Lane) -> Draft | None:
-        request, sampler, name = sequence.generation.request, sequence.generation.sampler, drafter.name
+        request, name = sequence.request, drafter.name
         if lane.tree.max_depth == 0 or (request.drafters is not None and name not in request.drafters):
             return None
         memory, owner = sequence.memories[name], request.owner if request.cache_prompt else None
-        return Draft(name, sampler.text, lane.tree, memory, self._vocabulary_size, sampler.rank, owner)
+        return Draft(name, sequence.text, lane.tree, memory, self._vocabulary_size, sequence.rank, owner)
 
     def _take(self, turn: _Turn, window: int, round: Round) -> None:
         drafter, run, job = turn.drafter, turn.run, turn.job(self._steps(turn, round))
@@ -116,7 +141,7 @@ class Drafting:
         done: list[set[int] | None] = [set() if draft else None for draft in turn.drafts]
         while True:
             step: Step = []
-            wanted = self.controller.expand(turn.run.name, round, done)
+            wanted = self._nodes("expand", self.controller.expand(turn.run.name, round, done), round)
             for draft, known, nodes in zip(turn.drafts, done, wanted, strict=True):
                 if draft and known is not None and (fresh := draft.tree.with_ancestors(nodes, known)):
                     known.update(fresh)
@@ -152,7 +177,7 @@ class Drafting:
         self.controller.observe(round)
         for run in round.runs:
             self._watches[run.name].observe(round)
-        for (generation, _), lane in zip(sequences, round.lanes, strict=True):
-            if lane.finished and generation.request.cache_prompt:
+        for (request, text, *_), lane in zip(sequences, round.lanes, strict=True):
+            if lane.finished and request.cache_prompt:
                 for drafter in self.drafters:
-                    drafter.finish(generation.ids, generation.request.owner)
+                    drafter.finish(text[len(request.prompt) :], request.owner)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from spec.adaptive import create_controller
-from spec.adaptive.controller import Controller, Lane
+from spec.adaptive.controller import Controller, Lane, Round
 from spec.draft_tree import ROOT
 from spec.drafters.drafter import Drafter
 from spec.engine.drafting import Decoding, Drafting
@@ -19,6 +19,7 @@ from spec.engine.prompts import Prompt, encode_with_images
 from spec.engine.reading import Busy, prompt_segments
 from spec.engine.sampling import Sampling
 from spec.engine.slots import DEFAULT_SIMILARITY, Slot, choose_slot
+from spec.engine.verification import KEYED, find_rule
 from spec.errors import ContextOverflowError, SpecError, unknown_choice
 from spec.kernels.stored import Floats
 from spec.settings import check_number
@@ -53,12 +54,14 @@ class Engine:
         checkpoint_min_step: int = DEFAULT_MIN_STEP,
         context_shift: bool = False,
         keep: int = 0,
+        verification: str = KEYED,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         check_limits(draft_max, context_size, slots, model.config.context_length)
         self.model = model
         self.drafters = tuple(drafters)
         self.controller = create_controller(controller) if isinstance(controller, str) else controller
+        self._rule = find_rule(verification, self.controller, len(self.drafters))
         self.context_size = context_size or model.config.context_length
         self.slots = [Slot(model.new_state(), index=index) for index in range(slots)]
         self.draft_max = draft_max
@@ -71,6 +74,8 @@ class Engine:
         self.context_shift, self.keep = context_shift and _can_shift(model), keep
         if keep and not context_shift:
             log.warning("--keep has no effect without --context-shift")
+        # Is shown each finished round, with the reply in each of its lanes.
+        self.on_round: Callable[[list[Generation], Round], None] = lambda _replies, _round: None
         self._clock = clock
         self._waiting: list[Generation] = []
         self._lock = threading.RLock()
@@ -112,7 +117,9 @@ class Engine:
             raise unknown_choice("drafter", name, names or ["none"])
         vocabulary = self.model.vocabulary
         request = replace(request, prompt=[vocabulary.check(token, "the prompt") for token in request.prompt])
-        return Generation(request, vocabulary, self.context_size, self._advance, self.context_shift)
+        return Generation(
+            request, vocabulary, self.context_size, self._advance, self.context_shift, self._rule
+        )
 
     def submit(self, generation: Generation) -> None:
         with self._lock:
@@ -197,7 +204,7 @@ class Engine:
         prompts = prompt_segments(self.model, reading, budget)
         if not decoding and not prompts:
             return
-        sequences = [Decoding(generation, slot.memories) for slot, generation in decoding]
+        sequences = [Decoding.of(generation, slot.memories) for slot, generation in decoding]
         round = self._drafting.propose(sequences, sum(len(segment.tokens) for _, segment in prompts))
         trees = [
             (pair, _tree_segment(pair[0], lane)) for pair, lane in zip(decoding, round.lanes, strict=True)
@@ -225,20 +232,24 @@ class Engine:
             )
         if decoding:
             self._drafting.observe(sequences, round)
+            self.on_round([generation for _, generation in decoding], round)
 
     def _verify(self, generation: Generation, lane: Lane, logits: Floats) -> list[int]:
         """Sample at the root, and go on while the token drawn is a verified child. Returns the rows kept."""
         tree, row_of = lane.tree, _rows(lane)
-        path, accepted = [ROOT], []
+        path, accepted = [ROOT], list[int]()
 
         def proposer(token: int) -> str | None:
             child = tree.children[path[-1]].get(token, -1)
             return tree.sources[child] if child in row_of else None
 
         try:
+            ruled = generation.verifier.verify(lane, logits) if generation.verifier else None
             while generation.finish_reason is None:
-                lane.emitted.append(generation.emit(logits[row_of[path[-1]]], proposer))
-                if (child := tree.children[path[-1]].get(lane.emitted[-1], -1)) not in row_of:
+                token = ruled[len(accepted)] if ruled else None
+                lane.emitted.append(generation.emit(logits[row_of[path[-1]]], proposer, token))
+                child = tree.children[path[-1]].get(lane.emitted[-1], -1)
+                if child not in row_of or lane.emitted == ruled:
                     break
                 accepted.append(child)
                 path.append(child)

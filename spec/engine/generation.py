@@ -9,6 +9,7 @@ from spec.engine.reply_text import ReplyText
 from spec.engine.sampler import Sampler
 from spec.engine.sampling import Sampling
 from spec.engine.statistics import Statistics
+from spec.engine.verification import ChainVerifier, Rule
 from spec.kernels.stored import Floats
 from spec.target.image_places import ImagePlace
 from spec.target.tokenizer.vocabulary import Vocabulary
@@ -57,11 +58,13 @@ class Generation:
         context_size: int,
         advance: Callable[["Generation"], None],
         shifts: bool = False,
+        rule: Rule | None = None,
     ) -> None:
         self.request = request
         self.sampler = Sampler(
             request.sampling, vocabulary, request.prompt, request.choice, request.constraint
         )
+        self.verifier = ChainVerifier(rule, self.sampler, request.choice) if rule else None
         self.tokens: list[Token] = []
         self.statistics = Statistics()
         self.finish_reason: FinishReason | None = None
@@ -101,9 +104,13 @@ class Generation:
     def stop_string(self) -> str | None:
         return self._text.stopped_by
 
-    def emit(self, logits: Floats, proposers: Callable[[int], str | None]) -> int:
-        """Draw the next token and append it. `proposers` names the drafter behind a token, if any."""
-        token = self.sampler.draw(logits)
+    def emit(self, logits: Floats, proposers: Callable[[int], str | None], ruled: int | None = None) -> int:
+        """Draw the next token and append it. `proposers` names the drafter behind a token, if any.
+
+        A token that the `verifier` has `ruled` on takes the draw's place.
+        """
+        drawn = self.sampler.draw(logits)
+        token = drawn if ruled is None else ruled
         self.sampler.accept(token)
         ended, full = token in self._vocabulary.end_tokens, len(self.tokens) + 1 == self.limit
         shown = token in self.request.shown

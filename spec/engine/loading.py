@@ -12,11 +12,13 @@ from spec.drafters.dflash.fit import require_made_for
 from spec.drafters.draft_model import DraftModel, require_same_vocabulary
 from spec.drafters.drafter import Drafter
 from spec.drafters.ngram import NgramDrafter
+from spec.drafters.registry import DRAFTERS
 from spec.engine.engine import DEFAULT_DRAFT_MAX, Engine, check_keep, check_limits
 from spec.engine.prompt_cache import DEFAULT_CHECKPOINTS, DEFAULT_MIN_STEP, CacheLimits
 from spec.errors import SettingError, SpecError, unknown_choice
 from spec.kernels import create_backend
-from spec.kernels.backend import Backend, CacheTypes
+from spec.kernels.backend import F16_CACHE, Backend, CacheTypes
+from spec.plugins import Plugin
 from spec.settings import check_number
 from spec.target.architectures.config import DFLASH, HYBRIDS, Config
 from spec.target.files.model_file import ModelFile
@@ -88,15 +90,24 @@ def _corpus(documents: Sequence[str], model: Model) -> Corpus:
     return Corpus.of(encoded)
 
 
-def _require_fit(target: ModelFile, draft: ModelFile, kinds: set[str]) -> None:
+def _require_kind(draft: ModelFile, kinds: set[str]) -> None:
     kind = "dflash" if draft.architecture == DFLASH else "draft"
     if kinds.isdisjoint({"auto", kind}):
         what = "a DFlash drafter" if kind == "dflash" else "a draft model"
         raise SpecError(f"{draft.name} is {what}; choose the speculation type {kind} or auto")
-    if kind == "dflash":
+
+
+def require_fit(target: ModelFile, draft: ModelFile) -> None:
+    if draft.architecture == DFLASH:
         require_made_for(target, draft)
     else:
         require_same_vocabulary(Vocabulary(target.metadata), Vocabulary(draft.metadata), draft.name)
+
+
+def model_drafter(file: ModelFile, target: Model, cache_types: CacheTypes = F16_CACHE) -> Drafter:
+    if file.architecture == DFLASH:
+        return DFlashDrafter(file, target, cache_types)
+    return DraftModel(Model(file, target.backend, cache_types, drafts=True), target.vocabulary)
 
 
 def _image_encoder(
@@ -123,7 +134,7 @@ def load(
     draft: ModelName | None = None,
     *,
     spec_type: str | Sequence[str] = "auto",
-    drafters: Sequence[Drafter] = (),
+    drafters: Sequence[Drafter | str] = (),
     controller: Controller | str = "adaptive",
     draft_max: int = DEFAULT_DRAFT_MAX,
     ngram_corpus: Sequence[str | Path] = (),
@@ -150,10 +161,10 @@ def load(
     """Load a GGUF file, a Hugging Face folder or a hub name; by default, SmolLM2-1.7B with its drafter.
 
     `spec_type` chooses among the built-in drafters: "auto" is n-grams, plus `draft` if there is one.
-    Your own `drafters` propose after those. N-grams are also copied from the text files `ngram_corpus`, and
-    from the last `ngram_history` tokens of earlier replies. With `mmap`, the target's weights beyond the free
-    memory, or beyond `weights_ram` MiB, run from their file. `mmproj` is an image encoder; a Hugging Face
-    folder that has one needs none. The rest are as `spec serve`'s flags.
+    Your own `drafters`, objects or names of plug-ins, propose after those. N-grams are also copied from the
+    text files `ngram_corpus`, and from the last `ngram_history` tokens of earlier replies. With `mmap`, the
+    target's weights beyond the free memory, or beyond `weights_ram` MiB, run from their file. `mmproj` is an
+    image encoder; a Hugging Face folder that has one needs none. The rest are as `spec serve`'s flags.
     """
     kinds = check_speculation(spec_type, model is not None, draft is not None)
     check_ngram_sources(spec_type, ngram_corpus, ngram_history)
@@ -170,6 +181,8 @@ def load(
     check_keep(keep)
     check_token_limits(image_min_tokens, image_max_tokens)
     controller = create_controller(controller) if isinstance(controller, str) else controller
+    listed = [drafters] if isinstance(drafters, str) else drafters
+    own = [DRAFTERS.find(each) if isinstance(each, str) else each for each in listed]
     target_cache = CacheTypes(cache_type_k, cache_type_v).check()
     draft_cache = CacheTypes(draft_cache_type_k, draft_cache_type_v).check("draft_cache_type")
     if weights_ram is not None:
@@ -182,7 +195,8 @@ def load(
         check_loadable(source.stored, device, may_be_dflash=index > 0)
     check_limits(draft_max, context_size, slots, Config.of(sources[0].stored).context_length)
     for source in sources[1:]:
-        _require_fit(sources[0].stored, source.stored, kinds)
+        _require_kind(source.stored, kinds)
+        require_fit(sources[0].stored, source.stored)
     vision = _image_encoder(sources[0].stored, mmproj, device, (image_min_tokens, image_max_tokens))
     files = [source.open() for source in sources]
     mapped = choose_mapped(files, device, mmap, None if weights_ram is None else weights_ram << 20)
@@ -195,14 +209,10 @@ def load(
         # At a fixed depth, a request's drafts do not depend on what ran before it.
         lasting = not isinstance(controller, FixedController)
         built_in.append(NgramDrafter(lasting, ngram_history, _corpus(documents, target)))
-    for file in files[1:]:
-        if file.architecture == DFLASH:
-            built_in.append(DFlashDrafter(file, target, draft_cache))
-        else:
-            built_in.append(DraftModel(Model(file, device, draft_cache, drafts=True), target.vocabulary))
+    built_in += [model_drafter(file, target, draft_cache) for file in files[1:]]
     return Engine(
         target,
-        [*built_in, *drafters],
+        [*built_in, *(each.create(target) if isinstance(each, Plugin) else each for each in own)],
         controller,
         draft_max=draft_max,
         context_size=context_size,

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Collection, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spec.engine.candidates import Candidates, log_softmax
 from spec.engine.feedback import feedback_for
@@ -57,6 +58,7 @@ class Sampler:
         self.seed = secrets.randbits(31) if sampling.seed is None else int(sampling.seed)
         self.text = list(prompt)
         self._prompt_length = len(prompt)
+        self._vocabulary_size = len(vocabulary)
         self._noise = Noise(self.seed, choice)
         bias = {vocabulary.check(token, "logit_bias"): value for token, value in sampling.logit_bias.items()}
         if sampling.ignore_eos:
@@ -110,7 +112,7 @@ class Sampler:
             case "min_p":
                 return candidates.min_p(settings.min_p, settings.min_keep)
             case "xtc":
-                if self._noise.uniform(Purpose.XTC, self._index) > settings.xtc_probability:
+                if self._noise.uniform(Purpose.XTC, self._index + len(drafted)) > settings.xtc_probability:
                     return candidates
                 return candidates.exclude_top(settings.xtc_threshold, settings.min_keep)
         temperature = settings.temperature
@@ -119,10 +121,10 @@ class Sampler:
             temperature = low + (high - low) * candidates.relative_entropy() ** settings.dynatemp_exponent
         return candidates.at_temperature(temperature)
 
-    def draw(self, logits: Floats) -> int:
+    def _narrowed(self, logits: Floats, drafted: Sequence[int]) -> Candidates:
         if not math.isfinite(logits.max()):
             raise SpecError("the model's output is not finite: its weights are damaged; download it again")
-        candidates = self._adjusted(logits, ())
+        candidates = self._adjusted(logits, drafted)
         if self._matcher:
             candidates = self._matcher.allowed(candidates, self._needed)
         candidates = candidates.top_k(self._needed) if self._needed else candidates.unbanned()
@@ -131,7 +133,22 @@ class Sampler:
             raise SpecError(f"every token{allowed} is banned; loosen logit_bias")
         for name in self._cuts:
             if len(candidates.tokens) > 1:
-                candidates = self._step(name, candidates)
+                candidates = self._step(name, candidates, drafted)
+        return candidates
+
+    @property
+    def stateful(self) -> bool:
+        """Whether it keeps more than the text, so that it cannot look past drafted tokens."""
+        return bool(self._matcher or self._feedback)
+
+    def distribution(self, logits: Floats, drafted: Sequence[int]) -> NDArray[np.float64]:
+        """Each token's chance of being drawn after the `drafted` ones. It must not be `stateful`."""
+        candidates, chances = self._narrowed(logits, drafted), np.zeros(self._vocabulary_size)
+        chances[candidates.tokens] = candidates.probabilities()
+        return chances
+
+    def draw(self, logits: Floats) -> int:
+        candidates = self._narrowed(logits, ())
         self._drawn_from = candidates = self._feedback.steer(candidates) if self._feedback else candidates
         return self._noise.draw(self._index, candidates)
 

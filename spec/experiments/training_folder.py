@@ -8,13 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
-from spec.atomic import PARTIAL_SUFFIX, atomic_path
+from spec.atomic import PARTIAL_SUFFIX, atomic_path, locked_folder
 from spec.drafters.dflash.training.checkpoint import first_change
 from spec.drafters.dflash.training.ranks import Ranks
-from spec.errors import SpecError, first_line
+from spec.errors import SpecError
 from spec.target.files.model_file import ModelFile, read_json
 from spec.text import byte_size
 
@@ -70,17 +69,7 @@ class TrainingFolder:
 
     @contextlib.contextmanager
     def opened(self, settings: Mapping[str, Any], ranks: Ranks) -> Iterator[None]:
-        lock = filelock.FileLock(self.path / f"rank{ranks.index}.lock", blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout as error:
-            raise SpecError(f"another run is using {self.path}; wait for it, or name a new folder") from error
-        except OSError as error:
-            raise SpecError(
-                f"cannot use {self.path} ({first_line(error)}); name a writable folder"
-            ) from error
-        try:
+        with locked_folder(self.path, f"rank{ranks.index}.lock"):
             # What a killed run left half written, before any rank writes again.
             for folder in (self.path, self._replies):
                 for stale in folder.glob(f"*{PARTIAL_SUFFIX}"):
@@ -90,5 +79,3 @@ class TrainingFolder:
                 partial.write_text(json.dumps({"version": VERSION, **settings}) + "\n", encoding="utf-8")
             self._replies.mkdir(exist_ok=True)
             yield
-        finally:
-            lock.release()

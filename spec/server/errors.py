@@ -4,6 +4,7 @@ import logging
 from typing import Any
 
 from spec.errors import ContextOverflowError, SpecError, first_line
+from spec.plugins import blame
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,9 @@ def describe_error(error: Exception) -> dict[str, Any]:
     """The object under "error"."""
     if isinstance(error, MemoryError):
         error = HttpError(503, "the server is out of memory; shorten the prompt, or try again later")
+    elif not isinstance(error, SpecError) and (blamed := blame(error)):
+        log.error("%s", blamed)
+        error = HttpError(500, "a plug-in failed; the server's log has the details")
     elif not isinstance(error, SpecError):
         log.error("a request failed because of a fault in spec", exc_info=error)
         error = HttpError(500, f"a fault in spec ({first_line(error)}); the server's log has the details")

@@ -13,6 +13,7 @@ from spec.engine.engine import Engine
 from spec.engine.generation import Generation
 from spec.engine.slots import Slot
 from spec.errors import first_line
+from spec.plugins import blame
 from spec.server.errors import HttpError
 
 log = logging.getLogger(__name__)
@@ -118,7 +119,7 @@ class Worker:
             try:
                 self.engine.step()
             except Exception as error:  # the engine has failed the replies that were in the pass
-                log.error("a pass failed: %s", first_line(error))
+                log.error("a pass failed: %s", blame(error) or first_line(error))
             self._publish()
 
     def _act_on_idle_slots(self) -> None:

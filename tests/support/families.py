@@ -79,11 +79,15 @@ class Family:
         return spec.load(self.folder, spec_type="none", threads=2).model
 
     @functools.cached_property
-    def _with_weights(self):
+    def drafter_folders(self):
         tiny.make_folder(self._root / "draft", noise=0.05, **self._settings)
         dflash.make_drafter(self._root / "dflash")
-        small = Model(tiny.open_model(self._root / "draft"), self.model.backend)
-        block = tiny.open_model(self._root / "dflash")
+        return {"small": self._root / "draft", "block": self._root / "dflash"}
+
+    @functools.cached_property
+    def _with_weights(self):
+        small = Model(tiny.open_model(self.drafter_folders["small"]), self.model.backend)
+        block = tiny.open_model(self.drafter_folders["block"])
         return DraftModel(small, self.model.vocabulary), DFlashDrafter(block, self.model)
 
     def drafters(self):

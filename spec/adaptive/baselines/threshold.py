@@ -4,12 +4,14 @@ import itertools
 
 from spec.adaptive.controller import Continued, Controller, Round
 from spec.draft_tree import ROOT, DraftTree
+from spec.settings import check_number
 
 
 class ThresholdController(Controller):
     """Drafts one chain, and stops before the first token that its drafter is unsure of."""
 
     def __init__(self, least_confidence: float = 0.75) -> None:
+        check_number("least_confidence", least_confidence, 0.0, 1.0)
         self.least_confidence = least_confidence
 
     def _sure_chain(self, tree: DraftTree) -> list[int]:

@@ -1,0 +1,107 @@
+"""Each rule must give the target's distribution over whole replies, whatever the drafter."""
+
+import itertools
+from collections import Counter
+
+import numpy as np
+import pytest
+from scipy import special, stats
+from support.scripted import PROMPT, ScriptedModel
+
+from spec import Drafter, Engine, SpecError
+from spec.engine import verification
+from spec.engine.verification import Chain, block_verification, rejection_sampling
+
+TOKENS, LENGTH, TEMPERATURE, PENALTY = [20, 21, 22], 5, 0.9, 0.4
+# Logits by the token before. The drafter's are far from the target's.
+TARGET, DRAFT = np.random.default_rng(3).normal(0, 0.8, (2, 3, 3))
+
+
+def row(table, before, size):
+    logits = np.full(size, -1e4, np.float32)
+    logits[TOKENS] = table[before % 3]
+    return logits
+
+
+class Markov(ScriptedModel):
+    def forward_tapped(self, segments, layers):
+        logits, taps = super().forward_tapped(segments, layers)
+        for rows, segment in zip(logits, segments, strict=True):
+            rows[:] = [row(TARGET, token, rows.shape[1]) for token in segment.tokens[-len(rows) :]]
+        return logits, taps
+
+
+class Sampled(Drafter):
+    advice = ""
+
+    def propose(self, job):
+        for step in job.steps:
+            for draft, nodes in step:
+                for node in nodes:
+                    draft.offer_logits(node, row(DRAFT, draft.tree.tokens[node], draft.vocabulary_size))
+
+
+class Named(Sampled):
+    def propose(self, job):
+        for draft in job.drafts:
+            draft.offer_chain([20, 22, 20][: draft.tokens[-1] - 19])
+
+
+def chance_of(reply):
+    chance = 1.0
+    for index, (before, token) in enumerate(itertools.pairwise([PROMPT[-1], *reply])):
+        logits = TARGET[before % 3] - PENALTY * np.array([reply[:index].count(each) for each in TOKENS])
+        chance *= special.softmax(logits / TEMPERATURE)[TOKENS.index(token)]
+    return chance
+
+
+def p_value(vocabulary, rule, drafter, samples=2500):
+    engine = Engine(Markov(vocabulary, [20]), [drafter], "fixed", verification=rule, cache_ram=0)
+    settings = {"temperature": TEMPERATURE, "frequency_penalty": PENALTY, "top_k": 3, "top_p": 1, "min_p": 0}
+    replies = [engine.generate(PROMPT, max_tokens=LENGTH, seed=seed, **settings) for seed in range(samples)]
+    assert (
+        0.1 < sum(r.statistics.accepted for r in replies) / sum(r.statistics.drafted for r in replies) < 0.9
+    )
+    counts, chances = Counter(tuple(reply.ids[1:]) for reply in replies), Counter()
+    for reply in itertools.product(TOKENS, repeat=LENGTH):
+        chances[reply[1:]] += chance_of(reply)
+    common = [key for key, chance in chances.items() if chance * samples >= 8]
+    seen, expected = [counts[key] for key in common], [chances[key] * samples for key in common]
+    return stats.chisquare([*seen, samples - sum(seen)], [*expected, samples - sum(expected)]).pvalue
+
+
+@pytest.mark.parametrize("drafter", [Sampled, Named])
+@pytest.mark.parametrize("rule", ["keyed", "rejection", "block"])
+def test_replies_follow_the_targets_distribution(vocabulary, rule, drafter):
+    assert p_value(vocabulary, rule, drafter()) > 1e-3
+
+
+def test_that_test_sees_a_rule_that_redraws_from_the_target(vocabulary, monkeypatch):
+    monkeypatch.setattr(
+        verification, "_draw_excess", lambda target, _, random: verification._draw(target, random)
+    )
+    assert p_value(vocabulary, "rejection", Sampled()) < 1e-6
+
+
+@pytest.mark.parametrize(("rule", "accepted"), [(rejection_sampling, 10 / 9), (block_verification, 11 / 9)])
+def test_the_worked_example_of_sun_et_al(rule, accepted):
+    target, proposal, random = np.array([1, 2]) / 3, np.array([2, 1]) / 3, np.random.default_rng(0)
+    drafts = random.choice(2, (12_000, 2), p=proposal).tolist()
+    lengths = [len(rule(Chain(draft, [proposal] * 2, lambda _: target), random)) - 1 for draft in drafts]
+    assert np.mean(lengths) == pytest.approx(accepted, abs=0.025)
+
+
+@pytest.mark.parametrize("rule", ["rejection", "block"])
+def test_greedy_text_is_kept_and_biased_uses_are_refused(model, draft_model, rule):
+    from spec.drafters.draft_model import DraftModel
+
+    drafters = [DraftModel(draft_model, model.vocabulary)]
+    engine = Engine(model, drafters, "fixed", draft_max=4, verification=rule)
+    settings = {"temperature": 0, "max_tokens": 40, "ignore_eos": True}
+    reply = engine.generate("Hello", **settings)
+    assert reply.ids == Engine(model).generate("Hello", **settings).ids
+    assert reply.statistics.accepted > 0
+    with pytest.raises(SpecError, match="need keyed verification"):
+        engine.generate("Hello", mirostat=2)
+    with pytest.raises(SpecError, match="needs the fixed controller"):
+        Engine(model, drafters, "threshold", verification=rule)
