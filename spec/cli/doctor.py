@@ -22,7 +22,7 @@ def _say(label: str, finding: str) -> None:
 
 
 @click.command(cls=Command, params=[*_MODEL_OPTIONS, TEMPLATE_OPTION])
-@click.option("--prompts", metavar="PATH", help="JSON Lines, or a prompt on each line (six built-in ones).")
+@click.option("--prompts", metavar="PATH", help="JSON Lines, JSON, CSV, or a prompt on each line (built in).")
 @click.option(
     "-n", "--n-predict", "max_tokens", type=int, default=64, help="The most tokens in a reply (64)."
 )

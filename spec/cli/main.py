@@ -12,6 +12,7 @@ import click
 from spec.cli.bench import bench
 from spec.cli.chat import chat
 from spec.cli.doctor import doctor
+from spec.cli.experiment import experiment
 from spec.cli.generate import generate
 from spec.cli.inspect import inspect
 from spec.cli.options import flag_for
@@ -19,6 +20,7 @@ from spec.cli.quantize import quantize
 from spec.cli.serve import serve
 from spec.cli.train import train
 from spec.errors import SettingError, SpecError, first_line
+from spec.plugins import blaming
 from spec.text import one_line
 
 INTERRUPTED = 130
@@ -26,7 +28,7 @@ PIPE_CLOSED = 141
 
 
 @click.group(
-    commands=[generate, chat, serve, bench, doctor, train, quantize, inspect],
+    commands=[generate, chat, serve, bench, experiment, doctor, train, quantize, inspect],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="specdraft", message="spec %(version)s")
@@ -65,11 +67,13 @@ def run(arguments: Sequence[str]) -> int:
     """Run a command line and return its exit status."""
     _prepare_process()
     try:
-        with spec.make_context("spec", list(arguments) or ["--help"]) as context:
+        with spec.make_context("spec", list(arguments) or ["--help"]) as context, blaming():
             spec.invoke(context)
         sys.stdout.flush()
     except click.exceptions.Exit as stop:
         return stop.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        print(error.format_message())
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "spec"
         return _fail(f"{error.format_message().rstrip('.')}; see `{command} --help`", 2)

@@ -21,7 +21,7 @@ def _layers(_context: click.Context, _option: click.Parameter, text: str | None)
 _JOB_OPTIONS = [
     Option(["-m", "--model"], required=True, metavar="MODEL", help="The target, as it will be run."),
     Option(["--prompts"], required=True, multiple=True, metavar="PATH",
-           help="JSON Lines, or a prompt on each line. May be repeated."),
+           help="JSON Lines, JSON, CSV, or a prompt on each line. May be repeated."),
     Option(["-o", "--output"], required=True, type=click.Path(path_type=Path), metavar="FOLDER",
            help="For the replies, the checkpoint and the drafter."),
     Option(["--eval-prompts"], multiple=True, metavar="PATH",

@@ -1,0 +1,1 @@
+"""Evaluates controllers on recorded proposals, with no model loaded."""

@@ -1,0 +1,108 @@
+"""Paired differences between two runs."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from spec.errors import SpecError
+from spec.experiments.report.document import Table
+from spec.experiments.report.intervals import Bootstrap, Estimate, Formula, Sums
+from spec.experiments.report.measures import MEASURES, terms_of
+from spec.experiments.results import Cell, Pair, Run, cell_labels, changes, varying_axes
+
+COMPARED = ("speed_up", "tokens_per_round", "acceptance", "tokens_per_second", "first_token_ms")
+_SECOND = "second "
+
+
+class Change(NamedTuple):
+    before: float
+    after: float
+    difference: Estimate
+
+
+class Compared(NamedTuple):
+    label: str
+    replies: int
+    same_text: int
+    changes: dict[str, Change]
+
+
+class _Second(dict[str, Any]):
+    """The second run's sums, under the names that formulas use."""
+
+    def __init__(self, sums: Sums) -> None:
+        self._sums = sums
+
+    def __missing__(self, name: str) -> Any:
+        return self._sums[_SECOND + name]
+
+
+def _change(bootstrap: Bootstrap, formula: Formula) -> Change | None:
+    before, after = bootstrap.estimate(formula), bootstrap.estimate(lambda sums: formula(_Second(sums)))
+    difference = bootstrap.estimate(lambda sums: formula(_Second(sums)) - formula(sums))
+    return Change(before.value, after.value, difference) if before and after and difference else None
+
+
+def _compared(label: str, first: Sequence[Pair], second: Sequence[Pair]) -> Compared | None:
+    others = {(pair.row.prompt_id, pair.row.turn): pair for pair in second}
+    matched = [
+        (pair, others[key]) for pair in first if (key := (pair.row.prompt_id, pair.row.turn)) in others
+    ]
+    if not matched:
+        return None
+    bootstrap = Bootstrap(
+        (a.row.unit, terms_of(a) | {_SECOND + name: term for name, term in terms_of(b).items()})
+        for a, b in matched
+    )
+    found = {name: change for name in COMPARED if (change := _change(bootstrap, MEASURES[name].formula))}
+    return Compared(label, len(matched), sum(a.row.reply.text == b.row.reply.text for a, b in matched), found)
+
+
+def compare(first: Run, second: Run) -> tuple[list[Compared], int]:
+    """Also returns how many cells found no partner. An axis with one value in each run need not match."""
+    ours, theirs = first.cells(), second.cells()
+    axes = {*varying_axes(ours), *varying_axes(theirs)}
+
+    def key(cell: Cell) -> tuple[object, ...]:
+        return tuple(value for name, value in cell.axes.items() if name in axes)
+
+    partners: dict[object, list[Pair]] = defaultdict(
+        list, {key(cell): pairs for cell, pairs in theirs.items()}
+    )
+    labels = cell_labels([*ours])
+    found = [each for cell in ours if (each := _compared(labels[cell], ours[cell], partners[key(cell)]))]
+    if not found:
+        raise SpecError("the two runs share no cell and prompt; run one grid on one workload in both")
+    return found, len(ours) + len(theirs) - 2 * len(found)
+
+
+def changed_facts(first: Run, second: Run) -> list[tuple[str, Any, Any]]:
+    def facts(run: Run) -> dict[str, Any]:
+        return run.facts.definition | {"machine": list(run.facts.machines.values())}
+
+    shared = first.facts.sources.keys() & second.facts.sources.keys()
+    before, after = ({name: run.facts.sources[name] for name in sorted(shared)} for run in (first, second))
+    return changes(facts(first) | before, facts(second) | after)
+
+
+def _rows(cell: Compared) -> Iterator[list[str]]:
+    for name, (before, after, difference) in cell.changes.items():
+        title, form, _ = MEASURES[name]
+        clear = (
+            difference.low is not None
+            and difference.high is not None
+            and difference.low * difference.high > 0
+        )
+        yield [
+            title,
+            form.format(before),
+            form.format(after),
+            difference.show(form.replace(":", ":+")),
+            "*" * clear,
+        ]
+    yield ["Same text", "", "", f"{cell.same_text} of {cell.replies}", ""]
+
+
+def comparison_table(cells: Sequence[Compared]) -> Table:
+    rows = [[cell.label * (not number), *row] for cell in cells for number, row in enumerate(_rows(cell))]
+    return Table(["Cell", "Measure", "First", "Second", "Difference", ""], rows)

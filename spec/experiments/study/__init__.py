@@ -1,0 +1,1 @@
+"""Runs a grid of comparisons, each paired with plain decoding."""

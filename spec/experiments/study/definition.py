@@ -1,0 +1,107 @@
+"""The TOML file that defines a study."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BeforeValidator, Field
+
+from spec.engine.engine import MAX_DRAFT, MAX_SLOTS
+from spec.engine.sampling import Sampling
+from spec.errors import SpecError
+from spec.experiments.toml_file import Table, checked, read_toml
+from spec.kernels import check_backend
+from spec.kernels.backend import CacheTypes
+
+Item = TypeVar("Item")
+# One value stands for a list of one.
+Several = Annotated[
+    list[Item],
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+    Field(min_length=1),
+]
+Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+Positive = Annotated[int, Field(ge=1, le=1 << 24)]
+
+# Sampling settings that the study sets itself, and where.
+_SET_ELSEWHERE = {"temperature": "under [grid]", "seed": "at the top", "max_tokens": "at the top"}
+
+
+class Workload(Table):
+    path: Text | None = None  # None is the built-in set
+    column: Text | None = None
+    category: Text | None = None  # for rows that name none
+    categories: Several[Text] | None = None
+    per_category: Positive | None = None
+    limit: Positive | None = None
+    turns: Positive | None = None
+
+
+class Grid(Table):
+    target: Several[Text] | None = None
+    quantization: Several[Text] | None = None
+    drafter: Several[Text] = ["ngram"]
+    controller: Several[Text] = ["adaptive"]
+    depth: Several[Annotated[int, Field(ge=1, le=MAX_DRAFT)]] | None = None
+    verification: Several[Text] = ["keyed"]
+    temperature: Several[Annotated[float, Field(ge=0, le=100)]] = [0.0]
+    context: Several[Annotated[int, Field(ge=0, le=1 << 24)]] = [0]
+    concurrency: Several[Annotated[int, Field(ge=1, le=MAX_SLOTS)]] = [1]
+    server: Several[Text] | None = None
+    plain_server: Text | None = None
+
+
+class Definition(Table):
+    name: Text | None = None
+    max_tokens: Annotated[int, Field(ge=2, le=1 << 20)] = 128
+    seed: Annotated[int, Field(ge=0, lt=1 << 31)] = 0
+    threads: Positive | None = None
+    backend: Text = "auto"
+    cache_type_k: Text = "f16"
+    cache_type_v: Text = "f16"
+    trace: bool = True
+    api_key_variable: Text | None = None
+    chat_template_kwargs: dict[str, Any] = {}
+    sampling: dict[str, Any] = {}
+    drafters: dict[Text, Text] = {}
+    workload: Several[Workload] = [Workload()]
+    grid: Several[Grid]
+
+    @property
+    def cache_types(self) -> CacheTypes:
+        return CacheTypes(self.cache_type_k, self.cache_type_v)
+
+    def sampling_for(self, temperature: float, seed: int) -> Sampling:
+        settings = dict(self.sampling)
+        if isinstance(biases := settings.get("logit_bias"), dict):  # TOML's keys are all text
+            settings["logit_bias"] = {int(k) if k.isdecimal() else k: bias for k, bias in biases.items()}
+        return Sampling(temperature=temperature, seed=seed, max_tokens=self.max_tokens).replace(**settings)
+
+
+@contextlib.contextmanager
+def under(place: str) -> Iterator[None]:
+    """Say where in the file a refusal comes from."""
+    try:
+        yield
+    except SpecError as error:
+        raise SpecError(f"{place}: {error}") from error
+
+
+def read_definition(path: Path) -> Definition:
+    definition = checked(Definition, read_toml(str(path)), str(path))
+    with under(str(path)):
+        check_backend(definition.backend, definition.threads)
+        definition.cache_types.check()
+        for key in _SET_ELSEWHERE.keys() & definition.sampling.keys():
+            raise SpecError(f"sampling.{key} belongs {_SET_ELSEWHERE[key]}; move it there")
+        with under("sampling"):
+            definition.sampling_for(0.0, 0)
+        for key in {"self", "messages", "add_generation_prompt"} & definition.chat_template_kwargs.keys():
+            raise SpecError(f"chat_template_kwargs.{key} is not a variable that can be set; leave it out")
+        try:
+            json.dumps([definition.sampling, definition.chat_template_kwargs], allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise SpecError("it holds a date or an infinite number; write text or a finite number") from error
+    return definition

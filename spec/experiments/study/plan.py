@@ -1,0 +1,202 @@
+"""From a definition to units of work. Everything that can be refused without a model is refused here."""
+
+import itertools
+import logging
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from spec.adaptive import CONTROLLER_PLUGINS
+from spec.drafters.registry import DRAFTERS
+from spec.engine.engine import DEFAULT_DRAFT_MAX
+from spec.engine.verification import KEYED, find_rule
+from spec.errors import SpecError, unknown_choice
+from spec.experiments.records import Record
+from spec.experiments.results import Cell, Entrant, Setting
+from spec.experiments.study.definition import Definition, Grid, read_definition, under
+from spec.experiments.study.servers import SERVER, api_key, check_url
+from spec.experiments.study.workloads import Prompt, digest, filler_for, read_workloads
+from spec.target.files.quantize import QUANT_TYPES
+
+log = logging.getLogger(__name__)
+
+MAX_CELLS = 10_000
+MAX_UNITS = 1_000_000
+_AS_STORED = "none"
+_LOCAL_AXES = ("target", "quantization", "drafter", "controller", "verification")
+
+
+class Study(Record):
+    definition: Definition
+    folder: Path  # that its paths start from
+
+    def located(self, name: str) -> str:
+        """A model beside the study's file, with or without a type to quantize it to; or else the name."""
+        try:
+            found = any(each and (self.folder / each).exists() for each in (name, name.rpartition(":")[0]))
+        except OSError:
+            found = False
+        return str(self.folder / name) if found else name
+
+    def source_of(self, drafter: str) -> str:
+        return self.definition.drafters.get(drafter, drafter)
+
+    def is_model(self, drafter: str) -> bool:
+        source = self.source_of(drafter)
+        return source.rpartition(":")[2].upper() in QUANT_TYPES or not DRAFTERS.knows(source)
+
+
+class Unit(Record):
+    """One paired comparison: plain decoding and every entrant of a setting, on one wave of prompts."""
+
+    id: str
+    number: int  # within its setting
+    setting: Setting
+    entrants: list[Entrant]
+    prompts: list[Prompt]
+    fillers: list[str]
+
+
+class Plan(NamedTuple):
+    study: Study
+    prompts: list[Prompt]
+    settings: dict[Setting, list[Entrant]]
+
+    def size(self) -> int:
+        return sum(len(self.prompts) // setting.concurrency for setting in self.settings)
+
+    def units(self) -> Iterator[Unit]:
+        for setting, entrants in self.settings.items():
+            size, name = setting.concurrency, digest(setting.model_dump())[:8]
+            for number in range(len(self.prompts) // size):
+                wave = self.prompts[number * size : (number + 1) * size]
+                yield Unit(
+                    id=f"{name}-{number}",
+                    number=number,
+                    setting=setting,
+                    entrants=entrants,
+                    prompts=wave,
+                    fillers=[
+                        filler_for(p, self.prompts, setting.context) if setting.context else "" for p in wave
+                    ],
+                )
+
+
+def _quantization(name: str) -> str | None:
+    if name.upper() not in (*QUANT_TYPES, _AS_STORED.upper()):
+        unknown = unknown_choice("quantization", name, [*QUANT_TYPES, _AS_STORED])
+        raise SpecError(f"{unknown}, or list GGUF files as targets")
+    return name.upper() if name.upper() in QUANT_TYPES else None
+
+
+def _local_entrants(grid: Grid, study: Study) -> Iterator[Entrant]:
+    aliases = study.definition.drafters
+    for team, controller, rule in itertools.product(grid.drafter, grid.controller, grid.verification):
+        members = [name.strip() for name in team.split("+")]
+        with under("grid.drafter"):
+            if len(set(members)) < len(members):
+                raise SpecError(f"{team[:80]} names a drafter twice; name each once")
+            for name in members:
+                if name not in aliases and study.is_model(name):
+                    if "/" in name or name.endswith(".gguf"):
+                        raise SpecError(f'name the model under [drafters], as in small = "{name[:200]}"')
+                    DRAFTERS.check(name, tuple(aliases))
+                if not study.is_model(name):
+                    DRAFTERS.find(study.source_of(name), study.folder)
+        with under("grid.controller"):
+            made = CONTROLLER_PLUGINS.find(controller, study.folder).create()
+        with under("grid.verification"):
+            find_rule(rule, made, len(members))
+        for depth in grid.depth or [DEFAULT_DRAFT_MAX]:
+            yield Entrant(drafter="+".join(members), controller=controller, depth=depth, verification=rule)
+
+
+def _cells(grid: Grid, study: Study) -> Iterator[Cell]:
+    if math.prod(len(axis) for _, axis in grid if isinstance(axis, list)) > MAX_CELLS:
+        raise SpecError(f"a grid has over {MAX_CELLS:,} cells; list fewer values")
+    kinds: list[str | None] = [None]
+    if grid.server:
+        for key in grid.model_fields_set.intersection(_LOCAL_AXES):
+            raise SpecError(
+                f"grid.{key} cannot be set for a server, which was started with its own; leave it out"
+            )
+        for url in filter(None, (*grid.server, grid.plain_server)):
+            check_url(url)
+        api_key(study.definition)
+        depths: Sequence[int | None] = grid.depth or (None,)
+        entrants = [Entrant(drafter=SERVER, controller=SERVER, depth=depth) for depth in depths]
+    elif grid.plain_server or not grid.target:
+        raise SpecError("a grid needs a target, or a server (which a plain_server goes with); add one")
+    else:
+        with under("grid.quantization"):
+            kinds = [_quantization(name) for name in grid.quantization or [_AS_STORED]]
+        entrants = list(_local_entrants(grid, study))
+    for target, kind, temperature, context, concurrency in itertools.product(
+        grid.server or grid.target or (), kinds, grid.temperature, grid.context, grid.concurrency
+    ):
+        if kind and target.rpartition(":")[2].upper() in QUANT_TYPES:
+            raise SpecError(
+                f"the target {target} names its quantization; leave out that, or grid.quantization"
+            )
+        setting = Setting(
+            target=target,
+            quantization=kind,
+            temperature=temperature,
+            context=context or None,
+            concurrency=concurrency,
+            is_server=bool(grid.server),
+            plain_server=grid.plain_server,
+        )
+        yield from (Cell(setting, entrant) for entrant in entrants)
+
+
+def _warn_of_unused(plan: Plan) -> None:
+    definition = plan.study.definition
+    used = {name for entrants in plan.settings.values() for each in entrants for name in each.team}
+    unused = [f"drafters.{name}" for name in definition.drafters if name not in used]
+    if all(setting.is_server for setting in plan.settings):
+        unused += sorted(definition.model_fields_set & {"threads", "backend", "cache_type_k", "cache_type_v"})
+    elif definition.api_key_variable and not any(setting.is_server for setting in plan.settings):
+        unused.append("api_key_variable")
+    for key in unused:
+        log.warning("%s has no effect: no grid uses it", key)
+    for size in sorted({setting.concurrency for setting in plan.settings}):
+        if spare := len(plan.prompts) % size:
+            log.warning("a concurrency of %d leaves out the prompts that fill no wave: %d", size, spare)
+
+
+def make_plan(path: Path) -> Plan:
+    definition = read_definition(path)
+    study = Study(definition=definition, folder=path.absolute().parent)
+    settings: dict[Setting, list[Entrant]] = defaultdict(list)
+    with under(str(path)):
+        for name in definition.drafters:
+            if not re.fullmatch(r"[\w.-]+", name):
+                raise SpecError(f"drafters.{name[:60]} is no name; use letters, digits, dots and dashes")
+        for setting, entrant in dict.fromkeys(
+            cell for grid in definition.grid for cell in _cells(grid, study)
+        ):
+            settings[setting].append(entrant)
+        with under("workload"):
+            prompts = read_workloads(definition.workload, path.parent, definition.seed)
+        if (most := max(setting.concurrency for setting in settings)) > len(prompts):
+            raise SpecError(f"a concurrency of {most} needs as many prompts, not {len(prompts)}; give more")
+        # Each model then loads once.
+        models = [*dict.fromkeys(setting.model for setting in settings)]
+        plan = Plan(
+            study, prompts, dict(sorted(settings.items(), key=lambda item: models.index(item[0].model)))
+        )
+        if plan.size() > MAX_UNITS:
+            raise SpecError(f"it has over {MAX_UNITS:,} comparisons; set a workload's limit")
+    _warn_of_unused(plan)
+    return plan
+
+
+def traced_teams(unit: Unit) -> list[str]:
+    """The drafters of the entrants that a replay could stand in for."""
+    if unit.setting.is_server or unit.setting.concurrency > 1:
+        return []
+    return [*dict.fromkeys(each.drafter for each in unit.entrants if each.verification == KEYED)]
