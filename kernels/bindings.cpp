@@ -90,6 +90,26 @@ int64_t gumbel_max(uint64_t key, Input<int64_t, 1> tokens, Input<float, 1> logit
   return tokens(best);
 }
 
+nb::dict describe_layout(const std::string& name) {
+  const WeightType& type = find_type(name);
+  const Layout layout = layout_of(type.format);
+  nb::dict fields;
+  fields["bits"] = layout.bits, fields["low_bits"] = layout.low_bits, fields["zero"] = layout.zero;
+  fields["affine"] = layout.affine, fields["nested"] = layout.nested, fields["table"] = layout.table;
+  fields["shift"] = layout.shifted ? type.codebook.shift : 0, fields["groups"] = layout.groups;
+  fields["float_bits"] = type.format == Format::F32 || layout.traits & kFloatScale ? 32 : 16;
+  fields["bfloat"] = type.format == Format::BF16 || (layout.traits & kBFloatScale) != 0;
+  fields["scale_bytes"] = layout.scale_bytes, fields["head_bytes"] = layout.head_bytes;
+  fields["factor_bytes"] = layout.factor_bytes, fields["block_bytes"] = layout.block_bytes;
+  fields["tile_inputs"] = layout.tile_inputs, fields["tile_bytes"] = layout.tile_bytes;
+  return fields;
+}
+
+std::vector<int> codebook_of(const std::string& name) {
+  const Codebook& codebook = find_type(name).codebook;
+  return {std::begin(codebook.values), std::end(codebook.values)};
+}
+
 }  // namespace
 
 NB_MODULE(_native, m) {
@@ -99,6 +119,8 @@ NB_MODULE(_native, m) {
   m.def("instruction_sets", instruction_sets);
   m.def("weight_types", weight_types);
   m.def("packed_bytes", packed_bytes);
+  m.def("tile_layout", describe_layout);
+  m.def("codebook", codebook_of);
   m.def("read_bandwidth", read_bandwidth, WithoutGil());
   m.def("top_k", top_k_array);
   m.def("best_values", best_values);
@@ -122,6 +144,10 @@ NB_MODULE(_native, m) {
         nb::gil_scoped_release release;
         self.append(bytes.data(), bytes.size());
       })
+      .def("read_panels", [](const Matrix& self, nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu> out) {
+        nb::gil_scoped_release release;
+        self.read_panels(out.data(), out.size());
+      }, "out"_a.noconvert())
       .def("take", &Matrix::take, WithoutGil());
   nb::class_<Projection>(m, "Projection")
       .def(nb::init<DevicePtr, std::vector<MatrixPtr>, std::optional<Norm>, std::vector<float>>(), "device"_a,
@@ -181,6 +207,7 @@ NB_MODULE(_native, m) {
   nb::class_<RecurrentState>(m, "RecurrentState")
       .def(nb::init<DevicePtr, int, DeltaShape>())
       .def("keep", &RecurrentState::keep, WithoutGil())
+      .def_prop_ro("nbytes", [](const RecurrentState& self) { return self.size() * sizeof(float); })
       .def("blank", &RecurrentState::blank)
       .def("copy", &RecurrentState::copy, WithoutGil())
       .def("numpy", [](const RecurrentState& self) { return nb::ndarray<nb::numpy, float>(self.layer(0), {self.size()}); },

@@ -58,6 +58,12 @@ Rows Matrix::take(const std::vector<int>& indices) const {
   return out;
 }
 
+void Matrix::read_panels(uint8_t* out, size_t size) const {
+  std::lock_guard<std::mutex> lock(device_->mutex);
+  require(complete() && size == panels() * panel_bytes_, "read_panels takes room for a whole matrix");
+  device_->pool.run(panels(), [&](int i, int thread) { std::memcpy(out + i * panel_bytes_, panel(i, thread), panel_bytes_); });
+}
+
 void Matrix::read_row(int index, int thread, float* out) const {
   type.unpack(panel(index / kPanelRows, thread), type.codebook, index % kPanelRows, columns, out);
 }

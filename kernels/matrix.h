@@ -29,6 +29,9 @@ class Matrix {
   // The same for one row, on that thread of the device.
   void read_row(int index, int thread, float* out) const;
 
+  // All the panels, for another device to use.
+  void read_panels(uint8_t* out, size_t size) const;
+
   int panels() const { return (rows + kPanelRows - 1) / kPanelRows; }
   // Valid until that thread of the device asks for another.
   const uint8_t* panel(int index, int thread) const;

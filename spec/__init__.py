@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from spec.engine.sampling import Sampling
     from spec.engine.statistics import Statistics
     from spec.errors import SpecError
+    from spec.target.placement.options import Placement
 
 __all__ = [
     "ROOT",
@@ -24,6 +25,7 @@ __all__ = [
     "Engine",
     "Generation",
     "Lane",
+    "Placement",
     "Round",
     "Sampling",
     "SpecError",
@@ -37,6 +39,7 @@ _MODULES = (
     "errors",
     "draft_tree",
     "adaptive.controller",
+    "target.placement.options",
     "drafters.drafter",
     "engine.sampling",
     "engine.generation",

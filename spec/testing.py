@@ -161,7 +161,7 @@ def check_drafter(drafter: Callable[..., Drafter] | str, model: str | Path | Non
     toy with random weights, 94 tokens and 4 layers of width 64.
     """
     plugin = DRAFTERS.find(drafter) if isinstance(drafter, str) else Plugin("the drafter", drafter, {})
-    target = _toy_model() if model is None else load(model, spec_type="none").model
+    target = _toy_model() if model is None else load(model, spec_type="none", backend="cpu").model
     random = np.random.default_rng(1)
     # They repeat, and hold every token of the toy, so that a drafter that copies has something to say.
     texts = [(random.permutation(_TOKENS) % len(target.vocabulary)).tolist() * 2 for _ in range(3)]

@@ -1,6 +1,7 @@
 """Text for people to read."""
 
 import re
+from collections.abc import Iterator, Sequence
 
 # C0 and C1 controls other than tab and newline, lone surrogates, and the bidirectional overrides.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
@@ -20,3 +21,11 @@ def byte_size(size: float) -> str:
         if size >= scale:
             return f"{size / scale:.{0 if size >= 100 * scale else 1}f} {unit}"
     return f"{size / 1e3:.0f} kB"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """A table's lines, for a terminal."""
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()

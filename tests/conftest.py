@@ -12,7 +12,7 @@ from support import families, tiny
 
 from spec.cli.main import run
 from spec.errors import SpecError
-from spec.kernels import create_backend
+from spec.kernels import create_backend, why_no_gpu
 from spec.target.files.quantize import write_quantized
 from spec.target.files.sources import find_models
 from spec.target.model import Model
@@ -21,6 +21,16 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def pytest_configure(config):
+    """Only `-m gpu` uses a real GPU: the other tests rely on the CPU's exact results."""
+    if config.option.markexpr != "gpu" or why_no_gpu("auto"):
+        os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_report_header():
+    return "GPU kernels: " + ("interpreted" if os.environ.get("TRITON_INTERPRET") else "on a real GPU")
 
 
 @pytest.fixture(scope="session", autouse=True)

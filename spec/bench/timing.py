@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from spec.errors import SpecError
 from spec.host import available_memory
-from spec.kernels.cpu import CpuBackend
 from spec.target.model import Model, Segment
 from spec.text import byte_size
 
@@ -104,8 +103,4 @@ def bytes_per_token(model: Model, depth: int) -> int:
 def read_bandwidth(model: Model) -> float | None:
     """Bytes a second, on the model's own threads."""
     size = min(_PROBE_BYTES, available_memory() // 2)
-    return (
-        model.backend.read_bandwidth(size)
-        if isinstance(model.backend, CpuBackend) and size > 1 << 26
-        else None
-    )
+    return model.backend.read_bandwidth(size) if size > 1 << 26 else None

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from spec.cli.command import Command
-from spec.cli.options import Option
+from spec.cli.options import PLACEMENT_OPTIONS, Option
 from spec.cli.serve_arguments import (
     Use,
     from_command_line,
@@ -70,10 +70,19 @@ _OPTIONS = [
     _grid("-d --n-depth depths", _numbers(0), "Tokens of context before each test (0)."),
     _grid("-t --threads threads", _numbers(1), "Default: one for each core that may be used."),
     _grid("-b --batch-size batches", _numbers(1), "A cap on -ub."),
-    _grid("-ub --ubatch-size passes", _numbers(1), "Tokens of a prompt in one pass (256)."),
+    _grid(
+        "-ub --ubatch-size passes",
+        _numbers(1),
+        "Tokens of a prompt in one pass (256, or as planned for a GPU).",
+    ),
     _grid("-ctk --cache-type-k key_types", _texts, "f16 (default), q8_0 or q4_0."),
     _grid("-ctv --cache-type-v value_types", _texts, "The same, for values."),
-    _grid("--backend backends", _texts, "auto (default), cpu or reference."),
+    _grid("--backend backends", _texts, "auto (default), cpu, triton or reference."),
+    _grid(
+        "-ngl --gpu-layers --n-gpu-layers gpu_layers", _texts, "Layers on GPUs: a number, all or auto (auto)."
+    ),
+    _grid("--n-cpu-moe -ncmoe n_cpu_moe", _numbers(0), "The first layers whose experts stay on the CPU (0)."),
+    *(each for each in PLACEMENT_OPTIONS if each.name not in ("gpu_layers", "n_cpu_moe")),
     Option(
         ["-mmp", "--mmap", "mmap"], type=bool, metavar="0|1", help="Run what does not fit from its file (1)."
     ),

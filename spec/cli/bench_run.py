@@ -14,6 +14,7 @@ from spec.bench import comparison, results, tables
 from spec.bench.results import Result, Settings
 from spec.bench.timing import Test, Timer, bytes_per_token, read_bandwidth, sweep_tests
 from spec.cli.bench import MAX_GRID
+from spec.cli.options import placement_from
 from spec.engine.engine import PROMPT_ROWS
 from spec.engine.loading import DEFAULT_MODEL, load
 from spec.errors import SpecError
@@ -38,6 +39,8 @@ class Plan:
             "threads": values["threads"] or [None],
             "cache_type_k": values["key_types"] or ["f16"],
             "cache_type_v": values["value_types"] or ["f16"],
+            "gpu_layers": values["gpu_layers"] or ["auto"],
+            "n_cpu_moe": values["n_cpu_moe"] or [0],
         }
         sizes = (*self._axes.values(), *(values[name] for name in ("batches", "passes", "depths")))
         count = math.prod(len(each) or 1 for each in sizes) * max(
@@ -61,9 +64,6 @@ class Plan:
         ):
             if wrong:
                 raise click.UsageError(message)
-        for options in self._loads():
-            check_backend(options["backend"], options["threads"])
-            CacheTypes(options["cache_type_k"], options["cache_type_v"]).check()
         pairs = itertools.product(values["batches"] or [math.inf], values["passes"] or [PROMPT_ROWS])
         self._batches = list(dict.fromkeys(map(min, pairs)))
         kinds = [
@@ -74,9 +74,20 @@ class Plan:
         self._tests = [Test(p, n, depth) for depth in values["depths"] or [0] for p, n in kinds if p or n]
         if not self._tests:
             raise click.UsageError("-p 0 with -n 0 leaves nothing to time")
+        for options in self._loads():
+            check_backend(options["backend"], options["threads"])
+            CacheTypes(options["cache_type_k"], options["cache_type_v"]).check()
 
     def _loads(self) -> Iterator[dict[str, Any]]:
-        return (dict(zip(self._axes, each, strict=True)) for each in itertools.product(*self._axes.values()))
+        values = self._values
+        context = values["context"] or None if values["sweep"] else max(2, *map(sum, self._tests))
+        for each in itertools.product(*self._axes.values()):
+            options = dict(zip(self._axes, each, strict=True))
+            flags = {**values, **{name: options.pop(name) for name in ("gpu_layers", "n_cpu_moe")}}
+            batch = max(self._batches) if values["passes"] else None
+            yield options | {
+                "placement": placement_from(flags, context=context and max(context, 2), batch=batch)
+            }
 
     def run(self) -> bool:
         """Returns whether anything regressed."""
@@ -95,12 +106,15 @@ class Plan:
         mmap = not values["no_mmap"] and values["mmap"] is not False
         try:
             for options in self._loads():
-                model = load(spec_type="none", mmap=mmap, weights_ram=values["weights_ram"], **options).model
-                for batch in self._batches:
+                engine = load(spec_type="none", mmap=mmap, weights_ram=values["weights_ram"], **options)
+                planned = dict.fromkeys(
+                    min(each, engine.prompt_rows) for each in values["batches"] or [1 << 30]
+                )
+                for batch in self._batches if values["passes"] else planned:
                     groups.append([])
-                    for result in self._measure(model, batch):
+                    for result in self._measure(engine.model, batch):
                         groups[-1].append(result)
-                del model
+                del engine
         finally:
             # What was measured before an error or Ctrl-C is still shown.
             if groups := [group for group in groups if group]:

@@ -9,14 +9,21 @@ from typing import Any
 import click
 
 from spec.cli.command import Command
-from spec.cli.options import MODEL_OPTIONS, SAMPLING_OPTIONS, TERMINAL_OPTIONS, engine_from, sampling_from
+from spec.cli.options import (
+    MODEL_OPTIONS,
+    PLACEMENT_OPTIONS,
+    SAMPLING_OPTIONS,
+    TERMINAL_OPTIONS,
+    engine_from,
+    sampling_from,
+)
 from spec.cli.terminal import show_reply, show_report
 from spec.errors import ContextOverflowError, SpecError
 
 log = logging.getLogger(__name__)
 
 
-@click.command(cls=Command, params=[*MODEL_OPTIONS, *SAMPLING_OPTIONS, *TERMINAL_OPTIONS])
+@click.command(cls=Command, params=[*MODEL_OPTIONS, *PLACEMENT_OPTIONS, *SAMPLING_OPTIONS, *TERMINAL_OPTIONS])
 def chat(system: str | None, color: bool, quiet: bool, **values: Any) -> None:
     """Hold a conversation.
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from spec.cli.command import Command
-from spec.text import one_line
+from spec.text import aligned, one_line
 
 if TYPE_CHECKING:
     from spec.experiments.report.document import Table
@@ -25,9 +25,7 @@ def experiment() -> None:
 
 
 def _show(table: "Table") -> None:
-    from spec.experiments.report.document import terminal_lines
-
-    print(*terminal_lines(table), sep="\n")
+    print(*aligned([table.header, *table.rows]), sep="\n")
 
 
 def _report(folder: Path) -> None:

@@ -11,6 +11,7 @@ from spec.cli.command import Command
 from spec.cli.options import (
     IMAGE_OPTIONS,
     MODEL_OPTIONS,
+    PLACEMENT_OPTIONS,
     SAMPLING_OPTIONS,
     TERMINAL_OPTIONS,
     engine_from,
@@ -27,7 +28,10 @@ if TYPE_CHECKING:
 JSON_VERSION = 1
 
 
-@click.command(cls=Command, params=[*MODEL_OPTIONS, *IMAGE_OPTIONS, *SAMPLING_OPTIONS, *TERMINAL_OPTIONS])
+@click.command(
+    cls=Command,
+    params=[*MODEL_OPTIONS, *PLACEMENT_OPTIONS, *IMAGE_OPTIONS, *SAMPLING_OPTIONS, *TERMINAL_OPTIONS],
+)
 @click.argument("prompt", required=False)
 @click.option("-p", "--prompt", "flagged_prompt", metavar="TEXT", help="The same as PROMPT.")
 @click.option("-f", "--file", metavar="PATH", help="Read the prompt from a file.")

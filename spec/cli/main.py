@@ -16,6 +16,7 @@ from spec.cli.experiment import experiment
 from spec.cli.generate import generate
 from spec.cli.inspect import inspect
 from spec.cli.options import flag_for
+from spec.cli.plan import plan
 from spec.cli.quantize import quantize
 from spec.cli.serve import serve
 from spec.cli.train import train
@@ -28,7 +29,7 @@ PIPE_CLOSED = 141
 
 
 @click.group(
-    commands=[generate, chat, serve, bench, experiment, doctor, train, quantize, inspect],
+    commands=[generate, chat, serve, plan, bench, experiment, doctor, train, quantize, inspect],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="specdraft", message="spec %(version)s")

@@ -13,6 +13,7 @@ from spec.text_input import json_object, read_text
 if TYPE_CHECKING:
     from spec.engine.engine import Engine
     from spec.engine.sampling import Sampling
+    from spec.target.placement.options import Placement
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +85,8 @@ MODEL_OPTIONS = [
            help="The most tokens in prompt and reply together (the model's own limit)."),
     Option(["-t", "--threads"], type=int, callback=_unset_if(0, -1), metavar="N",
            help="Default: one for each core that may be used."),
-    Option(["--backend"], metavar="NAME", help="auto (default), cpu, or reference for slow float32 torch."),
+    Option(["--backend"], metavar="NAME",
+           help="auto (default: any GPUs, and the CPU), cpu, triton, or reference for slow float32 torch."),
     Option(["-ctk", "--cache-type-k"], metavar="TYPE", help="The cache's keys: f16 (default), q8_0 or q4_0."),
     Option(["-ctv", "--cache-type-v"], metavar="TYPE", help="The same for its values."),
     Option(["-ctkd", "--cache-type-k-draft", "--spec-draft-type-k", "draft_cache_type_k"], metavar="TYPE",
@@ -98,6 +100,25 @@ MODEL_OPTIONS = [
            help="When the context is full, drop its older half and go on, if the model allows (off)."),
     Option(["--keep"], type=int, metavar="N",
            help="The first tokens that a shift spares; -1 is the prompt (0)."),
+]
+
+PLACEMENT_OPTIONS = [
+    Option(["-ngl", "--gpu-layers", "--n-gpu-layers", "gpu_layers"], metavar="N",
+           help="How many last layers go to GPUs, the output among them: a number, all or auto (auto)."),
+    Option(["-ot", "--override-tensor"], multiple=True, metavar="PATTERN=DEVICE",
+           help="Put the tensors that match on CPU, CUDA0 and so on. The first match wins. May be repeated."),
+    Option(["--cpu-moe", "-cmoe"], is_flag=True, help="Keep all the experts on the CPU."),
+    Option(["--n-cpu-moe", "-ncmoe"], type=int, metavar="N", help="Keep those of the first N layers there."),
+    Option(["-ts", "--tensor-split"], metavar="LIST", help="Each GPU's share of layers (by free memory)."),
+    Option(["-mg", "--main-gpu"], type=int, metavar="N", help="The GPU for the drafter and for copies (0)."),
+    Option(["-sm", "--split-mode"], metavar="MODE", help="layer (default), or none for the main GPU alone."),
+    Option(["--fit", "-fit"], type=bool, metavar="on|off",
+           help="Choose the placement, and the context, where no flag sets them (on)."),
+    Option(["--fit-target", "-fitt"], metavar="MIB", help="What that leaves free on each GPU (1024)."),
+    Option(["--fit-ctx", "-fitc"], type=int, metavar="N", help="The least context that it chooses (4096)."),
+    Option(["-op", "--offload-policy"], metavar="PAIRS",
+           help="-1,1 always copies CPU weights to the GPU for a prompt, and -1,0 never (as measured)."),
+    Option(["--op-offload/--no-op-offload"], default=None, help="Off is the same as -op -1,0."),
 ]
 
 IMAGE_OPTIONS = [
@@ -169,7 +190,11 @@ def model_options(*names: str) -> list[Option]:
 
 
 def flag_for(setting: str) -> str:
-    flags = (each.opts[0] for each in (*MODEL_OPTIONS, *SAMPLING_OPTIONS) if each.name == setting)
+    flags = (
+        each.opts[0]
+        for each in (*MODEL_OPTIONS, *PLACEMENT_OPTIONS, *SAMPLING_OPTIONS)
+        if each.name == setting
+    )
     return next(flags, f"--{setting.replace('_', '-')}")
 
 
@@ -189,7 +214,13 @@ def sampling_from(values: Mapping[str, Any]) -> "Sampling":
     return Sampling(**settings)
 
 
+def placement_from(values: Mapping[str, Any], **more: Any) -> "Placement":
+    from spec.target.placement.options import Placement
+
+    return Placement(**given(PLACEMENT_OPTIONS, values), **more)
+
+
 def engine_from(values: Mapping[str, Any], **more: Any) -> "Engine":
     from spec.engine.loading import load
 
-    return load(**given(MODEL_OPTIONS, values), **more)
+    return load(**given(MODEL_OPTIONS, values), placement=placement_from(values), **more)

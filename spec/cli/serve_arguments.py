@@ -28,6 +28,8 @@ class Use(NamedTuple):
 
     @property
     def words(self) -> list[str]:
+        if self.flag.value == "optional" and not self.flag.opposites:  # click wants its value
+            return [self.name, "off" if (self.value or "").lower() in _FALSE else "on"]
         if self.value is None or self.flag.value != "optional":
             return [self.name] if self.value is None else [self.name, self.value]
         if self.value.lower() not in (*_TRUE, *_FALSE, "auto") or self.name in self.flag.opposites:

@@ -8,7 +8,14 @@ from typing import Literal, NamedTuple
 
 import click
 
-from spec.cli.options import IMAGE_OPTIONS, MODEL_OPTIONS, SAMPLING_OPTIONS, Option, json_flag
+from spec.cli.options import (
+    IMAGE_OPTIONS,
+    MODEL_OPTIONS,
+    PLACEMENT_OPTIONS,
+    SAMPLING_OPTIONS,
+    Option,
+    json_flag,
+)
 
 Verdict = Literal["honoured", "no effect", "refused"]
 
@@ -96,24 +103,25 @@ _VARIABLES = {
     "--context-shift": "CONTEXT_SHIFT", "-mm": "MMPROJ", "--image-min-tokens": "IMAGE_MIN_TOKENS",
     "--image-max-tokens": "IMAGE_MAX_TOKENS", "--cache-ram": "CACHE_RAM",
     "--ctx-checkpoints": "CTX_CHECKPOINTS", "--checkpoint-min-step": "CHECKPOINT_MIN_SPACING_NT",
+    "-ngl": "N_GPU_LAYERS", "-sm": "SPLIT_MODE", "-ts": "TENSOR_SPLIT", "-mg": "MAIN_GPU",
+    "-ot": "OVERRIDE_TENSOR", "--cpu-moe": "CPU_MOE", "--n-cpu-moe": "N_CPU_MOE", "--fit": "FIT",
+    "--fit-target": "FIT_TARGET", "--fit-ctx": "FIT_CTX",
 }
 
 # Each flag is its names, then N if it takes a value or [N] if it may, then @VARIABLE, then =values at which
 # it asks for nothing. A bar separates flags. A name after ! is the switch's opposite, which is harmless.
 _NO_EFFECT = {
-    "this version runs on the CPU only": """
-        -ngl --gpu-layers --n-gpu-layers N @N_GPU_LAYERS | -dev --device N @DEVICE
-        | -sm --split-mode N @SPLIT_MODE | -ts --tensor-split N @TENSOR_SPLIT | -mg --main-gpu N @MAIN_GPU
-        | -ot --override-tensor N @OVERRIDE_TENSOR | -cmoe --cpu-moe @CPU_MOE
-        | -ncmoe --n-cpu-moe N @N_CPU_MOE
-        | -fit --fit [N] @FIT | -fitt --fit-target N @FIT_TARGET | -fitc --fit-ctx N @FIT_CTX
-        | -kvo --kv-offload !-nkvo !--no-kv-offload @KV_OFFLOAD | --op-offload !--no-op-offload
-        | --no-host @NO_HOST | -bs --backend-sampling @BACKEND_SAMPLING
-        | -ngld --spec-draft-ngl --gpu-layers-draft --n-gpu-layers-draft N @N_GPU_LAYERS_DRAFT
+    "use CUDA_VISIBLE_DEVICES to choose GPUs": "-dev --device N @DEVICE",
+    "a layer's cache is on its device, and sampling is on the CPU": """
+        -kvo --kv-offload !-nkvo !--no-kv-offload @KV_OFFLOAD | --no-host @NO_HOST
+        | -bs --backend-sampling @BACKEND_SAMPLING""",
+    "the drafter goes whole to the main GPU, if it fits there and the target uses a GPU": """
+        -ngld --spec-draft-ngl --gpu-layers-draft --n-gpu-layers-draft N @N_GPU_LAYERS_DRAFT
         | -devd --spec-draft-device --device-draft N
         | -otd --spec-draft-override-tensor --override-tensor-draft N
-        | -cmoed --spec-draft-cpu-moe --cpu-moe-draft | -ncmoed --spec-draft-n-cpu-moe --n-cpu-moe-draft N
-        | -op --offload-policy N | -ooae --offload-only-active-experts !-no-ooae | -cuda --cuda-params N
+        | -cmoed --spec-draft-cpu-moe --cpu-moe-draft | -ncmoed --spec-draft-n-cpu-moe --n-cpu-moe-draft N""",
+    "only active experts are ever copied, and GPUs take turns by layer": """
+        -ooae --offload-only-active-experts !-no-ooae | -cuda --cuda-params N
         | -smgs --split-mode-graph-scheduling""",
     "spec's kernels are always fused, and choose their own layout": """
         -fa --flash-attn [N] @FLASH_ATTN | -no-fa --no-flash-attn | -mla --mla-use N
@@ -183,7 +191,14 @@ _REFUSED = {
 }
 # fmt: on
 
-HONOURED_OPTIONS = [*MODEL_OPTIONS, *IMAGE_OPTIONS, *SERVER_OPTIONS, *CACHE_OPTIONS, *SAMPLING_OPTIONS]
+HONOURED_OPTIONS = [
+    *MODEL_OPTIONS,
+    *PLACEMENT_OPTIONS,
+    *IMAGE_OPTIONS,
+    *SERVER_OPTIONS,
+    *CACHE_OPTIONS,
+    *SAMPLING_OPTIONS,
+]
 
 
 class Flag(NamedTuple):
@@ -205,6 +220,8 @@ def honoured(option: Option) -> Flag:
     value: Literal["none", "required", "optional"] = "none" if option.is_flag else "required"
     if option.name == "context_shift":
         value = "optional"  # ik_llama.cpp's takes on, off or auto
+    if option.name == "fit":
+        value = "optional"
     return Flag(
         tuple(option.opts), tuple(option.secondary_opts), value, variables, "honoured", option.help or ""
     )

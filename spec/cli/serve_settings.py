@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from spec.adaptive import CONTROLLER_PLUGINS
-from spec.cli.options import IMAGE_OPTIONS, MODEL_OPTIONS, SAMPLING_OPTIONS, flag_for, given, sampling_from
+from spec.cli.options import (
+    IMAGE_OPTIONS,
+    MODEL_OPTIONS,
+    SAMPLING_OPTIONS,
+    flag_for,
+    given,
+    placement_from,
+    sampling_from,
+)
 from spec.cli.serve_flags import CACHE_OPTIONS, SERVER_OPTIONS
 from spec.drafters.registry import DRAFTERS
 from spec.engine.engine import MAX_DRAFT, MAX_SLOTS, Engine, check_keep
@@ -56,6 +64,7 @@ def problems(values: Values) -> Iterator[str]:
             model.get("spec_type", "auto"), model["ngram_corpus"], model.get("ngram_history", 0)
         ),
         lambda: CacheLimits(**given(CACHE_OPTIONS, values)).check(),
+        lambda: placement_from(values),
         lambda: check_keep(model.get("keep", 0)),
         lambda: check_token_limits(values["image_min_tokens"], values["image_max_tokens"]),
         lambda: CONTROLLER_PLUGINS.check(model.get("controller", "adaptive")),
@@ -151,8 +160,10 @@ def settings_from(values: Values) -> ServerSettings:
 
 def serving_engine(values: Values, settings: ServerSettings) -> Engine:
     slots, context = _slots_and_context(values)
+    batch = min(filter(None, (values["batch_size"], values["ubatch_size"])), default=None)
     engine = load(
         slots=slots,
+        placement=placement_from(values, context=context, batch=values["ubatch_size"] and batch),
         **given([*MODEL_OPTIONS, *IMAGE_OPTIONS, *CACHE_OPTIONS], {**values, "context_size": None}),
     )
     if context and context > engine.context_size:
@@ -162,7 +173,7 @@ def serving_engine(values: Values, settings: ServerSettings) -> Engine:
             context,
         )
     engine.context_size = min(context or engine.context_size, engine.context_size)
-    engine.prompt_rows = min(filter(None, (engine.prompt_rows, values["batch_size"], values["ubatch_size"])))
+    engine.prompt_rows = min(engine.prompt_rows, batch or engine.prompt_rows)
     if values["slot_prompt_similarity"] is not None:
         engine.slot_similarity = values["slot_prompt_similarity"]
     template = settings.chat_template or engine.model.file.metadata.text("tokenizer.chat_template", "")

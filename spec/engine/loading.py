@@ -16,8 +16,9 @@ from spec.drafters.registry import DRAFTERS
 from spec.engine.engine import DEFAULT_DRAFT_MAX, Engine, check_keep, check_limits
 from spec.engine.prompt_cache import DEFAULT_CHECKPOINTS, DEFAULT_MIN_STEP, CacheLimits
 from spec.errors import SettingError, SpecError, unknown_choice
-from spec.kernels import create_backend
+from spec.kernels import check_backend, create_backend, gpu_backends, why_no_gpu
 from spec.kernels.backend import F16_CACHE, Backend, CacheTypes
+from spec.kernels.cpu import CpuBackend
 from spec.plugins import Plugin
 from spec.settings import check_number
 from spec.target.architectures.config import DFLASH, HYBRIDS, Config
@@ -26,6 +27,10 @@ from spec.target.files.projector import own_projector, read_projector
 from spec.target.files.sources import ModelName, find_models
 from spec.target.memory import choose_mapped, require_memory
 from spec.target.model import Model, check_loadable, require_known_types
+from spec.target.placement.backends import Placed, place, warn_without_gpu
+from spec.target.placement.options import Placement
+from spec.target.placement.planner import Needs
+from spec.target.placement.sizes import ModelSizes
 from spec.target.tokenizer.vocabulary import Vocabulary
 from spec.target.vision.encoder import ImageEncoder, check_token_limits
 from spec.text_input import read_text
@@ -104,10 +109,12 @@ def require_fit(target: ModelFile, draft: ModelFile) -> None:
         require_same_vocabulary(Vocabulary(target.metadata), Vocabulary(draft.metadata), draft.name)
 
 
-def model_drafter(file: ModelFile, target: Model, cache_types: CacheTypes = F16_CACHE) -> Drafter:
+def model_drafter(
+    file: ModelFile, target: Model, cache_types: CacheTypes = F16_CACHE, backend: Backend | None = None
+) -> Drafter:
     if file.architecture == DFLASH:
-        return DFlashDrafter(file, target, cache_types)
-    return DraftModel(Model(file, target.backend, cache_types, drafts=True), target.vocabulary)
+        return DFlashDrafter(file, target, cache_types, backend)
+    return DraftModel(Model(file, backend or target.backend, cache_types, drafts=True), target.vocabulary)
 
 
 def _image_encoder(
@@ -157,6 +164,7 @@ def load(
     checkpoint_min_step: int = DEFAULT_MIN_STEP,
     context_shift: bool = False,
     keep: int = 0,
+    placement: Placement | None = None,
 ) -> Engine:
     """Load a GGUF file, a Hugging Face folder or a hub name; by default, SmolLM2-1.7B with its drafter.
 
@@ -164,7 +172,8 @@ def load(
     Your own `drafters`, objects or names of plug-ins, propose after those. N-grams are also copied from the
     text files `ngram_corpus`, and from the last `ngram_history` tokens of earlier replies. With `mmap`, the
     target's weights beyond the free memory, or beyond `weights_ram` MiB, run from their file. `mmproj` is an
-    image encoder; a Hugging Face folder that has one needs none. The rest are as `spec serve`'s flags.
+    image encoder; a Hugging Face folder that has one needs none. `placement` steers the use of GPUs. The rest
+    are as `spec serve`'s flags.
     """
     kinds = check_speculation(spec_type, model is not None, draft is not None)
     check_ngram_sources(spec_type, ngram_corpus, ngram_history)
@@ -189,7 +198,12 @@ def load(
         check_number("weights_ram", weights_ram, 0, 1 << 40)
     paths = [ngram_corpus] if isinstance(ngram_corpus, str | Path) else ngram_corpus
     documents = [read_text(str(path)) for path in paths]
-    device = create_backend(backend, threads)
+    placement = placement or Placement()
+    check_backend(backend, threads)
+    device = create_backend("cpu" if backend == "triton" else backend, threads)
+    wants_gpus = placement.layers != 0 or placement.given() != ["gpu_layers"]
+    if not (gpus := gpu_backends(backend, device) if isinstance(device, CpuBackend) and wants_gpus else {}):
+        warn_without_gpu(placement, why_no_gpu(backend if wants_gpus else "cpu") or "")
     sources = find_models([DEFAULT_MODEL if model is None else model, *([] if draft is None else [draft])])
     for index, source in enumerate(sources):
         check_loadable(source.stored, device, may_be_dflash=index > 0)
@@ -199,25 +213,37 @@ def load(
         require_fit(sources[0].stored, source.stored)
     vision = _image_encoder(sources[0].stored, mmproj, device, (image_min_tokens, image_max_tokens))
     files = [source.open() for source in sources]
-    mapped = choose_mapped(files, device, mmap, None if weights_ram is None else weights_ram << 20)
-    require_memory(files, device, mapped)
+    placed = Placed(device, device)
+    if gpus and isinstance(device, CpuBackend):
+        sizes = [*map(ModelSizes, files, (target_cache, draft_cache))]
+        needs = Needs(sizes[0], sizes[1] if sizes[1:] else None, context_size, slots, ctx_checkpoints)
+        placed = place(needs, placement, device, gpus)
+    if placed.spare_bytes is not None:
+        cache_limits = cache_limits._replace(
+            cache_ram=int(min(cache_limits.budget(), placed.spare_bytes)) >> 20
+        )
+    on_host = files if placed.drafter is device else files[:1]
+    mapped = choose_mapped(on_host, placed.target, mmap, None if weights_ram is None else weights_ram << 20)
+    require_memory(on_host, placed.target, mapped)
 
-    target = Model(files[0], device, target_cache, mapped)
+    target = Model(files[0], placed.target, target_cache, mapped)
     target.vision = vision
     built_in: list[Drafter] = []
     if not kinds.isdisjoint(_WITH_NGRAMS):
         # At a fixed depth, a request's drafts do not depend on what ran before it.
         lasting = not isinstance(controller, FixedController)
         built_in.append(NgramDrafter(lasting, ngram_history, _corpus(documents, target)))
-    built_in += [model_drafter(file, target, draft_cache) for file in files[1:]]
-    return Engine(
+    built_in += [model_drafter(file, target, draft_cache, placed.drafter) for file in files[1:]]
+    engine = Engine(
         target,
         [*built_in, *(each.create(target) if isinstance(each, Plugin) else each for each in own)],
         controller,
         draft_max=draft_max,
-        context_size=context_size,
+        context_size=context_size or placed.context,
         slots=slots,
         context_shift=context_shift,
         keep=keep,
         **cache_limits._asdict(),
     )
+    engine.prompt_rows = placed.batch or min(engine.prompt_rows, placement.batch or engine.prompt_rows)
+    return engine

@@ -158,7 +158,7 @@ def _generate(job: Job, model: Model, taps: Sequence[int], prompts: list[Tokens]
 def _run(job: Job, recipe: Recipe, ranks: Ranks) -> list[float]:
     prompts, folder = _training_prompts(job), TrainingFolder(job.output)
     threads = job.threads or max(1, default_threads() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-    model = load(job.model, spec_type="none", threads=threads).model
+    model = load(job.model, spec_type="none", threads=threads, backend="cpu").model
     target, taps = model.file, choose_taps(model.config, job.taps)
     torch.set_num_threads(threads)
     training, held_out = _split(prompts, model, job, ranks.count)

@@ -13,6 +13,8 @@ Rows: TypeAlias = Any  # activations, [rows, width]
 Matrix: TypeAlias = Any
 Batch: TypeAlias = Any
 
+CPU = "CPU"  # as a device's name
+
 
 @dataclass(frozen=True)
 class Norm:
@@ -146,8 +148,11 @@ class Recurrent(Protocol):
     def blank(self) -> "Recurrent":
         """One of this size, to be filled."""
 
+    @property
+    def nbytes(self) -> int: ...
+
     def numpy(self) -> Floats:
-        """The committed state, flat and writable. Its layout is the back end's."""
+        """The committed state, flat and writable until its next use. Its layout is the back end's."""
 
 
 class RecurrentSpan(NamedTuple):
@@ -181,6 +186,20 @@ class Attention(Protocol):
         """Only writes, by the same path."""
 
 
+class Pass(NamedTuple):
+    tokens: Sequence[int]
+    spans: Sequence[Span]
+    rope: Rope
+    scored: Sequence[int]  # rows
+    taps: tuple[int, ...] = ()
+    repeatable: bool = True  # its operations follow from its sizes and taps, and none visits the host
+
+
+# (batch, tokens, scored rows) -> the scored rows' logits, and then each tap. It hands the indices to `take`.
+Forward = Callable[[Batch, Any, Any], list[Rows]]
+Passes = Callable[[Forward, Pass], list[Floats]]
+
+
 class Backend(ABC):
     """Builds fused operations from weights. An operation never changes its inputs."""
 
@@ -192,6 +211,22 @@ class Backend(ABC):
     @abstractmethod
     def memory_for(self, tensor: StoredTensor) -> int:
         """About how many bytes the tensor takes once loaded."""
+
+    def host_memory_for(self, name: str, tensor: StoredTensor) -> int:
+        """How much of that is in the machine's own memory."""
+        return self.memory_for(tensor)
+
+    def read_bandwidth(self, size: int, repeats: int = 5) -> float | None:
+        """Bytes a second, over `size` bytes of the memory that holds the weights, if that is one memory."""
+        return None
+
+    def passes(self) -> Passes:
+        """Runs one model's passes. A back end may record and replay them."""
+        return self.run_pass
+
+    def run_pass(self, forward: Forward, work: Pass) -> list[Floats]:
+        outputs = forward(self.batch(work.spans, work.rope), work.tokens, work.scored)
+        return [self.to_numpy(rows) for rows in outputs]
 
     @abstractmethod
     def matrix(self, tensor: StoredTensor, mapped: bool = False) -> Matrix: ...

@@ -23,7 +23,7 @@ from spec.kernels.backend import (
     Span,
 )
 from spec.kernels.native import native
-from spec.kernels.stored import Floats, StoredTensor
+from spec.kernels.stored import Bytes, Floats, StoredTensor
 
 # Few enough that a chunk is still in the processor's cache when it is repacked.
 _VALUES_PER_READ = 1 << 21
@@ -82,6 +82,12 @@ class CpuBackend(Backend):
             return matrix
         for chunk in tensor.chunks(_VALUES_PER_READ, native.PANEL_ROWS):
             matrix.append(chunk)
+        return matrix
+
+    def borrowed(self, type_name: str, data: Bytes, columns: int) -> native.Matrix:
+        """Over `data`, [rows, row bytes], with no memory of its own."""
+        matrix = native.Matrix(self._device, type_name, len(data), columns, _grid(type_name))
+        matrix.borrow(np.ascontiguousarray(data))
         return matrix
 
     def projection(
@@ -165,7 +171,6 @@ class CpuBackend(Backend):
         return native.KvCache(self._device, layers, heads.key_value, heads.size, *bits)
 
     def read_bandwidth(self, size: int, repeats: int = 5) -> float:
-        """Bytes a second, over `size` bytes of memory."""
         return native.read_bandwidth(self._device, size, repeats)
 
     def batch(self, spans: Sequence[Span], rope: Rope) -> native.Batch:

@@ -73,6 +73,7 @@ class StoredTensor:
     shape: tuple[int, ...]  # slowest dimension first
     read: Callable[[int, int], Bytes]  # (first row, count) -> [count, row bytes]
     map: Callable[[], Bytes] | None = None  # all the rows, if they can be used from where they lie
+    name: str = ""  # set as a model takes it, for a back end that places tensors by name
 
     @property
     def rows(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from spec.errors import SettingError, SpecError
 from spec.host import available_memory
 from spec.kernels.backend import Backend
-from spec.kernels.cpu import WIDENED_TYPES, CpuBackend
+from spec.kernels.cpu import WIDENED_TYPES
 from spec.kernels.stored import row_bytes
 from spec.target.architectures.config import DFLASH
 from spec.target.files.model_file import ModelFile
@@ -21,14 +21,17 @@ _RESIDENT_SHARE = 0.75
 
 
 def _resident(file: ModelFile, backend: Backend, mapped: Collection[str] = ()) -> int:
-    return sum(backend.memory_for(tensor) for name, tensor in file.tensors.items() if name not in mapped)
+    return sum(backend.host_memory_for(*pair) for pair in file.tensors.items() if pair[0] not in mapped)
 
 
 def _resident_draft(file: ModelFile, backend: Backend) -> int:
     """A draft model has a 4-bit copy of its head, which has the embedding's shape."""
-    if file.architecture == DFLASH:
-        return _resident(file, backend)
-    return _resident(file, backend) + row_bytes("Q4_0", file.tensors["token_embd.weight"].size)
+    size = sum(map(backend.memory_for, file.tensors.values()))
+    return (
+        size
+        if file.architecture == DFLASH
+        else size + row_bytes("Q4_0", file.tensors["token_embd.weight"].size)
+    )
 
 
 def require_memory(files: Sequence[ModelFile], backend: Backend, mapped: Collection[str] = ()) -> None:
@@ -66,9 +69,10 @@ def choose_mapped(files: Sequence[ModelFile], backend: Backend, allowed: bool, l
     mapped: set[str] = set()
     for name in [*order, *reversed(target.tensors)]:
         tensor = target.tensors[name]
-        if size > budget and tensor.map and tensor.rows > 1 and name not in mapped:
+        held = backend.host_memory_for(name, tensor)
+        if size > budget and held and tensor.map and tensor.rows > 1 and name not in mapped:
             mapped.add(name)
-            size -= backend.memory_for(tensor)
+            size -= held
     if mapped:
         log.warning(
             "%s of the weights do not fit in memory, and run from their file, several times slower; "
@@ -80,7 +84,7 @@ def choose_mapped(files: Sequence[ModelFile], backend: Backend, allowed: bool, l
 
 def note_widened_types(file: ModelFile, backend: Backend) -> None:
     tensors = [tensor for tensor in file.tensors.values() if tensor.type in WIDENED_TYPES]
-    if tensors and isinstance(backend, CpuBackend):
+    if tensors and backend.name != "reference":
         log.warning(
             "spec has no kernel of their own for %s: these weights are kept exactly, but as %s and not %s, "
             "and are slower for it",

@@ -45,7 +45,7 @@ class SequenceState:
 
     @property
     def snapshot_bytes(self) -> int:
-        return self.recurrent.numpy().nbytes if self.recurrent else 0
+        return self.recurrent.nbytes if self.recurrent else 0
 
     @property
     def exact_length(self) -> int:

@@ -153,7 +153,9 @@ def test_a_reply_that_is_cut_off(tmp_path, ending):
 
     tiny.make_folder(tmp_path, max_position_embeddings=1 << 20)
     command = [sys.executable, "-m", "spec", "generate", "Hi", "--ignore-eos", "-m", tmp_path]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    # A shell's background job ignores interrupts, and passes that on.
+    options = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as process:
         process.stdout.read(20)
         if ending == "interrupt":
             process.send_signal(signal.SIGINT)

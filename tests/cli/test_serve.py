@@ -105,7 +105,7 @@ def test_flags_reach_the_server_and_its_log(gguf_file, tmp_path):
         assert (api.get("/").status_code, api.get("/metrics").status_code) == (404, 501)
     log = (tmp_path / "log").read_text()
     assert log == (tmp_path / "copy").read_text()
-    assert log.count("-ngl 99 has no effect: ") == 1
+    assert log.count("--gpu-layers has no effect: ") == 1
     rates = r" \([ \d]{5}\.\d\d ms per token, [ \d]{5}\.\d\d tokens per second\)"
     assert re.search(
         r"\d+\.\d\d\.\d{3}\.\d{3} I slot print_timing: id  \d \| task 1 \| \n"

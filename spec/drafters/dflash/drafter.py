@@ -10,7 +10,7 @@ from spec.drafters.dflash.fit import require_made_for
 from spec.drafters.drafter import Draft, DraftJob
 from spec.drafters.model_drafter import ModelDrafter, ModelMemory
 from spec.drafters.window import restart_point
-from spec.kernels.backend import F16_CACHE, CacheTypes
+from spec.kernels.backend import F16_CACHE, Backend, CacheTypes
 from spec.kernels.stored import Floats
 from spec.progress import progress_bar
 from spec.target.architectures.dflash import BlockNetwork
@@ -29,13 +29,21 @@ class DFlashDrafter(ModelDrafter):
         "check that it was trained for this very model, not another size or fine-tune, and on such text"
     )
 
-    def __init__(self, file: ModelFile, target: Model, cache_types: CacheTypes = F16_CACHE) -> None:
-        check_loadable(file, target.backend, may_be_dflash=True)
+    def __init__(
+        self,
+        file: ModelFile,
+        target: Model,
+        cache_types: CacheTypes = F16_CACHE,
+        backend: Backend | None = None,
+    ) -> None:
+        """A `backend` of its own must be able to run the target's matrices."""
+        backend = backend or target.backend
+        check_loadable(file, backend, may_be_dflash=True)
         require_made_for(target.file, file)
-        note_widened_types(file, target.backend)
-        super().__init__(file, target.backend, cache_types)
+        note_widened_types(file, backend)
+        super().__init__(file, backend, cache_types)
         with progress_bar(f"Loading {file.name}", sum(t.nbytes for t in file.tensors.values())) as advance:
-            self.network = BlockNetwork(Weights(file, target.backend, advance), target.decoder)
+            self.network = BlockNetwork(Weights(file, backend, advance), target.decoder)
         self.taps = self.network.settings.taps
 
     def changed(self, **settings: Any) -> "DFlashDrafter":

@@ -3,7 +3,7 @@
 import base64
 import html
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from spec.text import one_line, printable
@@ -117,10 +117,3 @@ def _markdown_block(block: Block) -> str:
 
 def as_markdown(blocks: Sequence[Block]) -> str:
     return "\n\n".join(map(_markdown_block, blocks)) + "\n"
-
-
-def terminal_lines(table: Table) -> Iterator[str]:
-    rows = [[one_line(cell) for cell in row] for row in (table.header, *table.rows)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()

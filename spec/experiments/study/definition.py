@@ -4,24 +4,17 @@ import contextlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from spec.engine.engine import MAX_DRAFT, MAX_SLOTS
 from spec.engine.sampling import Sampling
 from spec.errors import SpecError
-from spec.experiments.toml_file import Table, checked, read_toml
 from spec.kernels import check_backend
 from spec.kernels.backend import CacheTypes
+from spec.toml_file import Several, Table, checked, read_toml
 
-Item = TypeVar("Item")
-# One value stands for a list of one.
-Several = Annotated[
-    list[Item],
-    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
-    Field(min_length=1),
-]
 Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 Positive = Annotated[int, Field(ge=1, le=1 << 24)]
 

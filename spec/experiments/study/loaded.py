@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from spec.adaptive import CONTROLLER_PLUGINS
 from spec.adaptive.controller import Controller
 from spec.drafters.drafter import Drafter
 from spec.drafters.registry import DRAFTERS
 from spec.engine.loading import model_drafter, require_fit
+from spec.errors import SpecError
 from spec.experiments.results import Entrant
 from spec.experiments.study.plan import Study
 from spec.experiments.study.provenance import model_facts, sha256_of
@@ -16,6 +17,11 @@ from spec.kernels.backend import Backend
 from spec.plugins import Plugin
 from spec.target.files.sources import Source, find_models
 from spec.target.model import Model, check_loadable
+from spec.target.placement.backends import self_check_failure
+from spec.target.placement.sizes import ModelSizes
+
+if TYPE_CHECKING:
+    from spec.kernels.triton import TritonBackend
 
 
 def find_sources(
@@ -35,6 +41,10 @@ class Loaded:
     def __init__(self, study: Study, name: str, backend: Backend) -> None:
         self.study, self.name = study, name
         file = find_sources(study, name, (), backend)[""].open()
+        if study.definition.backend == "triton":
+            sizes = ModelSizes(file, study.definition.cache_types)
+            if failure := self_check_failure(cast("TritonBackend", backend), [sizes]):
+                raise SpecError(f'{failure}; set backend = "cpu"')
         self.model = Model(file, backend, study.definition.cache_types)
         self.sources: dict[str, dict[str, Any]] = {name: model_facts(file)}
         self._models: dict[str, Drafter] = {}

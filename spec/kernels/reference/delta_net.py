@@ -17,6 +17,7 @@ from spec.kernels.stored import Floats
 class ReferenceRecurrent:
     def __init__(self, values: Tensor) -> None:
         self.values = values  # for each layer: the heads' matrices, then the last inputs
+        self.nbytes = values.nbytes
         self.pending: list[list[Tensor]] = [[] for _ in values]
 
     def keep(self, path: Sequence[int], snapshots: Snapshots, /) -> None:

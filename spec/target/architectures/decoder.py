@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from spec.kernels.backend import Cache, Rope, Rows, Span
+from spec.kernels.backend import Batch, Cache, Pass, Rope, Rows, Span
 from spec.kernels.stored import Floats
 from spec.target.architectures.layers import Layer
 from spec.target.architectures.rope import read_rope, rope_channels
@@ -23,6 +23,7 @@ class Decoder:
     ) -> None:
         """`adjacent_pairs` is as in the blocks' attention."""
         self.backend = weights.backend
+        self._passes = self.backend.passes()
         self.config = config = weights.config
         self._rope, self._adjacent_pairs = rope_of(weights), adjacent_pairs
         self._blocks = [list(block(index)) for index in range(config.layers)]
@@ -52,20 +53,25 @@ class Decoder:
 
         `embedded` replaces the embeddings of some runs of rows, by their first.
         """
-        backend = self.backend
-        batch = backend.batch(spans, self._rope)
-        x, tapped = backend.take(self.embedding, tokens), {}
-        if embedded:
-            inputs = backend.to_numpy(x).copy()
-            for first, values in embedded.items():
-                inputs[first : first + len(values)] = values
-            x = backend.from_numpy(inputs)
-        for index, layers in enumerate(self._blocks):
-            for layer in layers:
-                x = layer(x, batch)
-            if index in taps:
-                tapped[index] = backend.to_numpy(x)
-        return backend.to_numpy(self._logits(self._last_layer(backend.take(x, scored_rows), batch))), tapped
+        backend, layers_tapped = self.backend, tuple(sorted(taps))
+
+        def forward(batch: Batch, tokens: Sequence[int], scored_rows: Sequence[int]) -> list[Rows]:
+            x, tapped = backend.take(self.embedding, tokens), []
+            if embedded:
+                inputs = backend.to_numpy(x).copy()
+                for first, values in embedded.items():
+                    inputs[first : first + len(values)] = values
+                x = backend.from_numpy(inputs)
+            for index, layers in enumerate(self._blocks):
+                for layer in layers:
+                    x = layer(x, batch)
+                if index in taps:
+                    tapped.append(x)
+            return [self._logits(self._last_layer(backend.take(x, scored_rows), batch)), *tapped]
+
+        work = Pass(tokens, spans, self._rope, scored_rows, layers_tapped, repeatable=not embedded)
+        logits, *streams = self._passes(forward, work)
+        return logits, dict(zip(layers_tapped, streams, strict=True))
 
     def drop(self, cache: Cache, first: int, count: int, slots: int) -> None:
         """Remove `count` of a cache's `slots`, and move the later ones to their new positions."""

@@ -1,6 +1,7 @@
 """Hands out a file's tensors by name and shape, and notices those that nobody asked for."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Self, cast
 
 import numpy as np
@@ -55,7 +56,7 @@ class Tensors:
         tensor = self._unused.pop(name)
         if tensor.shape != shape:
             raise self._refusal(f"has {name} in the shape {list(tensor.shape)}, not {list(shape)}")
-        return tensor
+        return replace(tensor, name=name)
 
     def matrix(self, name: str, rows: int, columns: int) -> Matrix:
         tensor = self._take(f"{name}.weight", (rows, columns))

@@ -36,7 +36,7 @@ def quant_type(name: str) -> str:
     return name.upper()
 
 
-def _stored_types(model: ModelFile, type_name: str) -> dict[str, str]:
+def stored_types(model: ModelFile, type_name: str) -> dict[str, str]:
     head = "output.weight" if "output.weight" in model.tensors else "token_embd.weight"
 
     def choose(name: str, tensor: StoredTensor) -> str:
@@ -101,7 +101,7 @@ def write_quantized(model: ModelFile, type_name: str, path: Path, weights_only: 
     """Write `model` to `path`, atomically. With `weights_only`, the metadata is left out."""
     type_name = quant_type(type_name)
     check_tensors(model)
-    types = _stored_types(model, type_name)
+    types = stored_types(model, type_name)
     sizes = {name: t.rows * row_bytes(types[name], t.shape[-1]) for name, t in model.tensors.items()}
     with atomic_path(path) as partial, ThreadPoolExecutor(default_threads()) as pool:
         if (free := shutil.disk_usage(path.parent).free) < (total := sum(sizes.values())):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from spec.errors import SpecError
@@ -12,7 +12,7 @@ from spec.target.files.dflash_layouts import translate_dflash_gguf
 from spec.target.files.gguf_reader import read_gguf
 from spec.target.files.hf_folder import read_folder
 from spec.target.files.model_file import ModelFile, unreadable
-from spec.target.files.quantize import QUANT_TYPES
+from spec.target.files.quantize import QUANT_TYPES, quant_type, stored_types
 from spec.target.files.variants import standardised
 
 ModelName = str | os.PathLike[str]
@@ -27,6 +27,16 @@ class Source:
 
     def open(self) -> ModelFile:
         return quantized(self.stored, self.quantize) if self.quantize else self.stored
+
+    def header(self) -> ModelFile:
+        """With the types that `open` would give, and nothing converted. Its matrices must not be read."""
+        if not self.quantize:
+            return self.stored
+        types, tensors = stored_types(self.stored, quant_type(self.quantize)), self.stored.tensors
+        changed = {
+            name: replace(each, type=types[name]) for name, each in tensors.items() if types[name] != "F32"
+        }
+        return replace(self.stored, tensors=tensors | changed)
 
 
 def _locate(name: str) -> tuple[Path, str | None] | hub.HubModel:

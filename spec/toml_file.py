@@ -4,9 +4,10 @@ import difflib
 import tomllib
 import typing
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import pydantic
+from pydantic import BeforeValidator, Field
 
 from spec.errors import SpecError, first_line
 from spec.text_input import read_text
@@ -19,6 +20,13 @@ class Table(pydantic.BaseModel):
 
 
 Whole = TypeVar("Whole", bound=Table)
+Item = TypeVar("Item")
+# One value stands for a list of one.
+Several = Annotated[
+    list[Item],
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+    Field(min_length=1),
+]
 
 
 def read_toml(name: str) -> dict[str, Any]:

@@ -1,0 +1,148 @@
+"""One GPU, or Triton's interpreter in its place. All of a pass's work goes through `launch`."""
+
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from numpy.typing import NDArray
+from torch import Tensor
+
+from spec.errors import SpecError
+from spec.host import available_memory
+from spec.kernels.stored import Bytes, Floats
+
+# What kernels take.
+Pointer: TypeAlias = tl.tensor
+Value: TypeAlias = tl.tensor
+
+INTERPRETED = bool(triton.knobs.runtime.interpret)
+OPTIONS = {"enable_fp_fusion": True}  # whose default differs between Triton's versions
+
+
+class Tiles(NamedTuple):
+    """What one program works on."""
+
+    outputs: int = 64  # of a product
+    inputs: int = 64
+    values: int = 1024  # of an operation that goes row by row
+    positions: int = 32  # of attention
+    state: int = 4096  # values of a recurrent head
+
+
+# The interpreter's time goes by operations, whatever their size.
+WIDE_TILES = Tiles(outputs=512, inputs=256, values=1 << 14, positions=64, state=1 << 14)
+
+
+if INTERPRETED:
+    # It computes checks for integer overflow that only its debug mode looks at, in a third of its time.
+    with contextlib.suppress(AttributeError, ImportError, TypeError):
+        from triton.runtime.interpreter import interpreter_builder as _builder
+
+        _builder.options = dataclasses.replace(_builder.options, sanitize_overflow=_builder.options.debug)
+
+
+class Gpu:
+    def __init__(self, index: int = 0, tiles: Tiles | None = None) -> None:
+        self.index, self.tiles = index, tiles or (WIDE_TILES if INTERPRETED else Tiles())
+        self.real = not INTERPRETED
+        self.where = torch.device("cuda", index) if self.real else torch.device("cpu")
+
+    @property
+    def name(self) -> str:
+        return torch.cuda.get_device_name(self.index) if self.real else "interpreter"
+
+    def free_memory(self) -> int:
+        if not self.real:
+            return available_memory()
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(self.index)[0]
+
+    def _current(self) -> contextlib.AbstractContextManager[Any]:
+        # Masked lanes may hold anything, which numpy would warn of.
+        return torch.cuda.device(self.index) if self.real else np.errstate(all="ignore")
+
+    def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
+        if math.prod(grid):
+            with self._current():
+                kernel[grid](*arguments, **OPTIONS, **constants)
+
+    def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        try:
+            return torch.empty(shape, dtype=dtype, device=self.where)
+        except torch.cuda.OutOfMemoryError as error:
+            raise SpecError(
+                f"CUDA{self.index} is out of memory; close other programs, lower -c, or raise --fit-target"
+            ) from error
+
+    def send(self, values: NDArray[Any], into: Tensor | None = None) -> Tensor:
+        """The host does not wait: it goes by way of pinned memory, which torch keeps until it has gone."""
+        staged = torch.from_numpy(np.array(values, order="C"))
+        into = self.empty(*values.shape, dtype=staged.dtype) if into is None else into
+        return into.copy_(staged.pin_memory() if self.real else staged, non_blocking=True)
+
+    def fill(self, into: Tensor, write: Callable[[Bytes], None]) -> None:
+        """The same for bytes that `write` makes, which spares a copy."""
+        staged = torch.empty(len(into), dtype=torch.uint8, pin_memory=self.real)
+        write(staged.numpy())
+        into.copy_(staged, non_blocking=True)
+
+    def wait(self) -> None:
+        if self.real:
+            torch.cuda.current_stream(self.index).synchronize()
+
+    def fetch(self, tensors: Sequence[Tensor]) -> list[Floats]:
+        """With one wait for them all."""
+        copies = [torch.empty(each.shape, dtype=each.dtype, pin_memory=self.real) for each in tensors]
+        for copy, tensor in zip(copies, tensors, strict=True):
+            copy.copy_(tensor, non_blocking=True)
+        self.wait()
+        return [copy.numpy() for copy in copies]
+
+    def seconds(self, work: Callable[[], object], repeats: int = 3) -> float:
+        """The least of several runs."""
+
+        def times() -> Iterator[float]:
+            for _ in range(repeats):
+                self.wait()
+                start = time.perf_counter()
+                work()
+                self.wait()
+                yield time.perf_counter() - start
+
+        return min(times())
+
+    @property
+    def captures(self) -> bool:
+        return self.real
+
+    def new_pool(self) -> Any:
+        """Memory for graphs that never run at once. It lasts as long as one of them does."""
+        return torch.cuda.graph_pool_handle() if self.real else None
+
+    def capture(self, work: Callable[[], list[Tensor]], pool: Any) -> tuple[list[Tensor], Callable[[], None]]:
+        """Record the launches of `work` without running them. Returns its outputs, and what fills them."""
+        with self._current():
+            graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(self.index)
+            with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+                outputs = work()
+
+        def replay() -> None:
+            with self._current():
+                graph.replay()
+
+        return outputs, replay
+
+
+def power_of_two(size: int, least: int = 1) -> int:
+    return max(1 << max(size - 1, 0).bit_length(), least)
+
+
+def pieces(size: int, piece: int) -> int:
+    return -(-size // piece)

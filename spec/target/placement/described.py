@@ -1,0 +1,54 @@
+"""A machine that a TOML file describes."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from spec.target.placement.hardware import Hardware, Rate, Work
+from spec.toml_file import Several, Table, checked, read_toml
+
+Amount = Annotated[float, Field(ge=1e-6, le=1e9)]
+
+
+class _Described(Table):
+    name: str = "as described"
+    memory_gib: Amount
+    bandwidth_gb_s: Amount
+    tera_ops: Amount
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    @property
+    def memory(self) -> int:
+        return int(self.memory_gib * 2**30)
+
+    @property
+    def bandwidth(self) -> float:
+        return self.bandwidth_gb_s * 1e9
+
+    @property
+    def link(self) -> float:
+        return self.bandwidth
+
+    def rate(self, work: Work) -> Rate:
+        return Rate(self.bandwidth, self.tera_ops * 1e12)
+
+
+class _DescribedGpu(_Described):
+    link_gb_s: Amount
+
+    @property
+    def link(self) -> float:
+        return self.link_gb_s * 1e9
+
+
+class _Machine(Table):
+    cpu: _Described
+    gpu: Annotated[Several[_DescribedGpu], Field(max_length=256)] = Field(default_factory=list)
+
+
+def read_machine(name: str) -> Hardware:
+    machine = checked(_Machine, read_toml(name), name)
+    return Hardware(machine.cpu, machine.gpu)

@@ -1,0 +1,49 @@
+"""What a plan needs to know of the devices."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from spec.kernels.backend import CPU
+
+
+class Work(NamedTuple):
+    """What a device's speed is asked for: products like an MLP's, on so many rows."""
+
+    type: str
+    width: int
+    inner: int
+    rows: int
+
+
+class Rate(NamedTuple):
+    """A second's worth."""
+
+    bytes: float  # of weights, with one row
+    operations: float  # a multiply and an add are two
+
+
+class Device(Protocol):
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def memory(self) -> int:
+        """Free bytes."""
+
+    @property
+    def bandwidth(self) -> float: ...
+
+    @property
+    def link(self) -> float:
+        """Bytes a second from the host."""
+
+    def rate(self, work: Work) -> Rate: ...
+
+
+class Hardware(NamedTuple):
+    cpu: Device
+    gpus: Sequence[Device] = ()
+
+    @property
+    def devices(self) -> dict[str, Device]:
+        return {CPU: self.cpu} | {f"CUDA{index}": gpu for index, gpu in enumerate(self.gpus)}

@@ -1,0 +1,281 @@
+"""Places a model's tensor groups on the devices, from its header alone."""
+
+import bisect
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from spec.errors import SettingError
+from spec.kernels.backend import CPU
+from spec.target.placement.hardware import Hardware
+from spec.target.placement.options import DENSE, Placement
+from spec.target.placement.patterns import overridden
+from spec.target.placement.sizes import ATTENTION, EMBEDDING, EXPERTS, FFN, Group, ModelSizes, loaded_bytes
+from spec.target.placement.speed import LEAST_COPIED_ROWS, Speeds, copy_kind
+from spec.text import byte_size
+
+CPU_BATCH, GPU_BATCH = 256, 512
+_COPYING_BATCHES = (2048, 4096)  # a copy costs the same for any number of rows
+_CHECKPOINTS = 4  # for each slot; more are kept if memory is left over
+_CONTEXT_STEP = 256
+_IDLE_SHARE = 0.25
+
+Memory = dict[str, Counter[str]]  # bytes, by device and by use
+USES = ("weights", "cache", "checkpoints", "drafter", "scratch")
+
+
+class Needs(NamedTuple):
+    target: ModelSizes
+    drafter: ModelSizes | None = None
+    context: int | None = None  # of each slot; None is the model's own, or what fits
+    slots: int = 1
+    checkpoints: int = _CHECKPOINTS
+
+
+@dataclass
+class Plan:
+    layers: list[str]  # where -ngl and -ts put each layer, and then the output
+    places: dict[Group, str]
+    context: int
+    batch: int
+    drafter: str = CPU
+    main_gpu: str = "CUDA0"
+    copy_from: dict[str, int | None] = field(default_factory=dict)  # rows, for dense weights and for experts
+    memory: Memory = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    problem: str | None = None  # why it cannot be loaded
+
+    @property
+    def spilled(self) -> set[str]:
+        """The kinds of weights that passes read on the CPU."""
+        return {copy_kind(g) for g, place in self.places.items() if place == CPU and g.kind != EMBEDDING}
+
+
+def _gpus(options: Placement, hardware: Hardware) -> list[str]:
+    names = [*hardware.devices][1:]
+    there = f"there {'is' if len(names) == 1 else 'are'} only {', '.join(names)}"
+    if options.main_gpu >= len(names):
+        raise SettingError("main_gpu", f"is {options.main_gpu}, but {there}")
+    if any(options.shares[len(names) :]):
+        raise SettingError("tensor_split", f"has {len(options.shares)} shares, but {there}")
+    for each in options.overrides():
+        if each.place not in hardware.devices:
+            raise SettingError("override_tensor", f"names {each.place}, but {there}")
+    return [names[options.main_gpu]] if options.split_mode == "none" else names
+
+
+class Planner:
+    def __init__(self, needs: Needs, options: Placement, hardware: Hardware) -> None:
+        self._needs, self._options, self._devices = needs, options, hardware.devices
+        self._sizes, self._layers = needs.target, needs.target.config.layers
+        self._gpus = _gpus(options, hardware) if hardware.gpus else []
+        self._main = f"CUDA{options.main_gpu}"
+        self.speeds = Speeds(needs.target, hardware, self._main)
+        margins = itertools.chain(options.margins, itertools.repeat(options.margins[-1]))
+        self._room = {
+            name: gpu.memory - margin
+            for (name, gpu), margin in zip([*self._devices.items()][1:], margins, strict=False)
+        }
+        self._forced, self._warnings = (
+            overridden(needs.target, options.overrides()) if self._gpus else ({}, [])
+        )
+
+    def memory(self, plan: Plan) -> Memory:
+        needs, sizes = self._needs, self._sizes
+        memory: Memory = {place: Counter() for place in self._devices}
+        for group, place in plan.places.items():
+            memory[place]["weights"] += sizes.weights[group]
+            if group.kind == ATTENTION:
+                memory[place]["cache"] += round(
+                    needs.slots * sizes.sequence_bytes(group.layer, plan.context, place != CPU)
+                )
+                checkpoints = needs.slots * min(needs.checkpoints, _CHECKPOINTS)
+                memory[place]["checkpoints"] += checkpoints * sizes.state_bytes(group.layer)
+        if needs.drafter:
+            memory[plan.drafter]["drafter"] = round(
+                needs.drafter.drafter_bytes(plan.context, needs.slots, plan.drafter != CPU)
+            )
+        if copied := [
+            g for g, place in plan.places.items() if place == CPU and plan.copy_from.get(copy_kind(g))
+        ]:
+            tensors = (t for g in copied if 0 <= g.layer < self._layers for t in sizes.groups[g].values())
+            memory[self._main]["scratch"] = max(map(loaded_bytes, tensors), default=0)
+        for place, uses in memory.items():
+            uses["scratch"] += sizes.scratch_bytes(plan.batch, place != CPU) if uses.total() else 0
+        return memory
+
+    def _fits(self, plan: Plan) -> bool:
+        used = self.memory(plan)
+        return all(not used[gpu].total() or used[gpu].total() <= room for gpu, room in self._room.items())
+
+    def _spread(self, count: int, shares: Sequence[float] = ()) -> list[str]:
+        """llama.cpp's rule: the last `count` layers, in runs as long as the GPUs' shares."""
+        count = min(count, self._layers + 1)
+        shares = (
+            shares if shares and len(self._gpus) > 1 else [self._devices[gpu].memory for gpu in self._gpus]
+        )
+        ends = list(itertools.accumulate(shares))
+        on_gpus = [self._gpus[bisect.bisect(ends, index * ends[-1] / count)] for index in range(count)]
+        return [CPU] * (self._layers + 1 - count) + on_gpus
+
+    def _laid_out(
+        self, layers: list[str], context: int, like: Plan | None = None, spill: bool = False
+    ) -> Plan:
+        """With `spill`, the experts stay on the CPU."""
+        places = {
+            g: CPU if g.kind == EMBEDDING or (spill and g.kind == EXPERTS) else layers[g.layer]
+            for g in self._sizes.groups
+        }
+        places |= self._forced
+        for group, place in places.items():
+            # The CPU runs shared experts only as part of its routed ones.
+            if group.kind == EXPERTS and places.get(shared := Group(group.layer, FFN)) == CPU:
+                places[shared] = place
+        plan = Plan(layers, places, context, self._options.batch or GPU_BATCH, CPU, self._main)
+        if (drafter := self._needs.drafter) and {*places.values()} != {CPU}:
+            size = drafter.drafter_bytes(context, self._needs.slots, True)
+            size += self._sizes.scratch_bytes(plan.batch, True)
+            plan.drafter = self._main if size <= self._room[self._main] else CPU
+        if like:
+            plan.batch, plan.copy_from = like.batch, like.copy_from
+        return plan
+
+    def _with_copies(self, plan: Plan) -> Plan:
+        forced = self._options.forced_copies()
+        for kind in sorted(plan.spilled):
+            plan.copy_from[kind] = (
+                (LEAST_COPIED_ROWS if forced[kind] else None)
+                if kind in forced
+                else self.speeds.break_even(kind)
+            )
+        least = min(filter(None, plan.copy_from.values()), default=None)
+        if least and least < _COPYING_BATCHES[-1] and not self._options.batch:
+            plan.batch = _COPYING_BATCHES[2 * least > _COPYING_BATCHES[0]]
+        return plan
+
+    def _filled(self, context: int, like: Plan | None = None, spill: bool = False) -> Plan:
+        """From the output backwards, each GPU takes layers until it is full."""
+        layers, gpus = [CPU] * (self._layers + 1), list(self._gpus)
+        for layer in reversed(range(len(layers))):
+            while gpus:
+                layers[layer] = gpus[-1]
+                if self._fits(self._laid_out(layers, context, like, spill)):
+                    break
+                layers[layer] = CPU
+                gpus.pop()
+        return self._laid_out(layers, context, like, spill)
+
+    def _whole(self, context: int) -> Plan | None:
+        """On one GPU if it can be, where a pass is one graph."""
+        everything = self._layers + 1
+        for layers in ([self._main] * everything, self._spread(everything)):
+            if self._fits(plan := self._laid_out(layers, context)):
+                return plan
+        return plan if len(self._gpus) > 1 and not (plan := self._filled(context)).spilled else None
+
+    def _spilling(self, context: int) -> Plan:
+        """Experts leave first, since a token reads few of them."""
+        spill = any(group.kind == EXPERTS for group in self._sizes.groups)
+        plan = self._with_copies(self._laid_out(self._spread(self._layers + spill), context, spill=spill))
+        if not spill or not self._fits(plan):
+            plan = self._with_copies(self._filled(context, plan, spill))
+            plan = self._filled(context, plan, spill)
+        for group in reversed([group for group in plan.places if group.kind == EXPERTS]):
+            plan.places[group] = plan.layers[group.layer]
+            if not self._fits(plan):
+                plan.places[group] = CPU
+        return plan
+
+    def _longest(self, attempt: Callable[[int], object]) -> int:
+        """As llama.cpp's --fit: a context that is not set shrinks before any weights move."""
+        options, own = self._options, self._sizes.config.context_length
+        if (given := self._needs.context or options.context) or not options.fit or attempt(own):
+            return min(given or own, own)
+        sizes = range(min(options.fit_ctx, own), own + 1, _CONTEXT_STEP)
+        context = sizes[max(bisect.bisect(sizes, False, key=lambda size: not attempt(size)) - 1, 0)]
+        if context < own:
+            self._warnings.append(
+                f"the context is {context:,} tokens, not {own:,}, to spare GPU memory; -c sets it"
+            )
+        return context
+
+    def _choose(self) -> Plan:
+        options = self._options
+        if options.fit and options.layers is None and not options.shares and not options.overrides():
+            context = self._longest(self._whole)
+            return self._whole(context) or self._spilling(context)
+        layers = self._spread(self._layers + 1 if options.layers is None else options.layers, options.shares)
+
+        def as_told(context: int) -> Plan:
+            plan = self._laid_out(layers, context)
+            return (
+                plan
+                if {*plan.places.values()} == {CPU} and not any(options.forced_copies().values())
+                else self._with_copies(plan)
+            )
+
+        return as_told(self._longest(lambda context: self._fits(as_told(context))))
+
+    def plan(self) -> Plan:
+        if not self._gpus:
+            context = min(
+                self._needs.context or self._options.context or 1 << 31, self._sizes.config.context_length
+            )
+            plan = self._laid_out([CPU] * (self._layers + 1), context)
+        else:
+            plan, embedding = self._choose(), Group(-1, EMBEDDING)
+            others = {place for group, place in plan.places.items() if group != embedding}
+            if embedding in plan.places and embedding not in self._forced and len(others) == 1:
+                plan.places[embedding] = others.pop()
+                if not self._fits(plan):
+                    plan.places[embedding] = CPU
+        plan.copy_from = {
+            kind: plan.copy_from.get(kind)
+            for kind in (DENSE, EXPERTS)
+            if kind in plan.spilled & {*plan.copy_from}
+        }
+        if {*plan.places.values()} == {CPU} and not any(plan.copy_from.values()):
+            plan.batch = self._options.batch or CPU_BATCH
+        plan.memory = self.memory(plan)
+        plan.warnings = [*self._warnings, *self._doubts(plan)]
+        for gpu in self._room:
+            if (needed := plan.memory[gpu].total()) > (free := self._devices[gpu].memory):
+                uses = ", ".join(
+                    f"{byte_size(plan.memory[gpu][use])} of {use}" for use in USES if plan.memory[gpu][use]
+                )
+                plan.problem = (
+                    f"{gpu} has {byte_size(free)} free, but needs {byte_size(needed)} ({uses}); "
+                    "leave out -ngl, -ts, -ot and --fit off, or lower -c"
+                )
+        return plan
+
+    def _doubts(self, plan: Plan) -> list[str]:
+        options, doubts = self._options, []
+        if self._gpus and options.split_mode not in ("layer", "none"):
+            doubts.append(f"-sm {options.split_mode} is run as -sm layer: spec does not split a matrix")
+        if options.shares and options.split_mode == "none":
+            doubts.append("-ts has no effect with -sm none")
+        if self._gpus and options.forced_copies() and not plan.spilled:
+            doubts.append("-op and --no-op-offload have no effect: no weights are on the CPU")
+        spilled = [
+            self._sizes.weights[g] for g, place in plan.places.items() if place == CPU and g.kind != EMBEDDING
+        ]
+        for gpu in self._gpus:
+            idle = self._room[gpu] - plan.memory[gpu].total()
+            if (
+                spilled
+                and options.layers != 0
+                and idle > max(_IDLE_SHARE * self._devices[gpu].memory, 2 * max(spilled))
+            ):
+                cure = "leave out the placement flags" if options.given() else "lower -c or --fit-target"
+                doubts.append(
+                    f"{byte_size(idle)} of {gpu} is idle while {byte_size(sum(spilled))} of weights are on "
+                    f"the CPU; {cure} to use it"
+                )
+        if (weights := plan.memory[CPU]["weights"]) > self._devices[CPU].memory:
+            doubts.append(
+                f"the CPU's {byte_size(weights)} of weights do not fit in memory, so they will be far slower"
+            )
+        return doubts

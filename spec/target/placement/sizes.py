@@ -1,0 +1,104 @@
+"""A model's tensors in the groups that are placed together, and the memory that goes with each."""
+
+import re
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from spec.kernels.backend import CacheTypes
+from spec.kernels.native import native
+from spec.kernels.stored import StoredTensor
+from spec.target.architectures.config import DFLASH, Config
+from spec.target.files.model_file import ModelFile
+
+EMBEDDING, ATTENTION, FFN, EXPERTS, OUTPUT = "embedding", "attention", "ffn", "experts", "output"
+_CACHE_BYTES = {"f16": 2.0, "q8_0": 34 / 32, "q4_0": 18 / 32}  # for each value
+_DRAFT_ROWS = 64
+_ATTENTION_SCRATCH = 160 << 20
+_GRAPH_OUTPUTS = 6  # times the largest, for all the graphs together
+
+
+class Group(NamedTuple):
+    """One fused operation's weights, or a mixer's with its cache. The output is the layer after the last."""
+
+    layer: int
+    kind: str
+
+
+def loaded_bytes(tensor: StoredTensor) -> int:
+    return (
+        native.packed_bytes(tensor.type, tensor.rows, tensor.shape[-1]) if tensor.rows > 1 else tensor.nbytes
+    )
+
+
+def is_placed(name: str, tensor: StoredTensor) -> bool:
+    """Routers and small tensors go with their group, whatever a pattern says."""
+    return tensor.rows > 1 and not name.endswith(("_gate_inp.weight", "_conv1d.weight"))
+
+
+class ModelSizes:
+    def __init__(self, file: ModelFile, cache_types: CacheTypes) -> None:
+        self.file, self.config, self.cache_types = file, Config.of(file), cache_types
+        groups: dict[Group, dict[str, StoredTensor]] = defaultdict(dict)
+        for name, tensor in file.tensors.items():
+            groups[self.group_of(name)][name] = tensor
+        self.groups = dict(sorted(groups.items()))
+        self.weights = {group: sum(map(loaded_bytes, each.values())) for group, each in self.groups.items()}
+
+    def group_of(self, name: str) -> Group:
+        if found := re.match(r"blk\.(\d+)\.(\w+)", name):
+            routed = found[2].endswith("_exps") or found[2] in ("ffn_gate_inp", "exp_probs_b")
+            forward = found[2].startswith(("ffn_", "post_attention_norm"))
+            return Group(int(found[1]), EXPERTS if routed else FFN if forward else ATTENTION)
+        # An embedding that is also the head goes with the output.
+        own = name == "token_embd.weight" and "output.weight" in self.file.tensors
+        return Group(-1, EMBEDDING) if own else Group(self.config.layers, OUTPUT)
+
+    def main_type(self, group: Group) -> str:
+        sizes = Counter[str]()
+        for tensor in self.groups[group].values():
+            sizes[tensor.type] += tensor.size
+        return sizes.most_common(1)[0][0]
+
+    def token_bytes(self, layer: int, on_gpu: bool) -> float:
+        """Of a layer's cache."""
+        if layer in self.config.recurrent_layers:
+            return 0.0
+        heads, least = self.config.cached_heads, _CACHE_BYTES["q8_0"] if on_gpu else 0
+        types = self.cache_types[: 1 if self.config.latent else 2]
+        return heads.key_value * heads.size * sum(max(_CACHE_BYTES[name], least) for name in types)
+
+    def state_bytes(self, layer: int) -> int:
+        delta = self.config.delta
+        return 4 * delta.state_size if delta and layer in self.config.recurrent_layers else 0
+
+    def sequence_bytes(self, layer: int, context: int, on_gpu: bool) -> float:
+        """A layer's cache; or its recurrent state, with the updates that a draft's rows save."""
+        delta = self.config.delta
+        updates = (
+            8 * _DRAFT_ROWS * (delta.channels + delta.value_heads) if delta and self.state_bytes(layer) else 0
+        )
+        return self.token_bytes(layer, on_gpu) * context + self.state_bytes(layer) + updates
+
+    def scratch_bytes(self, batch: int, on_gpu: bool) -> int:
+        """An estimate of a pass's activations, which are float32 and live a few at a time."""
+        config = self.config
+        widths = [4 * config.mlp_width, 3 * config.heads.query * config.cached_heads.size]
+        if config.experts:
+            widths.append(config.experts.routing.used * (4 * config.experts.width + config.width))
+        if config.delta:
+            widths.append(5 * config.delta.channels)
+        row, logits = 4 * (max(widths) + 4 * config.width), 4 * _DRAFT_ROWS * config.vocabulary_rows
+        if not on_gpu:
+            return batch * row + logits
+        return max(batch, 8 * _DRAFT_ROWS) * row + _GRAPH_OUTPUTS * logits + _ATTENTION_SCRATCH
+
+    def drafter_bytes(self, context: int, slots: int, on_gpu: bool) -> float:
+        """All that it needs as a drafter."""
+        context = min(context, self.config.context_length)
+        states = slots * sum(
+            self.sequence_bytes(layer, context, on_gpu) for layer in range(self.config.layers)
+        )
+        logits = (
+            0 if self.file.architecture == DFLASH else 4 * _GRAPH_OUTPUTS * 16 * self.config.vocabulary_rows
+        )
+        return sum(self.weights.values()) + states + logits
