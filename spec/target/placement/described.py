@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from spec.kernels.backend import Heads
 from spec.target.placement.hardware import Hardware, Rate, Work
 from spec.toml_file import Several, Table, checked, read_toml
 
@@ -34,6 +35,9 @@ class _Described(Table):
 
     def rate(self, work: Work) -> Rate:
         return Rate(self.bandwidth, self.tera_ops * 1e12)
+
+    def attention_rate(self, heads: Heads) -> float:
+        return self.tera_ops * 1e12
 
 
 class _DescribedGpu(_Described):

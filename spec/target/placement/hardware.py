@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from spec.kernels.backend import CPU
+from spec.kernels.backend import CPU, Heads
 
 
 class Work(NamedTuple):
@@ -38,6 +38,9 @@ class Device(Protocol):
         """Bytes a second from the host."""
 
     def rate(self, work: Work) -> Rate: ...
+
+    def attention_rate(self, heads: Heads) -> float:
+        """Operations a second."""
 
 
 class Hardware(NamedTuple):

@@ -1,6 +1,8 @@
 """Times this machine's devices on made-up weights, each figure when it is first asked for."""
 
 import functools
+import itertools
+import statistics
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -8,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from spec.host import available_memory, processor_name
-from spec.kernels.backend import Backend, Norm
+from spec.kernels.backend import Backend, Heads, Norm, Rope, Span
 from spec.kernels.cpu import CpuBackend
 from spec.kernels.stored import StoredTensor, block_size, row_bytes
 from spec.target.placement.hardware import Hardware, Rate, Work
@@ -18,7 +20,8 @@ if TYPE_CHECKING:
 
 _PROBE_BYTES = 512 << 20  # well past any cache
 _MOST_WEIGHTS = 1 << 25  # in a matrix
-_LEAST_SECONDS = 0.25
+_SECONDS = 0.6  # for each figure
+_PROMPT_ROWS = 512
 
 
 def _blank(type_name: str, rows: int, columns: int) -> StoredTensor:
@@ -41,20 +44,31 @@ class _Mlps:
             sum(map(backend.memory_for, tensors)),
         )
         norm = Norm(np.ones(self._width, np.float32), 1e-6)
-        self._mlps = [
-            backend.gated_mlp(norm, *map(backend.matrix, tensors)) for _ in range(size // self.nbytes or 1)
-        ]
+        self._turns = itertools.cycle(
+            [backend.gated_mlp(norm, *map(backend.matrix, tensors)) for _ in range(size // self.nbytes or 1)]
+        )
 
     def seconds(self, rows: int) -> float:
-        """The median for one."""
-        backend, times = self._backend, list[float]()
-        x = backend.from_numpy(np.ones((rows, self._width), np.float32))
-        backend.take(self._mlps[-1](x), [0])
-        while len(times) < 3 or sum(times) < _LEAST_SECONDS:
-            start, out = time.perf_counter(), self._mlps[len(times) % len(self._mlps)](x)
-            backend.to_numpy(backend.take(out, [0]))
-            times.append(time.perf_counter() - start)
-        return float(np.median(times))
+        """Of the one whose turn it is."""
+        backend, mlp = self._backend, next(self._turns)
+        x, start = backend.from_numpy(np.ones((rows, self._width), np.float32)), time.perf_counter()
+        backend.to_numpy(backend.take(mlp(x), [0]))
+        return time.perf_counter() - start
+
+
+def _attention_rate(backend: Backend, heads: Heads, rows: int) -> float:
+    """Over a prompt of so many rows, with no more heads than keep it quick."""
+    key_value, group = min(heads.key_value, 8), min(heads.query // heads.key_value, 16)
+    heads = Heads(key_value * group, key_value, heads.size)
+    attend = backend.attention(0, heads, False, None, None)
+    x = backend.from_numpy(np.ones((rows, (group + 2) * key_value * heads.size), np.float32))
+    span = Span(backend.cache(1, heads), 0, [*range(-1, rows - 1)], rows)
+    batch, times = backend.batch([span], Rope((1.0,) * (heads.size // 2))), list[float]()
+    while len(times) < 2 or sum(times[1:]) < _SECONDS:  # the first may compile
+        start = time.perf_counter()
+        backend.to_numpy(backend.take(attend(x, batch), [0]))
+        times.append(time.perf_counter() - start)
+    return 2 * heads.query * heads.size * rows**2 / statistics.fmean(times[1:])
 
 
 class MeasuredCpu:
@@ -62,6 +76,7 @@ class MeasuredCpu:
         self._backend, self.memory = backend, available_memory()
         self.label = f"{processor_name()}, {backend.threads} threads"
         self._size, self._rates = min(_PROBE_BYTES, self.memory // 4), dict[Work, Rate]()
+        self._attention_rate = functools.cache(lambda heads: _attention_rate(backend, heads, _PROMPT_ROWS))
 
     @functools.cached_property
     def bandwidth(self) -> float:
@@ -73,11 +88,25 @@ class MeasuredCpu:
 
     def rate(self, work: Work) -> Rate:
         if work not in self._rates:
-            mlps = _Mlps(self._backend, work, self._size)
-            self._rates[work] = Rate(
-                mlps.nbytes / mlps.seconds(1), 2 * mlps.weights * work.rows / mlps.seconds(work.rows)
-            )
+            self._rates[work] = self._timed(work)
         return self._rates[work]
+
+    def attention_rate(self, heads: Heads) -> float:
+        return self._attention_rate(heads)
+
+    def _timed(self, work: Work) -> Rate:
+        """One row and many take turns, so that both see the machine's speed vary."""
+        mlps, random = _Mlps(self._backend, work, self._size), np.random.default_rng(0)
+        mlps.seconds(work.rows)
+        reading, reads, multiplying, rows = 0.0, 0, 0.0, 0
+        while multiplying < _SECONDS:
+            # An expert's rows vary, and seldom fill the kernels' tiles.
+            count = max(int(random.poisson(work.rows)), 1)
+            multiplying, rows = multiplying + mlps.seconds(count), rows + count
+            until = min(multiplying, _SECONDS)
+            while reading < until:
+                reading, reads = reading + mlps.seconds(1), reads + 1
+        return Rate(mlps.nbytes * reads / reading, 2 * mlps.weights * rows / multiplying)
 
 
 class MeasuredGpu:
@@ -101,8 +130,13 @@ class MeasuredGpu:
             work = Work(work.type, 256, 256, min(work.rows, 64))
         if work not in self._rates:
             mlps = _Mlps(self._backend, work, 0)
-            self._rates[work] = Rate(self.bandwidth, 2 * mlps.weights * work.rows / mlps.seconds(work.rows))
+            seconds = min(mlps.seconds(work.rows) for _ in range(6))  # the first compiles
+            self._rates[work] = Rate(self.bandwidth, 2 * mlps.weights * work.rows / seconds)
         return self._rates[work]
+
+    def attention_rate(self, heads: Heads) -> float:
+        """It runs on the tensor cores, as products do."""
+        return self.rate(Work("F16", 2048, 2048, _PROMPT_ROWS)).operations
 
 
 def measured(host: CpuBackend, gpus: "Mapping[str, TritonBackend]") -> Hardware:

@@ -47,14 +47,11 @@ class Speeds:
         """If rows choose their experts evenly and independently."""
         return self._sizes.weights[group] * (1 - (1 - self._share(group)) ** rows)
 
-    def _rate(self, place: str, group: Group | None) -> Rate:
-        """Without a group, of float arithmetic."""
+    def _rate(self, place: str, group: Group) -> Rate:
         config, experts = self._config, self._config.experts
         inner = experts.width * experts.routing.used if experts else config.mlp_width
-        rows = max(round(_USUAL_ROWS * self._share(group)), 8) if group else _USUAL_ROWS // 4
-        return self._devices[place].rate(
-            Work(self._types[group] if group else "F16", config.width, inner, rows)
-        )
+        rows = max(round(_USUAL_ROWS * self._share(group)), 8)
+        return self._devices[place].rate(Work(self._types[group], config.width, inner, rows))
 
     def _product(self, place: str, group: Group, rows: int) -> Seconds:
         rate = self._rate(place, group)
@@ -72,8 +69,9 @@ class Speeds:
         operations = (
             2 * sizes.state_bytes(layer) or 4 * config.heads.query * config.cached_heads.size * context
         )
-        rate = self._rate(place, None)
-        seconds, cause = max((size / rate.bytes, MEMORY), (rows * operations / rate.operations, ARITHMETIC))
+        reading = size / self._rate(place, Group(layer, ATTENTION)).bytes
+        arithmetic = rows * operations / self._devices[place].attention_rate(config.cached_heads)
+        seconds, cause = max((reading, MEMORY), (arithmetic, ARITHMETIC))
         return {(place, cause): seconds}
 
     def break_even(self, kind: str) -> int | None:
