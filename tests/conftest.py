@@ -1,4 +1,5 @@
 import functools
+import gc
 import io
 import logging
 import os
@@ -25,8 +26,18 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def pytest_configure(config):
     """Only `-m gpu` uses a real GPU: the other tests rely on the CPU's exact results."""
+    # For the workers and the commands that tests start, whose spinning threads would starve each other.
+    os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
     if config.option.markexpr != "gpu" or why_no_gpu("auto"):
         os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection would go through all of torch and transformers
+
+
+def pytest_unconfigure():
+    gc.unfreeze()
 
 
 def pytest_report_header():

@@ -43,7 +43,7 @@ def test_a_dry_run_gives_each_flags_verdict(cli, monkeypatch):
         ("honoured ", "--top-k 3"),
         ("honoured ", "-np -1"),
         ("honoured ", "--context-shift off"),
-        ("no effect", "-fit on"),
+        ("honoured ", "-fit on"),
         ("refused  ", "--lora a.gguf"),
         ("honoured ", "--top-p 7"),
         ("no effect", "LLAMA_ARG_TYPO"),

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 
@@ -28,3 +30,18 @@ def shapeless_dot(monkeypatch):
         return interpreter.TensorHandle(product.astype(np.float32) + sums.data, sums.dtype.scalar)
 
     monkeypatch.setattr(interpreter.InterpreterBuilder, "create_dot", dot)
+
+
+@pytest.fixture(autouse=True)
+def quick_calls(monkeypatch):
+    """The interpreter patches the language again for each call within a kernel, in a quarter of its time."""
+    from triton.runtime.interpreter import InterpretedFunction
+
+    patching, called = InterpretedFunction.__call__, set()
+
+    def call(self, *arguments, **keywords):
+        function = self.rewrite() if self in called else functools.partial(patching, self)
+        called.add(self)
+        return function(*arguments, **keywords)
+
+    monkeypatch.setattr(InterpretedFunction, "__call__", call)

@@ -6,7 +6,7 @@ from support import families, tiny
 pytest.importorskip("triton")
 
 from support.gpus import TapeGpu, tree_logits
-from support.scripted import Bushy, Everything
+from support.scripted import Everything, Oracle
 
 import spec
 from spec.kernels import create_backend
@@ -24,15 +24,27 @@ def reference():
     return create_backend("reference", 1)
 
 
+class Forked(Oracle):
+    """Six right tokens and a wrong one, with wrong siblings on the way: few rounds, of few rows."""
+
+    def propose(self, job):
+        for draft in job.drafts:
+            node, start = spec.ROOT, len(draft.tokens)
+            for depth in range(min(7, draft.tree.max_depth)):
+                right = self.guess(start + depth)
+                wrong = {(right + 1) % 300: 0.5} if depth in (0, 3, 6) else {}
+                node = draft.offer(node, wrong if depth == 6 else wrong | {right: 0.4}).get(right)
+
+
 @pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3", *families.SETTINGS])
 def test_outside_reference_models(shared, gpu, name):
     expected = load_file(shared / "reference" / name / "expected.safetensors")
     model = Model(tiny.open_model(shared / "reference" / name / "model.gguf"), gpu)
     prompt, wanted = expected["input_ids"].tolist(), expected["greedy_ids"].tolist()
-    engine = spec.Engine(model, [Bushy(0, prompt + wanted)], Everything())
+    engine = spec.Engine(model, [Forked(prompt + wanted)], Everything())
     drafted = engine.generate(prompt, temperature=0, max_tokens=16)
     assert drafted.ids == wanted
-    assert drafted.statistics.accepted > 4
+    assert drafted.statistics.accepted == 12
     engine.drafters[0].propose = lambda job: None
     # The interpreter takes a second for each pass.
     count = 3 if INTERPRETED else 16
