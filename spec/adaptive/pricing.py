@@ -17,6 +17,7 @@ _MOST_NODES = 96
 _CROWDS = (2, 4, 16)  # numbers of requests, from each of which drafters have new accounts
 _CROWD_DISCOUNT = 0.15
 _RATE_MEMORY = 0.92  # for each round
+_IDLE_SECONDS = 0.03  # while no drafter runs, one pass is learned from in so much time
 
 
 class AdaptiveController(Controller):
@@ -36,7 +37,7 @@ class AdaptiveController(Controller):
         self._reply_length = 192.0
         self._latest_market: Market | None = None
         self._floor = _LEAST_FLOOR
-        self._context = 0.0
+        self._context = self._idle_seconds = 0.0
 
     def new_tree(self, root_token: int, max_depth: int) -> DraftTree:
         return DraftTree(root_token, max_depth, _WIDTH, self._floor, self._calibration.chances)
@@ -79,14 +80,27 @@ class AdaptiveController(Controller):
         self._floor = max(_LEAST_FLOOR, min(market.prices(chosen).row, 1.0))
         return chosen
 
+    def _passes_over(self, round: Round) -> bool:
+        """Learning from every plain pass would slow a small model by several percent."""
+        self._idle_seconds += round.pass_seconds
+        if round.runs or round.prompt_rows or self._idle_seconds > _IDLE_SECONDS or self._cost.wants_baseline:
+            self._idle_seconds = 0.0
+            return False
+        self._open_books(round)
+        for account in self._accounts.values():
+            account.pass_time(1.0)
+        return True
+
     def observe(self, round: Round) -> None:
         lanes = round.lanes
-        self._calibration.learn(
-            (lane.tree.offers[node], token) for lane in lanes for node, token in lane.outcomes()
-        )
         for lane in lanes:
             if lane.finished:
                 self._reply_length += 0.3 * (lane.generated + len(lane.emitted) - self._reply_length)
+        if self._passes_over(round):
+            return
+        self._calibration.learn(
+            (lane.tree.offers[node], token) for lane in lanes for node, token in lane.outcomes()
+        )
         for run in round.runs:
             if run.name in self._steppers:
                 self._steppers[run.name].observe(run, round)

@@ -77,8 +77,10 @@ class Drafting:
         """The taps' `rows` belong to the last tokens of a text of this `length`."""
         for drafter in self.drafters:
             if drafter.taps and rows:
-                values = np.concatenate([taps[layer][rows] for layer in drafter.taps], axis=1)
-                drafter.receive(memories[drafter.name], length - len(rows), values)
+                parts = [taps[layer] for layer in drafter.taps]
+                if len(rows) < len(parts[0]):
+                    parts = [part[rows] for part in parts]
+                drafter.receive(memories[drafter.name], length - len(rows), np.concatenate(parts, axis=1))
 
     def propose(self, sequences: Sequence[Decoding], prompt_rows: int) -> Round:
         round = Round([self._lane(each) for each in sequences], prompt_rows)

@@ -46,6 +46,17 @@ def test_depth_follows_the_text(vocabulary):
     assert seconds(reply) < best_fixed(vocabulary, linear(0.05), chance, length=1400)
 
 
+def test_short_plain_passes_are_only_sampled_and_a_drafter_still_returns(vocabulary):
+    def cost(rows, position):
+        return 0.002 * linear(0.05)(rows, position)
+
+    off = simulate(vocabulary, cost, 0, step=0.0002, reading=0)
+    assert off.engine.controller._cost.samples < 599 / 4
+    back = simulate(vocabulary, cost, lambda at: 0.97 * (at >= 400), step=0.0002, reading=0, length=1200)
+    assert rows_between(back, 100, 400) < 1.2
+    assert rows_between(back, 900, 1200) > 5
+
+
 def test_a_step_in_the_cost_is_found(vocabulary):
     def cost(rows, position):
         return 1 + 0.01 * rows + 0.9 * ((rows - 1) // 4)
