@@ -80,14 +80,13 @@ class Plan:
 
     def _loads(self) -> Iterator[dict[str, Any]]:
         values = self._values
-        context = values["context"] or None if values["sweep"] else max(2, *map(sum, self._tests))
+        longest = values["context"] if values["sweep"] else max(map(sum, self._tests))
+        context = max(longest, 2) if longest else None
+        batch = max(self._batches) if values["passes"] else None
         for each in itertools.product(*self._axes.values()):
             options = dict(zip(self._axes, each, strict=True))
             flags = {**values, **{name: options.pop(name) for name in ("gpu_layers", "n_cpu_moe")}}
-            batch = max(self._batches) if values["passes"] else None
-            yield options | {
-                "placement": placement_from(flags, context=context and max(context, 2), batch=batch)
-            }
+            yield options | {"placement": placement_from(flags, context=context, batch=batch)}
 
     def run(self) -> bool:
         """Returns whether anything regressed."""

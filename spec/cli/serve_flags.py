@@ -218,10 +218,8 @@ def _variables(names: list[str]) -> tuple[str, ...]:
 def honoured(option: Option) -> Flag:
     variables = _variables(_VARIABLES.get(option.opts[0], "").split())
     value: Literal["none", "required", "optional"] = "none" if option.is_flag else "required"
-    if option.name == "context_shift":
-        value = "optional"  # ik_llama.cpp's takes on, off or auto
-    if option.name == "fit":
-        value = "optional"
+    if option.name in ("context_shift", "fit"):
+        value = "optional"  # one peer's is a switch, and the other's takes on or off
     return Flag(
         tuple(option.opts), tuple(option.secondary_opts), value, variables, "honoured", option.help or ""
     )

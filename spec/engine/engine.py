@@ -25,6 +25,7 @@ from spec.kernels.stored import Floats
 from spec.settings import check_number
 from spec.target.architectures.config import HYBRIDS
 from spec.target.model import Model, Segment
+from spec.target.placement.planner import CPU_BATCH
 from spec.target.vision.pictures import ImageSource
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 DEFAULT_DRAFT_MAX = 16
 MAX_DRAFT = 256
 MAX_SLOTS = 256
-PROMPT_ROWS = 256
+PROMPT_ROWS = CPU_BATCH
 # Fewer while others decode, so that their tokens keep coming.
 _SHARED_PROMPT_ROWS = 64
 

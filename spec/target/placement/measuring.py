@@ -56,27 +56,12 @@ class _Mlps:
         return time.perf_counter() - start
 
 
-def _attention_rate(backend: Backend, heads: Heads, rows: int) -> float:
-    """Over a prompt of so many rows, with no more heads than keep it quick."""
-    key_value, group = min(heads.key_value, 8), min(heads.query // heads.key_value, 16)
-    heads = Heads(key_value * group, key_value, heads.size)
-    attend = backend.attention(0, heads, False, None, None)
-    x = backend.from_numpy(np.ones((rows, (group + 2) * key_value * heads.size), np.float32))
-    span = Span(backend.cache(1, heads), 0, [*range(-1, rows - 1)], rows)
-    batch, times = backend.batch([span], Rope((1.0,) * (heads.size // 2))), list[float]()
-    while len(times) < 2 or sum(times[1:]) < _SECONDS:  # the first may compile
-        start = time.perf_counter()
-        backend.to_numpy(backend.take(attend(x, batch), [0]))
-        times.append(time.perf_counter() - start)
-    return 2 * heads.query * heads.size * rows**2 / statistics.fmean(times[1:])
-
-
 class MeasuredCpu:
     def __init__(self, backend: Backend) -> None:
         self._backend, self.memory = backend, available_memory()
         self.label = f"{processor_name()}, {backend.threads} threads"
         self._size, self._rates = min(_PROBE_BYTES, self.memory // 4), dict[Work, Rate]()
-        self._attention_rate = functools.cache(lambda heads: _attention_rate(backend, heads, _PROMPT_ROWS))
+        self._attention_rates: dict[Heads, float] = {}
 
     @functools.cached_property
     def bandwidth(self) -> float:
@@ -92,7 +77,25 @@ class MeasuredCpu:
         return self._rates[work]
 
     def attention_rate(self, heads: Heads) -> float:
-        return self._attention_rate(heads)
+        if heads not in self._attention_rates:
+            self._attention_rates[heads] = self._timed_attention(heads)
+        return self._attention_rates[heads]
+
+    def _timed_attention(self, heads: Heads) -> float:
+        """Over a prompt, with no more heads than keep it quick."""
+        backend, rows = self._backend, _PROMPT_ROWS
+        key_value, group = min(heads.key_value, 8), min(heads.query // heads.key_value, 16)
+        heads = Heads(key_value * group, key_value, heads.size)
+        attend = backend.attention(0, heads, False, None, None)
+        x = backend.from_numpy(np.ones((rows, (group + 2) * key_value * heads.size), np.float32))
+        span = Span(backend.cache(1, heads), 0, [*range(-1, rows - 1)], rows)
+        batch, times = backend.batch([span], Rope((1.0,) * (heads.size // 2))), list[float]()
+        attend(x, batch)  # which touches the cache's pages for the first time
+        while sum(times) < _SECONDS:
+            start = time.perf_counter()
+            attend(x, batch)
+            times.append(time.perf_counter() - start)
+        return 2 * heads.query * heads.size * rows**2 / statistics.fmean(times)
 
     def _timed(self, work: Work) -> Rate:
         """One row and many take turns, so that both see the machine's speed vary."""
