@@ -38,7 +38,7 @@ class Hub(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("ETag", f'"{hashlib.sha1(body).hexdigest()}"')
-        self.send_header("X-Repo-Commit", COMMIT)
+        self.send_header("X-Repo-Commit", "b" * 40)  # as mirrors do, not the commit that it lists
         self.end_headers()
         if self.command == "GET" and parts[-1] == self.server.stall_on:
             self.wfile.write(body[: len(body) // 2])

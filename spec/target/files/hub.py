@@ -40,7 +40,7 @@ class HubModel:
     gguf: str | None  # the file, or None for a safetensors folder
     quantize: str | None  # the type that the name's tag asks of safetensors
     folder: Path | None = None  # set if all of it is in the cache
-    revision: str | None = None
+    files: Sequence[str] = ()
     missing: dict[str, int] = field(default_factory=dict)  # files to download, with their sizes
 
 
@@ -86,9 +86,11 @@ def choose_files(repo: str, tag: str | None, files: Sequence[str]) -> tuple[str 
     raise SpecError(f"{repo} holds neither GGUF nor safetensors weights; choose another repository")
 
 
-def _snapshot(repo: str, revision: str | None = None) -> Path:
-    root = Path(constants.HF_HUB_CACHE) / f"models--{repo.replace('/', '--')}"
-    return root / "snapshots" / (revision or (root / "refs" / "main").read_text().strip())
+def _snapshot(repo: str) -> Path:
+    """The folder of whatever the cache holds of a repository."""
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(repo, allow_patterns=[], local_files_only=True))
 
 
 def _cached(repo: str, tag: str | None) -> HubModel | None:
@@ -100,7 +102,7 @@ def _cached(repo: str, tag: str | None) -> HubModel | None:
         if gguf is None:
             small = () if is_dflash(read_json(folder / "config.json")) else _REQUIRED_FILES
             needed = [*small, *(path.name for path in weight_files(folder))]
-    except (OSError, SpecError):
+    except (OSError, ValueError, SpecError):
         return None
     return HubModel(repo, gguf, None if gguf else tag, folder) if set(needed) <= set(files) else None
 
@@ -132,7 +134,7 @@ def locate(name: str) -> HubModel:
     if cached := _cached(repo, tag):
         return cached
 
-    from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_url
+    from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 
     with _hub_errors(repo):
         info = HfApi().model_info(repo, files_metadata=True, timeout=_TIMEOUT_SECONDS)
@@ -144,9 +146,9 @@ def locate(name: str) -> HubModel:
             or get_hf_file_metadata(hf_hub_url(repo, file), timeout=_TIMEOUT_SECONDS).size
             or 0
             for file in needed
-            if not (_snapshot(repo, info.sha) / file).is_file()
+            if not isinstance(try_to_load_from_cache(repo, file), str)
         }
-    return HubModel(repo, gguf, None if gguf else tag, revision=info.sha, missing=missing)
+    return HubModel(repo, gguf, None if gguf else tag, files=needed, missing=missing)
 
 
 def announce(models: Sequence[HubModel]) -> None:
@@ -158,14 +160,14 @@ def announce(models: Sequence[HubModel]) -> None:
 
 def download(model: HubModel) -> Path:
     """The model's file or folder. The client moves a file into place only once it is whole."""
-    folder = model.folder or _snapshot(model.repo, model.revision)
-    if model.missing:
+    if not (folder := model.folder):
         from huggingface_hub import hf_hub_download
 
-        for file in model.missing:
+        for file in model.files:
             with _hub_errors(model.repo):
-                path = hf_hub_download(model.repo, file)
+                path = Path(hf_hub_download(model.repo, file))
             if file == "config.json":
                 # Refuses a model that we cannot run before its weights come.
-                translate_any_config(read_json(Path(path)))
+                translate_any_config(read_json(path))
+        folder = path.parents[file.count("/")]
     return folder / model.gguf if model.gguf else folder
