@@ -13,10 +13,10 @@ import numpy as np
 import psutil
 
 import spec
-from spec.bench.timing import read_bandwidth
 from spec.engine.engine import PROMPT_ROWS
 from spec.target.model import Model, Segment
 from spec.target.state import SequenceState
+from spec.target.timing import read_bandwidth
 
 SHORT, LONG = 3_000, 30_000
 TURNS = 9

@@ -19,11 +19,11 @@ import numpy as np
 import spec
 from spec.drafters.draft_model import DraftModel
 from spec.drafters.ngram import NgramDrafter
-from spec.engine.loading import DEFAULT_DRAFT, DEFAULT_MODEL
 from spec.kernels import create_backend
 from spec.kernels.stored import Floats, StoredTensor
+from spec.loading.sources import find_models
+from spec.loading.steps import DEFAULT_DRAFT, DEFAULT_MODEL
 from spec.target.files.model_file import ModelFile, Settings
-from spec.target.files.sources import find_models
 from spec.target.model import Model, Segment, Taps
 
 VOCABULARY = 248_320

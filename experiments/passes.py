@@ -11,9 +11,9 @@ from collections import defaultdict
 from pathlib import Path
 
 import spec
-from spec.bench.timing import Test, Timer, bytes_per_token, read_bandwidth
 from spec.engine.engine import PROMPT_ROWS
 from spec.target.model import Model
+from spec.target.timing import Test, Timer, bytes_per_token, read_bandwidth
 
 # name -> (rows in a pass, passes), as llama-bench's -p and -n run them
 TESTS = {"1 row": (1, 32), "Verifying 8": (8, 1), "Verifying 16": (16, 1), "Prefill of 512": (512, 1)}

@@ -8,7 +8,7 @@ from typing import Any
 import gguf
 import numpy as np
 
-from spec.atomic import atomic_path
+from spec.support.atomic import atomic_path
 
 VOCABULARY = 32000
 Shapes = Iterator[tuple[str, tuple[int, ...]]]

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spec.adaptive.controller import Controller, Lane, Round
-    from spec.draft_tree import ROOT, DraftTree
+    from spec.drafters.draft_tree import ROOT, DraftTree
     from spec.drafters.drafter import Draft, Drafter, DraftJob
     from spec.engine.engine import Engine
     from spec.engine.generation import Generation, Token
-    from spec.engine.loading import load
     from spec.engine.sampling import Sampling
     from spec.engine.statistics import Statistics
-    from spec.errors import SpecError
+    from spec.loading.steps import load
+    from spec.support.errors import SpecError
     from spec.target.placement.options import Placement
 
 __all__ = [
@@ -36,14 +36,14 @@ __all__ = [
 
 # Searched in order, and only when a name is asked for, so that `spec --help` imports none of them.
 _MODULES = (
-    "errors",
-    "draft_tree",
+    "support.errors",
+    "drafters.draft_tree",
     "adaptive.controller",
     "target.placement.options",
     "drafters.drafter",
     "engine.sampling",
     "engine.generation",
-    "engine.loading",
+    "loading.steps",
 )
 
 

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from spec.adaptive.controller import WHOLE_TEXT, Controller, FixedController, Round
-from spec.draft_tree import DraftTree
+from spec.drafters.draft_tree import DraftTree
 from spec.drafters.drafter import Drafter, DraftJob
 from spec.drafters.registry import DRAFTERS
 from spec.engine.engine import Engine
 from spec.engine.generation import Generation, Request
-from spec.engine.loading import load
 from spec.engine.sampling import Sampling
-from spec.errors import first_line
 from spec.kernels import create_backend
 from spec.kernels.stored import StoredTensor
-from spec.plugins import Plugin
+from spec.loading.steps import load
+from spec.support.errors import first_line
+from spec.support.plugins import Plugin
 from spec.target.files.model_file import ModelFile, Settings
 from spec.target.model import Model
 

@@ -12,10 +12,10 @@ from hypothesis import settings
 from support import families, tiny
 
 from spec.cli.main import run
-from spec.errors import SpecError
 from spec.kernels import create_backend, why_no_gpu
-from spec.target.files.quantize import write_quantized
-from spec.target.files.sources import find_models
+from spec.loading.sources import find_models
+from spec.support.errors import SpecError
+from spec.target.conversion.quantize import write_quantized
 from spec.target.model import Model
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)

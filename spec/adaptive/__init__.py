@@ -8,7 +8,7 @@ from spec.adaptive.baselines.profit import ProfitController
 from spec.adaptive.baselines.threshold import ThresholdController
 from spec.adaptive.controller import Controller, FixedController
 from spec.adaptive.pricing import AdaptiveController
-from spec.plugins import Registry
+from spec.support.plugins import Registry
 
 CONTROLLERS: dict[str, Callable[[], Controller]] = {
     "adaptive": AdaptiveController,

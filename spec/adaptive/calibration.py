@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from spec.draft_tree import Offers
+from spec.drafters.draft_tree import Offers
 
 _LEAST_CONFIDENCE = 1e-4
 _LEAST_DOUBT = 0.01

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from spec.draft_tree import ROOT, DraftTree
+from spec.drafters.draft_tree import ROOT, DraftTree
 
 WHOLE_TEXT = sys.maxsize
 

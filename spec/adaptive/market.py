@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from spec.adaptive.controller import Round
-from spec.draft_tree import ROOT
+from spec.drafters.draft_tree import ROOT
 
 Chosen = list[list[int]]  # nodes, by lane
 

@@ -9,7 +9,7 @@ from spec.adaptive.controller import Continued, Controller, Lane, Round
 from spec.adaptive.cost import CostModel
 from spec.adaptive.market import Chosen, Market
 from spec.adaptive.stepper import Stepper
-from spec.draft_tree import DraftTree
+from spec.drafters.draft_tree import DraftTree
 
 _WIDTH = 5
 _LEAST_FLOOR = 0.02

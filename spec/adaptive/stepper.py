@@ -6,7 +6,7 @@ from collections.abc import Collection
 from spec.adaptive.controller import Continued, DrafterRun, Round
 from spec.adaptive.cost import CostModel
 from spec.adaptive.market import Prices
-from spec.draft_tree import ROOT, DraftTree
+from spec.drafters.draft_tree import ROOT, DraftTree
 
 # Continuing a node is worth less the surer its best child already is. These part the classes.
 _SURENESS_EDGES = (0.2, 0.45, 0.75)

@@ -15,11 +15,11 @@ from typing import Annotated, Any
 import pydantic
 from pydantic import Field
 
-from spec.atomic import atomic_path
-from spec.bench.timing import Test
-from spec.errors import SpecError
-from spec.host import processor_name
+from spec.support.atomic import atomic_path
+from spec.support.errors import SpecError
+from spec.support.host import processor_name
 from spec.target.model import Model
+from spec.target.timing import Test
 
 FORMAT_VERSION = 1
 Rate = Annotated[float, Field(gt=0, lt=1e15)]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from spec.bench.results import Result
-from spec.text import one_line
+from spec.support.text import one_line
 
 # A column of its own when it is varied, or is not this.
 _DEFAULTS = {"n_ubatch": None, "type_k": "f16", "type_v": "f16", "mapped_bytes": 0}

@@ -17,7 +17,7 @@ from spec.cli.serve_arguments import (
     warn_of_no_effect,
 )
 from spec.cli.serve_flags import FLAGS, Flag, honoured
-from spec.errors import SpecError
+from spec.support.errors import SpecError
 
 MAX_GRID = 4096
 _NUMBERS = re.compile(r"(\d{1,8})(?:-(\d{1,8})(?:([+*])(\d{1,8}))?)?")

@@ -12,18 +12,18 @@ import click
 
 from spec.bench import comparison, results, tables
 from spec.bench.results import Result, Settings
-from spec.bench.timing import Test, Timer, bytes_per_token, read_bandwidth, sweep_tests
 from spec.cli.bench import MAX_GRID
 from spec.cli.options import placement_from
 from spec.engine.engine import PROMPT_ROWS
-from spec.engine.loading import DEFAULT_MODEL, load
-from spec.errors import SpecError
 from spec.kernels import check_backend
 from spec.kernels.backend import CacheTypes
-from spec.target.files.sources import find_models
+from spec.loading.sources import find_models
+from spec.loading.steps import DEFAULT_MODEL, load
+from spec.support.errors import SpecError
+from spec.support.text import one_line
+from spec.support.text_input import read_text
 from spec.target.model import Model
-from spec.text import one_line
-from spec.text_input import read_text
+from spec.target.timing import Test, Timer, bytes_per_token, read_bandwidth, sweep_tests
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from spec.cli.options import (
     sampling_from,
 )
 from spec.cli.terminal import show_reply, show_report
-from spec.errors import ContextOverflowError, SpecError
+from spec.support.errors import ContextOverflowError, SpecError
 
 log = logging.getLogger(__name__)
 

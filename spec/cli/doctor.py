@@ -6,9 +6,9 @@ import click
 
 from spec.cli.command import Command
 from spec.cli.options import TEMPLATE_OPTION, given, model_options
-from spec.errors import SpecError
-from spec.settings import check_number
-from spec.text import one_line
+from spec.support.errors import SpecError
+from spec.support.ranges import check_number
+from spec.support.text import one_line
 
 _MODEL_OPTIONS = model_options(
     *("model", "draft", "draft_max", "threads", "backend", "mmap", "weights_ram"),
@@ -30,10 +30,10 @@ def doctor(
     prompts: str | None, max_tokens: int, chat_template_kwargs: dict[str, Any] | None, **values: Any
 ) -> None:
     """Test the drafter -md on the target's own text. If it is unfit, say why and exit with 1."""
+    from spec.chat.prompt_file import read_prompts
     from spec.doctor.examination import examine
     from spec.engine.engine import MAX_DRAFT
-    from spec.engine.loading import load
-    from spec.experiments.prompt_file import read_prompts
+    from spec.loading.steps import load
 
     if values["model"] is not None and values["draft"] is None:
         raise click.UsageError("name the drafter to examine with -md")

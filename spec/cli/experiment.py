@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from spec.cli.command import Command
-from spec.text import aligned, one_line
+from spec.support.text import aligned, one_line
 
 if TYPE_CHECKING:
     from spec.experiments.report.document import Table
@@ -102,12 +102,12 @@ def replay(
     as_json: bool,
 ) -> None:
     """Evaluate controllers against an oracle on a run's traces, with no model loaded."""
-    from spec.atomic import write_text
     from spec.experiments.replay.costs import read_costs
     from spec.experiments.replay.evaluation import REPLAY_FILE, Replay, recorded_costs, replay
     from spec.experiments.replay.trace import read_traces
     from spec.experiments.report.tables import replay_table
     from spec.experiments.results import read_run
+    from spec.support.atomic import write_text
 
     if save_costs and save_costs.suffix.lower() != ".json":
         raise click.UsageError("--save-costs writes JSON, so end its name in .json")

@@ -19,8 +19,8 @@ from spec.cli.options import (
     sampling_from,
 )
 from spec.cli.terminal import show_reply, show_report
-from spec.errors import SpecError
-from spec.text_input import read_text
+from spec.support.errors import SpecError
+from spec.support.text_input import read_text
 
 if TYPE_CHECKING:
     from spec.engine.generation import Generation

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from spec.cli.command import Command
-from spec.text import byte_size, one_line
+from spec.support.text import byte_size, one_line
 
 
 @click.command(cls=Command)
@@ -16,8 +16,8 @@ from spec.text import byte_size, one_line
 @click.option("--json", "as_json", is_flag=True, help="Print one object.")
 def inspect(model: str, tensors: bool, metadata: bool, as_json: bool) -> None:
     """Describe MODEL, and say whether spec can run it."""
-    from spec.target.description import describe, plain
-    from spec.target.files.sources import find_models
+    from spec.loading.description import describe, plain
+    from spec.loading.sources import find_models
 
     file = find_models([model])[0].open()
     facts = describe(file)

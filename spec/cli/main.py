@@ -20,9 +20,9 @@ from spec.cli.plan import plan
 from spec.cli.quantize import quantize
 from spec.cli.serve import serve
 from spec.cli.train import train
-from spec.errors import SettingError, SpecError, first_line
-from spec.plugins import blaming
-from spec.text import one_line
+from spec.support.errors import SettingError, SpecError, first_line
+from spec.support.plugins import blaming
+from spec.support.text import one_line
 
 INTERRUPTED = 130
 PIPE_CLOSED = 141

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from spec.errors import SpecError
-from spec.text_input import json_object, read_text
+from spec.support.errors import SpecError
+from spec.support.text_input import json_object, read_text
 
 if TYPE_CHECKING:
     from spec.engine.engine import Engine
@@ -221,6 +221,6 @@ def placement_from(values: Mapping[str, Any], **more: Any) -> "Placement":
 
 
 def engine_from(values: Mapping[str, Any], **more: Any) -> "Engine":
-    from spec.engine.loading import load
+    from spec.loading.steps import load
 
     return load(**given(MODEL_OPTIONS, values), placement=placement_from(values), **more)

@@ -8,8 +8,8 @@ import click
 
 from spec.cli.command import Command
 from spec.cli.options import PLACEMENT_OPTIONS, model_options, placement_from
-from spec.errors import SpecError
-from spec.text import aligned, one_line
+from spec.support.errors import SpecError
+from spec.support.text import aligned, one_line
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +42,12 @@ _MODEL_OPTIONS = model_options(
 def plan(machine: str | None, slots: int, batch: int | None, as_json: bool, **values: Any) -> None:
     """Say where a model's tensors would go, and how fast it would run. Only its header is read."""
     from spec.engine.engine import check_limits
-    from spec.engine.loading import DEFAULT_DRAFT, DEFAULT_MODEL, require_fit
-    from spec.host import default_threads
     from spec.kernels import check_backend, gpu_backends, why_no_gpu
     from spec.kernels.backend import CacheTypes
     from spec.kernels.cpu import CpuBackend
-    from spec.target.files.sources import find_models
+    from spec.loading.sources import find_models
+    from spec.loading.steps import DEFAULT_DRAFT, DEFAULT_MODEL, require_fit
+    from spec.support.host import default_threads
     from spec.target.model import check_loadable
     from spec.target.placement import report
     from spec.target.placement.backends import warn_without_gpu

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from spec.cli.command import Command
-from spec.errors import SpecError
-from spec.text import byte_size
+from spec.support.errors import SpecError
+from spec.support.text import byte_size
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +22,8 @@ def quantize(model: str, output: Path, type_name: str, force: bool) -> None:
 
     MODEL is an unquantized GGUF file, Hugging Face folder or hub name.
     """
-    from spec.target.files.quantize import quant_type, write_quantized
-    from spec.target.files.sources import find_models
+    from spec.loading.sources import find_models
+    from spec.target.conversion.quantize import quant_type, write_quantized
 
     type_name = quant_type(type_name)
     if output.suffix != ".gguf":

@@ -18,7 +18,7 @@ from spec.cli.serve_arguments import (
     warn_of_no_effect,
 )
 from spec.cli.serve_flags import HONOURED_OPTIONS
-from spec.errors import SpecError
+from spec.support.errors import SpecError
 
 
 class _ServeCommand(Command):

@@ -10,7 +10,7 @@ import click
 
 from spec.cli.command import unknown_flag
 from spec.cli.serve_flags import FLAGS, Flag, Verdict
-from spec.text import one_line
+from spec.support.text import one_line
 
 log = logging.getLogger(__name__)
 

@@ -22,18 +22,18 @@ from spec.cli.serve_flags import CACHE_OPTIONS, SERVER_OPTIONS
 from spec.drafters.registry import DRAFTERS
 from spec.engine.engine import MAX_DRAFT, MAX_SLOTS, Engine, check_keep
 from spec.engine.generation import Request
-from spec.engine.loading import check_ngram_sources, check_speculation, load
 from spec.engine.prompt_cache import CacheLimits
 from spec.engine.sampling import Sampling
-from spec.errors import SettingError, SpecError
 from spec.kernels import check_backend
 from spec.kernels.backend import CacheTypes
+from spec.loading.steps import check_ngram_sources, check_speculation, load
 from spec.server.settings import ServerSettings
-from spec.settings import check_number
+from spec.support.errors import SettingError, SpecError
+from spec.support.ranges import check_number
+from spec.support.text import byte_size
+from spec.support.text_input import read_text
 from spec.target.tokenizer.chat_template import CHATML
 from spec.target.vision.encoder import check_token_limits
-from spec.text import byte_size
-from spec.text_input import read_text
 
 log = logging.getLogger(__name__)
 

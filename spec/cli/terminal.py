@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from spec.text import one_line, printable
+from spec.support.text import one_line, printable
 
 if TYPE_CHECKING:
     from spec.engine.engine import Engine

@@ -8,7 +8,7 @@ import click
 
 from spec.cli.command import Command
 from spec.cli.options import TEMPLATE_OPTION, Option, given, model_options
-from spec.text import printable
+from spec.support.text import printable
 
 
 def _layers(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
@@ -67,7 +67,7 @@ def train(**values: Any) -> None:
     recipe = Recipe(**given(_RECIPE_OPTIONS, values))
 
     from spec.drafters.dflash.training.export import GGUF_FILE
-    from spec.experiments.distillation import Job, distil
+    from spec.training.distillation import Job, distil
 
     job = Job(**given(_JOB_OPTIONS, values))
     if (rates := distil(job, recipe)) is not None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from spec.bench.timing import CURVE_ROWS, Timer
+from spec.chat.prompt_file import FilePrompt, user_prompt
 from spec.doctor.faults import remedies
 from spec.doctor.forecast import forecast
 from spec.doctor.replay import Trial, replay
@@ -11,11 +11,11 @@ from spec.drafters.dflash.drafter import DFlashDrafter
 from spec.drafters.draft_model import DraftModel
 from spec.engine.engine import Engine
 from spec.engine.generation import Request
+from spec.engine.recording import Recording, record
 from spec.engine.sampling import Sampling
-from spec.errors import SpecError
-from spec.experiments.prompt_file import FilePrompt, user_prompt
-from spec.experiments.recording import Recording, record
+from spec.support.errors import SpecError
 from spec.target.model import Model
+from spec.target.timing import CURVE_ROWS, Timer
 
 POOR = 0.2  # first-position acceptance
 _LEAST_DRAFTS = 32

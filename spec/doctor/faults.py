@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from spec.chat.prompt_file import user_prompt
 from spec.doctor.replay import Trial
 from spec.drafters.dflash.drafter import DFlashDrafter
 from spec.drafters.draft_model import DraftModel
 from spec.drafters.drafter import Drafter
-from spec.experiments.prompt_file import user_prompt
 from spec.kernels.backend import F16_CACHE
 from spec.target.model import Model
 

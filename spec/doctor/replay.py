@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from spec.adaptive.controller import WHOLE_TEXT
-from spec.draft_tree import ROOT, DraftTree
+from spec.drafters.draft_tree import ROOT, DraftTree
 from spec.drafters.drafter import Draft, Drafter, DraftJob, Step
-from spec.experiments.recording import Recording
+from spec.engine.recording import Recording
 from spec.kernels.stored import Floats
 from spec.target.model import Model
 

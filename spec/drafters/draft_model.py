@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from spec.draft_tree import ROOT
+from spec.drafters.draft_tree import ROOT
 from spec.drafters.drafter import Draft, DraftJob
 from spec.drafters.model_drafter import ModelDrafter, ModelMemory
 from spec.drafters.window import restart_point
-from spec.errors import SpecError
+from spec.support.errors import SpecError
 from spec.target.model import Model, Segment
 from spec.target.tokenizer.vocabulary import Vocabulary
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from spec.draft_tree import ROOT, DraftTree
-from spec.errors import SpecError
+from spec.drafters.draft_tree import ROOT, DraftTree
 from spec.kernels.stored import Floats
+from spec.support.errors import SpecError
 
 # (a drafter's logits, the drafted tokens before them, tokens that must be rated) -> confidences
 Rank = Callable[[Floats, Sequence[int], Collection[int]], dict[int, float]]

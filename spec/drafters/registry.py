@@ -2,6 +2,6 @@
 
 from spec.drafters.drafter import Drafter
 from spec.drafters.ngram import NgramDrafter
-from spec.plugins import Registry
+from spec.support.plugins import Registry
 
 DRAFTERS: Registry[Drafter] = Registry("drafter", Drafter, {"ngram": NgramDrafter})

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spec.adaptive.controller import Controller, DrafterRun, Lane, Round
-from spec.draft_tree import ROOT
+from spec.drafters.draft_tree import ROOT
 from spec.drafters.drafter import Draft, Drafter, DraftJob, Rank, Step
 from spec.engine.drafter_watch import DrafterWatch
 from spec.engine.generation import Generation, Request
-from spec.errors import SpecError
 from spec.kernels.stored import Floats
+from spec.support.errors import SpecError
 from spec.target.model import Taps
 
 

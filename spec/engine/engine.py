@@ -10,7 +10,7 @@ from typing import Any
 
 from spec.adaptive import create_controller
 from spec.adaptive.controller import Controller, Lane, Round
-from spec.draft_tree import ROOT
+from spec.drafters.draft_tree import ROOT
 from spec.drafters.drafter import Drafter
 from spec.engine.drafting import Decoding, Drafting
 from spec.engine.generation import Generation, Request
@@ -20,9 +20,9 @@ from spec.engine.reading import Busy, prompt_segments
 from spec.engine.sampling import Sampling
 from spec.engine.slots import DEFAULT_SIMILARITY, Slot, choose_slot
 from spec.engine.verification import KEYED, find_rule
-from spec.errors import ContextOverflowError, SpecError, unknown_choice
 from spec.kernels.stored import Floats
-from spec.settings import check_number
+from spec.support.errors import ContextOverflowError, SpecError, unknown_choice
+from spec.support.ranges import check_number
 from spec.target.architectures.config import HYBRIDS
 from spec.target.model import Model, Segment
 from spec.target.placement.planner import CPU_BATCH

@@ -11,9 +11,9 @@ from spec.engine.sampling import Sampling
 from spec.engine.statistics import Statistics
 from spec.engine.verification import ChainVerifier, Rule
 from spec.kernels.stored import Floats
-from spec.target.image_places import ImagePlace
 from spec.target.tokenizer.vocabulary import Vocabulary
 from spec.target.vision.encoder import PlacedImage
+from spec.target.vision.places import ImagePlace
 
 MAX_SHIFTED_REPLY = 2**31 - 1
 FinishReason = Literal["stop", "length", "cancelled", "error"]

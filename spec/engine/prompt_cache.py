@@ -12,12 +12,12 @@ from spec.engine.cached_text import CachedText
 from spec.engine.drafting import Drafting
 from spec.engine.generation import Generation, Request
 from spec.engine.slots import Slot
-from spec.errors import SpecError
-from spec.host import available_memory
-from spec.settings import check_number
-from spec.target.image_places import first_difference
+from spec.support.errors import SpecError
+from spec.support.host import available_memory
+from spec.support.ranges import check_number
+from spec.support.text import byte_size
 from spec.target.model import Model
-from spec.text import byte_size
+from spec.target.vision.places import first_difference
 
 DEFAULT_RAM = 8192  # MiB, if that is no more than a quarter of the free memory
 DEFAULT_CHECKPOINTS = 32

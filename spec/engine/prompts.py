@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import cast
 
-from spec.errors import SpecError
+from spec.support.errors import SpecError
 from spec.target.model import Model
 from spec.target.tokenizer.chat_template import Message
 from spec.target.vision.encoder import MARKER, ImageEncoder, PlacedImage

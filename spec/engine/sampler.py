@@ -13,9 +13,9 @@ from spec.engine.grammar.matcher import Constraint, Matcher, constraint_of
 from spec.engine.noise import Noise, Purpose
 from spec.engine.repetition import Dry, penalize
 from spec.engine.sampling import Sampling
-from spec.errors import SpecError
 from spec.kernels.native import native
 from spec.kernels.stored import Floats
+from spec.support.errors import SpecError
 from spec.target.tokenizer.vocabulary import Vocabulary
 
 _RANKED_GREEDY, _RANKED_SAMPLED = 12, 24  # tokens

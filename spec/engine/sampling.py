@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from spec.errors import SettingError, unknown_choice
-from spec.settings import check_number, check_ranges, within
+from spec.support.errors import SettingError, unknown_choice
+from spec.support.ranges import check_number, check_ranges, within
 
 MAX_STOP_STRINGS = 256
 MAX_STOP_CHARACTERS = 4096

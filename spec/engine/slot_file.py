@@ -30,16 +30,16 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from spec.atomic import PARTIAL_SUFFIX, atomic_path
 from spec.drafters.drafter import Drafter
 from spec.drafters.model_drafter import ModelMemory
 from spec.engine.cached_text import CachedText
 from spec.engine.checkpoints import PINNED
-from spec.errors import SpecError
+from spec.support.atomic import PARTIAL_SUFFIX, atomic_path
+from spec.support.errors import SpecError
 from spec.target.files.model_file import fingerprint
-from spec.target.image_places import ImagePlace
 from spec.target.model import Model
 from spec.target.state import SequenceState
+from spec.target.vision.places import ImagePlace
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from spec.draft_tree import DraftTree
+from spec.drafters.draft_tree import DraftTree
 
 
 def ratio(part: float, whole: float) -> float:

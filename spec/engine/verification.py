@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spec.adaptive.controller import Controller, FixedController, Lane
-from spec.draft_tree import ROOT
+from spec.drafters.draft_tree import ROOT
 from spec.engine.sampler import Sampler
-from spec.errors import SpecError, unknown_choice
 from spec.kernels.stored import Floats
+from spec.support.errors import SpecError, unknown_choice
 
 Distribution = NDArray[np.float64]  # over the vocabulary
 

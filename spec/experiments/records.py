@@ -4,7 +4,7 @@ from typing import Annotated, TypeVar
 
 import pydantic
 
-from spec.errors import SpecError
+from spec.support.errors import SpecError
 
 FORMAT_VERSION = 1
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from spec.errors import SpecError
 from spec.experiments.records import Count, Record, Seconds, Versioned, parse
-from spec.text_input import read_text
+from spec.support.errors import SpecError
+from spec.support.text_input import read_text
 
 FACTS_FILE = "run.json"
 RESULTS_FILE = "results.jsonl"

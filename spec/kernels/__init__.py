@@ -6,9 +6,9 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from spec.errors import SpecError, unknown_choice
-from spec.host import default_threads
 from spec.kernels.backend import Backend
+from spec.support.errors import SpecError, unknown_choice
+from spec.support.host import default_threads
 
 if TYPE_CHECKING:
     from spec.kernels.cpu import CpuBackend

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from spec.errors import SettingError
 from spec.kernels.stored import Bytes, Floats, StoredTensor
+from spec.support.errors import SettingError
 
 # Each back end has its own types for these, and callers only pass them on.
 Rows: TypeAlias = Any  # activations, [rows, width]

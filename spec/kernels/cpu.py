@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 import gguf
 import numpy as np
 
-from spec.errors import SpecError
 from spec.kernels.backend import (
     CACHE_BITS,
     CAUSAL,
@@ -24,6 +23,7 @@ from spec.kernels.backend import (
 )
 from spec.kernels.native import native
 from spec.kernels.stored import Bytes, Floats, StoredTensor
+from spec.support.errors import SpecError
 
 # Few enough that a chunk is still in the processor's cache when it is repacked.
 _VALUES_PER_READ = 1 << 21

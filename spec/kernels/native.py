@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from spec.errors import SpecError
+from spec.support.errors import SpecError
 
 # In a source checkout this package hides the installed one, which is where the binary is.
 _installed = (Path(entry, "spec", "kernels") for entry in sys.path)

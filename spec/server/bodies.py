@@ -8,9 +8,9 @@ import pydantic
 import pydantic_core
 from pydantic import BeforeValidator
 
-from spec.errors import SettingError, SpecError
 from spec.server.errors import unsupported
 from spec.server.settings import MAX_NESTING, MAX_TEXT_CHARACTERS
+from spec.support.errors import SettingError, SpecError
 
 
 def whole_if_exact(value: Any) -> Any:

@@ -3,8 +3,8 @@
 import logging
 from typing import Any
 
-from spec.errors import ContextOverflowError, SpecError, first_line
-from spec.plugins import blame
+from spec.support.errors import ContextOverflowError, SpecError, first_line
+from spec.support.plugins import blame
 
 log = logging.getLogger(__name__)
 

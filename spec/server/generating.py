@@ -9,14 +9,14 @@ from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 
 from spec.engine.engine import MAX_DRAFT
 from spec.engine.generation import MAX_SHIFTED_REPLY, Request
-from spec.engine.loading import drafter_kinds
 from spec.engine.sampling import MAX_LOGPROBS, Sampling
-from spec.errors import SettingError, SpecError
+from spec.loading.steps import drafter_kinds
 from spec.server.bodies import Body, Integer, Object, check_text_size, whole_if_exact
 from spec.server.service import Service
 from spec.server.settings import MAX_CHOICES, MAX_REPLIES
 from spec.server.worker import Task
-from spec.settings import check_number
+from spec.support.errors import SettingError, SpecError
+from spec.support.ranges import check_number
 
 # These are checked by `Sampling` itself.
 _PASSED_ON = {each.name for each in dataclasses.fields(Sampling)} - {"max_tokens", "logprobs"}

@@ -12,10 +12,10 @@ from collections.abc import Callable
 import uvicorn
 
 from spec.engine.engine import Engine
-from spec.errors import SpecError, first_line
 from spec.server.app import Application
 from spec.server.service import Service
 from spec.server.settings import ServerSettings
+from spec.support.errors import SpecError, first_line
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from spec.errors import SpecError
 from spec.server.worker import Progress, Task
-from spec.text import one_line, printable
+from spec.support.errors import SpecError
+from spec.support.text import one_line, printable
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import logging
 import time
 from pathlib import Path
 
-from spec.engine.chat.conversation import ChatFormat
+from spec.chat.conversation import ChatFormat
 from spec.engine.engine import Engine
 from spec.engine.slot_file import SlotFiles
 from spec.server.logs import TimingLog

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from spec.engine.slots import Slot
-from spec.errors import SettingError, unknown_choice
 from spec.server.bodies import Body, Object
 from spec.server.service import Service
 from spec.server.status import switched_off
 from spec.server.worker import Result
+from spec.support.errors import SettingError, unknown_choice
 
 # Nothing that any platform reads as a path, a stream, a device or a hidden file.
 _BAD_NAME = re.compile(

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from spec.engine.engine import Engine
 from spec.engine.generation import Generation
 from spec.engine.slots import Slot
-from spec.errors import first_line
-from spec.plugins import blame
 from spec.server.errors import HttpError
+from spec.support.errors import first_line
+from spec.support.plugins import blame
 
 log = logging.getLogger(__name__)
 

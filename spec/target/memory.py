@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Collection, Sequence
 
-from spec.errors import SettingError, SpecError
-from spec.host import available_memory
 from spec.kernels.backend import Backend
 from spec.kernels.cpu import WIDENED_TYPES
 from spec.kernels.stored import row_bytes
+from spec.support.errors import SettingError, SpecError
+from spec.support.host import available_memory
+from spec.support.text import byte_size
 from spec.target.architectures.config import DFLASH
 from spec.target.files.model_file import ModelFile
-from spec.text import byte_size
 
 log = logging.getLogger(__name__)
 

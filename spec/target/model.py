@@ -5,10 +5,10 @@ import logging
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from spec.errors import SpecError
 from spec.kernels.backend import F16_CACHE, Backend, CacheTypes
 from spec.kernels.stored import Floats
-from spec.progress import progress_bar
+from spec.support.errors import SpecError
+from spec.support.progress import progress_bar
 from spec.target.architectures import build_decoder, check_tensors, require_architecture
 from spec.target.architectures.config import DFLASH
 from spec.target.files.model_file import ModelFile

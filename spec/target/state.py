@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from spec.kernels.backend import Backend, Cache, CacheTypes, Recurrent, RecurrentSpan, Snapshots, Span
 from spec.target.architectures.config import Config
-from spec.target.image_places import ImagePlace, first_difference, position
+from spec.target.vision.places import ImagePlace, first_difference, position
 
 
 class SequenceState:

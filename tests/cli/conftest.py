@@ -5,7 +5,7 @@ import pytest
 from support import tiny, training
 
 from spec.cli.main import run
-from spec.target.files.quantize import write_quantized
+from spec.target.conversion.quantize import write_quantized
 
 
 class Trained(NamedTuple):

@@ -10,7 +10,7 @@ import spec
 from spec.doctor.forecast import forecast
 from spec.doctor.replay import Trial, replay
 from spec.engine.generation import Request
-from spec.experiments.recording import record
+from spec.engine.recording import record
 
 
 @pytest.fixture

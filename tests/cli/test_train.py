@@ -19,8 +19,8 @@ import torch
 from support import tiny, training
 
 import spec
-from spec.drafters.dflash.training import trainer
 from spec.drafters.dflash.training.export import GGUF_FILE
+from spec.training import trainer
 
 SAMPLE = Path(__file__).parents[1] / "data" / "training-v1"
 SAMPLE_FLAGS = ["--layers", 1, "--mlp-width", 32, "--taps", 1, "-n", 6, "--epochs", 8, "--save-every", 2]

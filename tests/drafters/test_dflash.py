@@ -14,8 +14,8 @@ from spec.drafters.ngram import NgramDrafter
 from spec.kernels import create_backend
 from spec.kernels.backend import CacheTypes
 from spec.kernels.stored import StoredTensor
-from spec.target.description import describe
-from spec.target.files.quantize import write_quantized
+from spec.loading.description import describe
+from spec.target.conversion.quantize import write_quantized
 from spec.target.model import Model
 
 SAMPLING = {"seed": 2, "max_tokens": 30, "ignore_eos": True}

@@ -10,9 +10,9 @@ from spec.drafters.dflash.training.export import export
 from spec.drafters.dflash.training.network import Network
 from spec.drafters.dflash.training.objective import Objective
 from spec.drafters.dflash.training.recipe import Recipe, choose_taps
-from spec.drafters.dflash.training.replies import Reply
+from spec.drafters.replies import Reply
 from spec.engine.generation import Request
-from spec.experiments.recording import record
+from spec.engine.recording import record
 from spec.target.architectures.config import Config
 from spec.target.model import Model
 

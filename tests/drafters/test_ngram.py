@@ -204,7 +204,7 @@ def test_bad_sources(gguf_file, options, message):
 
 @pytest.mark.parametrize("size", [60, 1000])
 def test_too_much_text_is_refused(gguf_file, tmp_path, monkeypatch, size):
-    monkeypatch.setattr("spec.engine.loading.MAX_CORPUS_TOKENS", 20)
+    monkeypatch.setattr("spec.loading.steps.MAX_CORPUS_TOKENS", 20)
     (tmp_path / "a.txt").write_text("q7" * size)
     with pytest.raises(SpecError, match="holds over 20 tokens"):
         spec.load(gguf_file, ngram_corpus=[tmp_path / "a.txt"])

@@ -15,10 +15,10 @@ import spec
 from spec import Engine, SpecError
 from spec.drafters.draft_model import DraftModel
 from spec.engine.slot_file import SlotFiles
-from spec.target.image_places import position
 from spec.target.model import Segment
 from spec.target.vision import pictures
 from spec.target.vision.encoder import MARKER
+from spec.target.vision.places import position
 
 SAMPLING = {"seed": 1, "max_tokens": 16, "ignore_eos": True, "logprobs": 1}
 TWO = f"The quick {MARKER} brown fox {MARKER} jumps."

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from spec import SpecError
-from spec.experiments.overlap import overlapping
-from spec.experiments.prompt_file import read_prompts
+from spec.chat.prompt_file import read_prompts
+from spec.training.overlap import overlapping
 
 ASK = {"role": "user", "content": "Why?"}
 LONG = "a farmer has twelve cows and buys three more at the market each week"

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from scipy import stats
 from support.studies import FIXED, reply, run_of, save_run
 
-from spec.experiments.report.measures import Summary
+from spec.experiments.measures import Summary
 from spec.experiments.results import Difference
 
 HOSTILE = (

@@ -7,8 +7,8 @@ import gguf
 import numpy as np
 import tokenizers
 
-from spec.target.files.quantize import _add_value
-from spec.target.files.sources import find_models
+from spec.loading.sources import find_models
+from spec.target.conversion.quantize import _add_value
 
 CORPUS = [
     "The quick brown fox jumps over the lazy dog, and it's 12345 times as fast.\n\n",

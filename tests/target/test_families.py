@@ -13,8 +13,8 @@ from support.families import EXPERTS, HYBRID, LATENT, SETTINGS
 from spec import SpecError
 from spec.kernels import create_backend
 from spec.kernels.stored import StoredTensor
-from spec.target.description import describe
-from spec.target.files.quantize import write_quantized
+from spec.loading.description import describe
+from spec.target.conversion.quantize import write_quantized
 from spec.target.model import Model, Segment
 
 TEXT = np.random.default_rng(0).integers(0, tiny.TOKENS, 90).tolist()

@@ -10,7 +10,7 @@ from spec import Placement
 from spec.cli.options import placement_from
 from spec.cli.plan import plan as plan_command
 from spec.kernels.backend import F16_CACHE
-from spec.target.files.sources import Source
+from spec.loading.sources import Source
 from spec.target.placement.described import read_machine
 from spec.target.placement.hardware import Hardware
 from spec.target.placement.planner import Needs, Planner

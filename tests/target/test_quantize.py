@@ -7,7 +7,7 @@ import pytest
 from support import tiny
 
 from spec import SpecError
-from spec.target.files import quantize
+from spec.target.conversion import quantize
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import tiny
 
 from spec import SpecError
-from spec.target.files.quantize import write_quantized
+from spec.target.conversion.quantize import write_quantized
 from spec.target.tokenizer.chat_template import ChatTemplate
 from spec.target.tokenizer.pretokenizers import FAMILIES
 from spec.target.tokenizer.tokenizer import Tokenizer

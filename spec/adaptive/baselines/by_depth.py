@@ -4,7 +4,7 @@ from abc import abstractmethod
 from typing import NamedTuple
 
 from spec.adaptive.controller import Controller, Round
-from spec.draft_tree import DraftTree
+from spec.drafters.draft_tree import DraftTree
 
 
 class Cycle(NamedTuple):

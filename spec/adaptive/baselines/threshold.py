@@ -3,8 +3,8 @@
 import itertools
 
 from spec.adaptive.controller import Continued, Controller, Round
-from spec.draft_tree import ROOT, DraftTree
-from spec.settings import check_number
+from spec.drafters.draft_tree import ROOT, DraftTree
+from spec.support.ranges import check_number
 
 
 class ThresholdController(Controller):

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from spec.draft_tree import ROOT
 from spec.drafters.dflash.fit import require_made_for
+from spec.drafters.draft_tree import ROOT
 from spec.drafters.drafter import Draft, DraftJob
 from spec.drafters.model_drafter import ModelDrafter, ModelMemory
 from spec.drafters.window import restart_point
 from spec.kernels.backend import F16_CACHE, Backend, CacheTypes
 from spec.kernels.stored import Floats
-from spec.progress import progress_bar
+from spec.support.progress import progress_bar
 from spec.target.architectures.dflash import BlockNetwork
 from spec.target.architectures.weights import Weights
 from spec.target.files.model_file import ModelFile

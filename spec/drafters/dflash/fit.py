@@ -1,7 +1,7 @@
 """Whether a DFlash drafter can have been trained for a target, as far as their headers tell."""
 
 from spec.drafters.draft_model import require_same_vocabulary
-from spec.errors import SpecError
+from spec.support.errors import SpecError
 from spec.target.architectures.config import DFLASH, Config
 from spec.target.architectures.dflash import BlockSettings
 from spec.target.files.model_file import ModelFile

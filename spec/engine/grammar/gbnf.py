@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
-from spec.errors import SettingError
+from spec.support.errors import SettingError
 from spec.target.tokenizer.vocabulary import Vocabulary
 
 MAX_RULES = 4096

@@ -14,7 +14,7 @@ from spec.engine.candidates import Candidates
 from spec.engine.grammar.gbnf import gbnf_to_lark
 from spec.engine.grammar.schema import json_expression
 from spec.engine.sampling import Sampling
-from spec.errors import SettingError, SpecError
+from spec.support.errors import SettingError, SpecError
 from spec.target.tokenizer.vocabulary import Vocabulary
 
 MAX_GRAMMAR_CHARACTERS = 1 << 20

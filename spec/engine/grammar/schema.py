@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from spec.errors import SettingError, first_line
+from spec.support.errors import SettingError, first_line
 
 # Unbounded white space lets a weak model loop. This is a space, or a line break and an indent.
 _WHITESPACE = r"\x20|\n{1,2}[\x20\t]{0,20}"

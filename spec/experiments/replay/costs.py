@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from spec.errors import SpecError
 from spec.experiments.records import FORMAT_VERSION
-from spec.text_input import json_object, read_text
-from spec.toml_file import Table, checked, read_toml
+from spec.support.errors import SpecError
+from spec.support.text_input import json_object, read_text
+from spec.support.toml_file import Table, checked, read_toml
 
 log = logging.getLogger(__name__)
 

@@ -9,17 +9,17 @@ from spec.adaptive import CONTROLLER_PLUGINS, CONTROLLERS
 from spec.adaptive.controller import Controller
 from spec.engine.statistics import ratio
 from spec.engine.verification import KEYED
-from spec.errors import SpecError
+from spec.experiments.intervals import Bootstrap, Estimate
+from spec.experiments.measures import MEASURES, terms_of
 from spec.experiments.records import Record, Versioned, parse
 from spec.experiments.replay.costs import Costs, median_costs
 from spec.experiments.replay.oracle import play_oracle
 from spec.experiments.replay.player import Played, Prices, play, play_plain
 from spec.experiments.replay.trace import Trace
-from spec.experiments.report.intervals import Bootstrap, Estimate
-from spec.experiments.report.measures import MEASURES, terms_of
 from spec.experiments.results import Cell, Entrant, Pair, Reply, Run, Setting
-from spec.plugins import Plugin
-from spec.text_input import read_text
+from spec.support.errors import SpecError
+from spec.support.plugins import Plugin
+from spec.support.text_input import read_text
 
 REPLAY_FILE = "replay.json"
 ORACLE = "oracle"

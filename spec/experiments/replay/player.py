@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from spec.adaptive.controller import Controller
-from spec.draft_tree import ROOT, DraftTree
+from spec.drafters.draft_tree import ROOT, DraftTree
 from spec.drafters.drafter import Drafter, DraftJob
 from spec.drafters.window import restart_point
 from spec.engine.drafting import Decoding, Drafting

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from spec.adaptive.controller import Continued, Controller, DrafterRun, Round
-from spec.draft_tree import DraftTree
+from spec.drafters.draft_tree import DraftTree
 from spec.drafters.drafter import Drafter
 from spec.engine.engine import Engine
 from spec.engine.generation import Request

@@ -8,12 +8,12 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import Field
 
-from spec.atomic import atomic_path
-from spec.errors import SpecError
 from spec.experiments.records import Count, Share, Versioned, parse
 from spec.experiments.replay.costs import Costs
 from spec.experiments.results import Setting
-from spec.text_input import read_text
+from spec.support.atomic import atomic_path
+from spec.support.errors import SpecError
+from spec.support.text_input import read_text
 
 TRACE_FOLDER = "traces"
 MAX_TRACE_BYTES = 2 << 30

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from spec.errors import SpecError
+from spec.experiments.intervals import Bootstrap, Estimate, Formula, Sums
+from spec.experiments.measures import MEASURES, terms_of
 from spec.experiments.report.document import Table
-from spec.experiments.report.intervals import Bootstrap, Estimate, Formula, Sums
-from spec.experiments.report.measures import MEASURES, terms_of
 from spec.experiments.results import Cell, Pair, Run, cell_labels, changes, varying_axes
+from spec.support.errors import SpecError
 
 COMPARED = ("speed_up", "tokens_per_round", "acceptance", "tokens_per_second", "first_token_ms")
 _SECOND = "second "

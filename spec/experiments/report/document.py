@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from spec.text import one_line, printable
+from spec.support.text import one_line, printable
 
 PLOT_FOLDER = "plots"
 

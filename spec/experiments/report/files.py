@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from spec.atomic import write_text
+from spec.experiments.measures import Summary
 from spec.experiments.replay.evaluation import read_replay
 from spec.experiments.report.document import PLOT_FOLDER, Plot, as_html, as_markdown
-from spec.experiments.report.measures import Summary
 from spec.experiments.report.sections import Sections
 from spec.experiments.report.tables import Summaries
 from spec.experiments.results import Cell, Entrant, Run
-from spec.text import printable
+from spec.support.atomic import write_text
+from spec.support.text import printable
 
 PAGE = "report.html"
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from spec.experiments.report.intervals import Estimate
-from spec.text import one_line
+from spec.experiments.intervals import Estimate
+from spec.support.text import one_line
 
 MAX_SERIES = 20
 _LONGEST_LABEL = 48

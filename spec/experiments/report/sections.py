@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Iterator, Mapping
 
 from spec.engine.verification import KEYED
+from spec.experiments.measures import MEASURES, Summary
 from spec.experiments.replay.evaluation import ORACLE, Replay
 from spec.experiments.report import plots
 from spec.experiments.report.document import Block, Heading, Paragraph, Plot, Quote, Table
-from spec.experiments.report.measures import MEASURES, Summary
 from spec.experiments.report.tables import (
     Summaries,
     cell_heading,

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from spec.experiments.measures import MEASURES, SHARE, TIMES, Summary
 from spec.experiments.replay.evaluation import Replay
 from spec.experiments.report.document import Table
-from spec.experiments.report.measures import MEASURES, SHARE, TIMES, Summary
 from spec.experiments.results import Cell, Run, cell_labels, varying_axes
 
 Summaries = Mapping[Cell, Summary]

@@ -13,11 +13,11 @@ from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from spec.errors import SpecError, first_line
 from spec.experiments.study.plan import Study, Unit
 from spec.experiments.study.worker import Outcome, Worker
-from spec.host import default_threads
-from spec.plugins import blaming
+from spec.support.errors import SpecError, first_line
+from spec.support.host import default_threads
+from spec.support.plugins import blaming
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from pydantic import Field
 
 from spec.engine.engine import MAX_DRAFT, MAX_SLOTS
 from spec.engine.sampling import Sampling
-from spec.errors import SpecError
 from spec.kernels import check_backend
 from spec.kernels.backend import CacheTypes
-from spec.toml_file import Several, Table, checked, read_toml
+from spec.support.errors import SpecError
+from spec.support.toml_file import Several, Table, checked, read_toml
 
 Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 Positive = Annotated[int, Field(ge=1, le=1 << 24)]

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from spec.adaptive.controller import Round
+from spec.chat.prompt_file import FilePrompt
 from spec.engine.engine import DEFAULT_DRAFT_MAX, PROMPT_ROWS, Engine
 from spec.engine.generation import Generation, Request
 from spec.engine.prompts import encode_text
-from spec.experiments.prompt_file import FilePrompt
 from spec.experiments.results import CALIBRATION_BINS, Entrant, Reply, Setting
 from spec.experiments.study.contest import WARM_UP, WARM_UP_TOKENS, Job
 from spec.experiments.study.loaded import Loaded

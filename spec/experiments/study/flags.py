@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from spec.engine.chat.formats import END_THINK, THINK
+from spec.chat.formats import END_THINK, THINK
 from spec.experiments.results import Reply
 
 LOOPS, IN_REASONING = "loops", "ends in reasoning"

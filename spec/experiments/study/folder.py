@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from spec.atomic import PARTIAL_SUFFIX, locked_folder, write_text
-from spec.errors import SpecError
 from spec.experiments.replay.trace import TRACE_FOLDER, save_traces
 from spec.experiments.results import FACTS_FILE, RESULTS_FILE, Facts, Row, changes, read_facts, whole_rows
 from spec.experiments.study.plan import Plan
 from spec.experiments.study.worker import Outcome
 from spec.experiments.study.workloads import digest
+from spec.support.atomic import PARTIAL_SUFFIX, locked_folder, write_text
+from spec.support.errors import SpecError
 
 _LOCK_FILE = "run.lock"
 

@@ -8,14 +8,14 @@ from spec.adaptive import CONTROLLER_PLUGINS
 from spec.adaptive.controller import Controller
 from spec.drafters.drafter import Drafter
 from spec.drafters.registry import DRAFTERS
-from spec.engine.loading import model_drafter, require_fit
-from spec.errors import SpecError
 from spec.experiments.results import Entrant
 from spec.experiments.study.plan import Study
 from spec.experiments.study.provenance import model_facts, sha256_of
 from spec.kernels.backend import Backend
-from spec.plugins import Plugin
-from spec.target.files.sources import Source, find_models
+from spec.loading.sources import Source, find_models
+from spec.loading.steps import model_drafter, require_fit
+from spec.support.errors import SpecError
+from spec.support.plugins import Plugin
 from spec.target.model import Model, check_loadable
 from spec.target.placement.backends import self_check_failure
 from spec.target.placement.sizes import ModelSizes

@@ -13,13 +13,13 @@ from spec.adaptive import CONTROLLER_PLUGINS
 from spec.drafters.registry import DRAFTERS
 from spec.engine.engine import DEFAULT_DRAFT_MAX
 from spec.engine.verification import KEYED, find_rule
-from spec.errors import SpecError, unknown_choice
 from spec.experiments.records import Record
 from spec.experiments.results import Cell, Entrant, Setting
 from spec.experiments.study.definition import Definition, Grid, read_definition, under
 from spec.experiments.study.servers import SERVER, api_key, check_url
 from spec.experiments.study.workloads import Prompt, digest, filler_for, read_workloads
-from spec.target.files.quantize import QUANT_TYPES
+from spec.support.errors import SpecError, unknown_choice
+from spec.target.conversion.quantize import QUANT_TYPES
 
 log = logging.getLogger(__name__)
 

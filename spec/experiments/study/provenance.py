@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 
 from spec.experiments.study.workloads import digest
-from spec.host import processor_name
+from spec.support.host import processor_name
 from spec.target.files.model_file import ModelFile
 
 

@@ -5,13 +5,13 @@ import logging
 from collections.abc import Generator, Iterable
 from pathlib import Path
 
-from spec.errors import SpecError
 from spec.experiments.study.cluster import run_on_ray
 from spec.experiments.study.folder import RunFolder, facts_of
 from spec.experiments.study.loaded import find_sources
 from spec.experiments.study.plan import Plan, Unit, make_plan
 from spec.experiments.study.worker import Outcome, Worker
-from spec.progress import Pace
+from spec.support.errors import SpecError
+from spec.support.progress import Pace
 
 log = logging.getLogger(__name__)
 

@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 import httpx
 import pydantic
 
-from spec.errors import SpecError, first_line
 from spec.experiments.records import Count, Record, Seconds
 from spec.experiments.results import Entrant, Reply, Setting
 from spec.experiments.study.contest import WARM_UP, WARM_UP_TOKENS, Job
 from spec.experiments.study.definition import Definition
 from spec.experiments.study.workloads import Messages, digest
+from spec.support.errors import SpecError, first_line
 
 SERVER = "server"  # in place of a drafter's name and a controller's
 MAX_REPLY_SECONDS = 3600

@@ -7,7 +7,6 @@ from typing import Any
 
 from spec.engine.engine import DEFAULT_DRAFT_MAX
 from spec.engine.generation import Request
-from spec.errors import ContextOverflowError
 from spec.experiments.records import Record
 from spec.experiments.replay.recorder import record
 from spec.experiments.replay.trace import Trace
@@ -23,6 +22,7 @@ from spec.experiments.study.servers import ServerContest
 from spec.experiments.study.workloads import Messages, Prompt, digest, padded
 from spec.kernels import create_backend
 from spec.kernels.backend import Backend
+from spec.support.errors import ContextOverflowError
 
 
 class Outcome(Record):

@@ -8,10 +8,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from spec.errors import SpecError, unknown_choice
-from spec.experiments.prompt_file import FilePrompt, read_prompts
+from spec.chat.prompt_file import FilePrompt, read_prompts
 from spec.experiments.records import Record
 from spec.experiments.study.definition import Workload
+from spec.support.errors import SpecError, unknown_choice
 
 BUILT_IN = Path(__file__).with_name("prompts.jsonl")
 _MOST_FILLER_CHARACTERS = 1 << 20  # beyond this, it repeats

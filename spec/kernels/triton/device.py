@@ -14,9 +14,9 @@ import triton.language as tl
 from numpy.typing import NDArray
 from torch import Tensor
 
-from spec.errors import SpecError
-from spec.host import available_memory
 from spec.kernels.stored import Bytes, Floats
+from spec.support.errors import SpecError
+from spec.support.host import available_memory
 
 # What kernels take.
 Pointer: TypeAlias = tl.tensor

@@ -7,13 +7,13 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor
 
-from spec.errors import first_line
 from spec.kernels.backend import Forward, Pass, Rope, Span
 from spec.kernels.stored import Floats
 from spec.kernels.triton.batch import Batch, Sizes, Table
 from spec.kernels.triton.cache import PagedCache
 from spec.kernels.triton.delta_net import RecurrentState
 from spec.kernels.triton.device import Gpu, power_of_two
+from spec.support.errors import first_line
 
 log = logging.getLogger(__name__)
 

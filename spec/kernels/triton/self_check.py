@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from spec.errors import first_line
 from spec.kernels.backend import (
     Backend,
     CacheTypes,
@@ -21,6 +20,7 @@ from spec.kernels.backend import (
 from spec.kernels.native import native
 from spec.kernels.reference import ReferenceBackend
 from spec.kernels.stored import Floats, StoredTensor
+from spec.support.errors import first_line
 
 # Of the largest output. Float16 inputs stay under a tenth of this.
 TOLERANCE = 0.02

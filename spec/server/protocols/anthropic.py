@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from spec.engine.chat.conversation import Conversation
-from spec.engine.chat.formats import Tool
+from spec.chat.conversation import Conversation
+from spec.chat.formats import Tool
 from spec.engine.generation import Token
 from spec.server.bodies import Fields, Object
 from spec.server.protocols.chat_common import (

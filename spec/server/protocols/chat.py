@@ -5,11 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 
-from spec.engine.chat.conversation import Conversation
-from spec.engine.chat.formats import Tool
+from spec.chat.conversation import Conversation
+from spec.chat.formats import Tool
 from spec.engine.generation import Token
 from spec.engine.sampling import MAX_LOGPROBS
-from spec.errors import SettingError
 from spec.server.bodies import Fields, Integer, Object
 from spec.server.protocols.chat_common import (
     Blocks,
@@ -27,6 +26,7 @@ from spec.server.protocols.tokens import probabilities
 from spec.server.replies import Event, Writer
 from spec.server.service import Service
 from spec.server.worker import Task
+from spec.support.errors import SettingError
 
 _KEYS = {"reasoning": "reasoning_content", "content": "content"}
 

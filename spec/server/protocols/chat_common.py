@@ -8,11 +8,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 import pydantic_core
 from pydantic import Field
 
-from spec.engine.chat.conversation import Conversation
-from spec.engine.chat.formats import Tool
-from spec.engine.chat.parser import Part, ReplyParser
+from spec.chat.conversation import Conversation
+from spec.chat.formats import Tool
+from spec.chat.parser import Part, ReplyParser
 from spec.engine.prompts import encode_text
-from spec.errors import SettingError
 from spec.server.bodies import Fields, Object, check_text_size
 from spec.server.errors import unsupported
 from spec.server.generating import Generating
@@ -20,6 +19,7 @@ from spec.server.protocols.content import image_bytes
 from spec.server.replies import new_id
 from spec.server.service import Service
 from spec.server.worker import Task
+from spec.support.errors import SettingError
 from spec.target.vision.encoder import PlacedImage
 
 _LARGEST_COUNT = 1 << 18  # of tokens with images, whose pixels are all held at once

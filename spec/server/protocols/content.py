@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 
-from spec.errors import SettingError, SpecError
 from spec.server.bodies import Fields, Object
 from spec.server.errors import unsupported
+from spec.support.errors import SettingError, SpecError
 from spec.target.vision.encoder import MARKER
 
 _TEXT_TYPES = ("text", "input_text", "output_text", "summary_text", "reasoning_text")

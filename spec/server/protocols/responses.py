@@ -7,10 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from spec.engine.chat.conversation import Conversation
-from spec.engine.chat.formats import Tool
+from spec.chat.conversation import Conversation
+from spec.chat.formats import Tool
 from spec.engine.generation import Token
-from spec.errors import SettingError
 from spec.server.bodies import Fields, Object
 from spec.server.protocols.chat import AnyToolChoice, ToolChoice
 from spec.server.protocols.chat_common import (
@@ -27,6 +26,7 @@ from spec.server.protocols.content import Content, content_of, text_of
 from spec.server.replies import Event, Writer, new_id
 from spec.server.service import Service
 from spec.server.worker import Task
+from spec.support.errors import SettingError
 
 # block kind -> (the start of its items' ids, the name of its events)
 _KINDS = {

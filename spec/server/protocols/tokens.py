@@ -6,11 +6,11 @@ from typing import Any
 
 from spec.engine.generation import Token
 from spec.engine.prompts import encode_text
-from spec.errors import SettingError
 from spec.server.bodies import Body, Object, check_text_size
 from spec.server.service import Service
 from spec.server.settings import MAX_REPLIES
 from spec.server.worker import Task
+from spec.support.errors import SettingError
 
 
 def _mixed(

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Collection
 
-from spec.errors import SpecError
 from spec.kernels.backend import Backend
+from spec.support.errors import SpecError
 from spec.target.architectures import deepseek2, llama, qwen2, qwen3, qwen35
 from spec.target.architectures.config import DFLASH
 from spec.target.architectures.decoder import Decoder

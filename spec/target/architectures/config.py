@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from spec.errors import SpecError
 from spec.kernels.backend import DeltaShape, Heads, Routing
+from spec.support.errors import SpecError
 from spec.target.files.model_file import ModelFile, Settings
 
 # The architecture of a DFlash drafter, whichever layout its file has.

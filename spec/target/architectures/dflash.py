@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spec.errors import SpecError
 from spec.kernels.backend import Mask, Rows, Span
 from spec.kernels.stored import Floats
+from spec.support.errors import SpecError
 from spec.target.architectures.config import DFLASH, Config
 from spec.target.architectures.decoder import Decoder, rope_of
 from spec.target.architectures.layers import SelfAttention, gated_mlp

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from spec.errors import SpecError
 from spec.kernels.backend import Rope
 from spec.kernels.stored import Floats
+from spec.support.errors import SpecError
 from spec.target.architectures.config import HYBRIDS, Config, impossible
 from spec.target.files.model_file import ModelFile
 

@@ -6,9 +6,9 @@ from typing import Self, cast
 
 import numpy as np
 
-from spec.errors import SpecError
 from spec.kernels.backend import Backend, Matrix, Norm
 from spec.kernels.stored import FLOAT_TYPES, Floats, StoredTensor, rows_together
+from spec.support.errors import SpecError
 from spec.target.architectures.config import Config
 from spec.target.files.model_file import ModelFile
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from spec.errors import SpecError
 from spec.kernels.stored import Floats
+from spec.support.errors import SpecError
 from spec.target.architectures.config import DFLASH
 from spec.target.architectures.dflash import MAX_BLOCK, MAX_LAYER, unsupported
 from spec.target.files.hf_config import translate_config

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from spec.errors import SpecError
 from spec.kernels.stored import TYPE_NAMES, StoredTensor, block_size, rows_together
+from spec.support.errors import SpecError
 from spec.target.files.model_file import ModelFile, Settings, tensor_in_file, unreadable
 
 MAX_KEYS = 1 << 16

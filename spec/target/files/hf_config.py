@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from spec.errors import SpecError
 from spec.kernels.stored import Floats
+from spec.support.errors import SpecError
 from spec.target.architectures.config import HYBRIDS, LATENT
 from spec.target.architectures.rope import yarn_gain
 from spec.target.files.hf_families import FAMILIES, require_among, rope_section

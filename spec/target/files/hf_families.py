@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spec.errors import SpecError
+from spec.support.errors import SpecError
 from spec.target.files.model_file import Settings
 
 Keys = dict[str, Any]

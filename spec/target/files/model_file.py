@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from spec.errors import SpecError, first_line
 from spec.kernels.stored import Bytes, StoredTensor, row_bytes
+from spec.support.errors import SpecError, first_line
 
 MAX_JSON_BYTES = 256 << 20
 

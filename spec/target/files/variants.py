@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from spec.errors import SpecError
 from spec.kernels.stored import rows_together
+from spec.support.errors import SpecError
 from spec.target.architectures.config import LATENT, MOST_LAYERS, Config
 from spec.target.files.model_file import ModelFile, Settings
 from spec.target.files.tensor_views import reshaped, rows_of, transposed

@@ -4,16 +4,16 @@ import logging
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from spec.errors import SpecError
 from spec.kernels.backend import CPU, Backend, CacheTypes, DeltaShape, Heads, Routing
 from spec.kernels.cpu import CpuBackend
+from spec.support.errors import SpecError
+from spec.support.text import byte_size
 from spec.target.architectures.config import DFLASH
 from spec.target.placement.measuring import measured
 from spec.target.placement.options import DENSE, Placement
 from spec.target.placement.planner import Needs, Plan, Planner
 from spec.target.placement.report import placing_flags
 from spec.target.placement.sizes import ATTENTION, EXPERTS, Group, ModelSizes, is_placed
-from spec.text import byte_size
 
 if TYPE_CHECKING:
     from spec.kernels.triton import TritonBackend

@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from spec.kernels.backend import Heads
+from spec.support.toml_file import Several, Table, checked, read_toml
 from spec.target.placement.hardware import Hardware, Rate, Work
-from spec.toml_file import Several, Table, checked, read_toml
 
 Amount = Annotated[float, Field(ge=1e-6, le=1e9)]
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from spec.host import available_memory, processor_name
 from spec.kernels.backend import Backend, Heads, Norm, Rope, Span
 from spec.kernels.cpu import CpuBackend
 from spec.kernels.stored import StoredTensor, block_size, row_bytes
+from spec.support.host import available_memory, processor_name
 from spec.target.placement.hardware import Hardware, Rate, Work
 
 if TYPE_CHECKING:

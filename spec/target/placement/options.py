@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from spec.errors import SettingError
 from spec.kernels.backend import CPU
-from spec.settings import check_ranges, within
+from spec.support.errors import SettingError
+from spec.support.ranges import check_ranges, within
 
 MAX_PATTERNS, MAX_PATTERN_CHARACTERS = 1024, 4096
 SPLIT_MODES = ("layer", "none", "row", "tensor", "graph")

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from spec.errors import SettingError
 from spec.kernels.backend import CPU
+from spec.support.errors import SettingError
+from spec.support.text import byte_size
 from spec.target.placement.hardware import Hardware
 from spec.target.placement.options import DENSE, Placement
 from spec.target.placement.patterns import overridden
 from spec.target.placement.sizes import ATTENTION, EMBEDDING, EXPERTS, FFN, Group, ModelSizes, loaded_bytes
 from spec.target.placement.speed import LEAST_COPIED_ROWS, Speeds, copy_kind
-from spec.text import byte_size
 
 CPU_BATCH, GPU_BATCH = 256, 512
 _COPYING_BATCHES = (2048, 4096)  # a copy costs the same for any number of rows

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from spec.kernels.backend import CPU
+from spec.support.text import byte_size
 from spec.target.placement.hardware import Hardware
 from spec.target.placement.planner import USES, Plan
 from spec.target.placement.sizes import ATTENTION, EMBEDDING, EXPERTS, FFN, OUTPUT, ModelSizes
 from spec.target.placement.speed import Seconds, Speeds
-from spec.text import byte_size
 
 JSON_VERSION = 1
 _DECODING_CONTEXT, _PROMPT = 64, 512  # the means of `spec bench`'s usual tests

@@ -14,7 +14,7 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 
-from spec.errors import SpecError, first_line
+from spec.support.errors import SpecError, first_line
 from spec.target.tokenizer.vocabulary import Vocabulary
 
 MAX_RENDER_SECONDS = 10

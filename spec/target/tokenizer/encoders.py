@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import tokenizers
 
-from spec.errors import SpecError, first_line
+from spec.support.errors import SpecError, first_line
 from spec.target.files.model_file import Settings
 from spec.target.tokenizer.pretokenizers import FAMILIES
 from spec.target.tokenizer.vocabulary import SPACE_MARK, Vocabulary

@@ -9,7 +9,7 @@ from pathlib import Path
 import tokenizers
 from tokenizers import Regex, normalizers, pre_tokenizers
 
-from spec.errors import SpecError, first_line
+from spec.support.errors import SpecError, first_line
 
 
 @dataclass(frozen=True)

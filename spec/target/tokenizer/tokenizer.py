@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 
-from spec.errors import SpecError
+from spec.support.errors import SpecError
 from spec.target.files.model_file import ModelFile
 from spec.target.tokenizer.encoders import SentencePieceEncoder, byte_level_encoder
 from spec.target.tokenizer.pretokenizers import FAMILIES, read_tokenizer_json

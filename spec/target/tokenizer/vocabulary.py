@@ -4,8 +4,9 @@ import itertools
 import re
 
 from gguf import TokenType
+from gguf.vocab import bytes_to_unicode
 
-from spec.errors import SpecError
+from spec.support.errors import SpecError
 from spec.target.files.model_file import Settings
 
 BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
@@ -22,14 +23,8 @@ _END_TEXTS = (
 )
 
 
-def _byte_alphabet() -> dict[str, bytes]:
-    """Byte-level BPE writes visible Latin-1 bytes as themselves, and the others in order from U+0100."""
-    visible = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-    others = [byte for byte in range(256) if byte not in visible]
-    return {chr(b): bytes([b]) for b in visible} | {chr(256 + i): bytes([b]) for i, b in enumerate(others)}
-
-
-_BYTE_OF = _byte_alphabet()
+# Byte-level BPE writes each byte as a visible character.
+_BYTE_OF = {character: bytes([byte]) for byte, character in bytes_to_unicode().items()}
 
 
 class Vocabulary:

@@ -8,18 +8,18 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from spec.errors import ContextOverflowError, SettingError, SpecError
 from spec.kernels.backend import Backend
 from spec.kernels.stored import Floats
-from spec.progress import progress_bar
-from spec.settings import check_number
+from spec.support.errors import ContextOverflowError, SettingError, SpecError
+from spec.support.progress import progress_bar
+from spec.support.ranges import check_number
 from spec.target.architectures.config import HYBRIDS, Config
 from spec.target.architectures.weights import Tensors
 from spec.target.files.model_file import ModelFile, fingerprint
-from spec.target.image_places import ImagePlace
 from spec.target.tokenizer.vocabulary import Vocabulary
 from spec.target.vision.network import VisionNetwork
 from spec.target.vision.pictures import ImageSource, Pixels, Sizing, decode, read_image
+from spec.target.vision.places import ImagePlace
 
 _MARKER_TOKENS = ("<|vision_start|>", "<|image_pad|>", "<|vision_end|>")
 MARKER = "".join(_MARKER_TOKENS)  # an image's place in a text

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spec.errors import SpecError, first_line
+from spec.support.errors import SpecError, first_line
 from spec.target.files.model_file import unreadable
 
 MAX_IMAGE_BYTES = 32 << 20

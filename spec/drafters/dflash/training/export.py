@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from spec.atomic import atomic_path
 from spec.drafters.dflash.training.network import EPSILON, ROPE_BASE, Network
 from spec.drafters.dflash.training.recipe import Recipe
-from spec.drafters.dflash.training.tensor_files import write_tensors
+from spec.support.atomic import atomic_path
+from spec.support.tensor_files import write_tensors
 from spec.target.architectures.config import DFLASH, Config
-from spec.target.files.hf_folder import SINGLE_FILE, read_folder
+from spec.target.conversion.hf_folder import SINGLE_FILE, read_folder
+from spec.target.conversion.quantize import write_quantized
 from spec.target.files.model_file import ModelFile, Settings
-from spec.target.files.quantize import write_quantized
 
 GGUF_FILE = "drafter-Q8_0.gguf"
 

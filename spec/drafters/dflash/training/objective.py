@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from spec.drafters.dflash.training.network import Blocks, Network
 from spec.drafters.dflash.training.recipe import Recipe
-from spec.drafters.dflash.training.replies import Reply
-from spec.errors import SpecError
+from spec.drafters.replies import Reply
 from spec.kernels.stored import to_floats
+from spec.support.errors import SpecError
 from spec.target.files.model_file import ModelFile
 from spec.target.tokenizer.vocabulary import Vocabulary
 

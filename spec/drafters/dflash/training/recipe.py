@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from spec.errors import SettingError
-from spec.settings import check_ranges, within
+from spec.support.errors import SettingError
+from spec.support.ranges import check_ranges, within
 from spec.target.architectures.config import Config
 from spec.target.architectures.dflash import MAX_BLOCK
 

@@ -1,0 +1,180 @@
+"""From messages and tools to a prompt, through a model's own template."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from spec.chat.formats import END_THINK, QWEN_JSON, THINK, CallFormat, Tool, detect_format
+from spec.chat.parser import ReplyParser
+from spec.chat.reply_grammar import ReplyGrammar
+from spec.engine.grammar.matcher import Constraint, Matcher, check_size
+from spec.support.errors import SettingError, SpecError
+from spec.target.tokenizer.chat_template import ChatTemplate, Message
+from spec.target.tokenizer.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """Messages are OpenAI's, with text for their content and objects for their calls' arguments."""
+
+    messages: Sequence[Message]
+    tools: Sequence[Tool] = ()
+    callable: Sequence[Tool] = ()  # those that this reply may call
+    must_call: bool = False
+    several_calls: bool = True
+    variables: Mapping[str, Any] = field(default_factory=dict)  # for the template
+    continues: bool = True  # a last message from the assistant is the start of the reply
+    prompts_reply: bool = True  # the template's add_generation_prompt
+
+
+class ChatPrompt(NamedTuple):
+    text: str
+    lead: str  # its end, as far as that is part of the reply
+    thinks: bool  # the reply, with its lead, may start with reasoning
+
+
+class ChatFormat:
+    """What a template can express is found by trying it. What it cannot is written into the messages."""
+
+    def __init__(self, template: ChatTemplate, tokenizer: Tokenizer) -> None:
+        self.template = template
+        self._tokenizer = tokenizer
+        self.thinks = THINK in template.source or END_THINK in template.source
+        native = detect_format(template.source)
+        self.calls: CallFormat = native or QWEN_JSON
+        user = {"role": "user", "content": "?"}
+
+        def shows_call(arguments: object) -> bool:
+            call = {
+                "id": "call00001",
+                "type": "function",
+                "function": {"name": "probed", "arguments": arguments},
+            }
+            said = {"role": "assistant", "content": "", "tool_calls": [call]}
+            return self._shows([user, said, {"role": "tool", "content": "!", "tool_call_id": call["id"]}])
+
+        self._lists_tools = bool(native) and self._shows([user], tools=[Tool("probed").declaration()])
+        self._object_arguments = bool(native) and shows_call({"a": 1})
+        self._writes_calls = self._object_arguments or (bool(native) and shows_call("{}"))
+        self._late_system = self._shows(
+            [user, {**user, "role": "assistant"}, {"role": "system", "content": "probed"}, user]
+        )
+
+    def _shows(self, messages: Sequence[Message], **variables: Any) -> bool:
+        try:
+            return "probed" in self.template.render(messages, **variables)
+        except SpecError:
+            return False
+
+    def prompt(self, conversation: Conversation) -> ChatPrompt:
+        messages, started = list(conversation.messages), None
+        last = messages[-1]
+        if conversation.continues and conversation.prompts_reply and last["role"] == "assistant":
+            started = None if last.get("tool_calls") else messages.pop()
+        variables = dict(conversation.variables)
+        if conversation.tools and self._lists_tools:
+            variables["tools"] = [tool.declaration() for tool in conversation.tools]
+        elif conversation.tools:
+            after_system = next(
+                (i for i, each in enumerate(messages) if each["role"] != "system"), len(messages)
+            )
+            messages.insert(after_system, {"role": "system", "content": self._describe(conversation.tools)})
+        text = self.template.render(self._adapted(messages), conversation.prompts_reply, **variables)
+
+        opened = self.thinks and text.rstrip().endswith(THINK)
+        thinks = self.thinks and not text.rstrip().endswith(END_THINK)
+        prefill = _prefill(started, opened, thinks) if started else ""
+        return ChatPrompt(text + prefill, (text[text.rindex(THINK) :] if opened else "") + prefill, thinks)
+
+    def _describe(self, tools: Sequence[Tool]) -> str:
+        listing = "\n".join(json.dumps(vars(tool), ensure_ascii=False) for tool in tools)
+        example = self.calls.write([("NAME", {"PARAMETER": "VALUE"})])
+        return f"You can call these tools:\n{listing}\n\nWrite each call exactly like this:\n{example}"
+
+    def _adapted(self, messages: Sequence[Message]) -> list[Message]:
+        adapted: list[dict[str, Any]] = []
+        for message in map(dict, messages):
+            if message["role"] == "system" and len(adapted) == 1 and adapted[0]["role"] == "system":
+                adapted[0]["content"] += "\n\n" + message["content"]
+                continue
+            if message["role"] == "system" and adapted and not self._late_system:
+                message["role"] = "user"
+            elif message["role"] == "tool" and not self._writes_calls:
+                message = {
+                    "role": "user",
+                    "content": f"<tool_response>\n{message['content']}\n</tool_response>",
+                }
+            elif message.get("tool_calls") and not self._writes_calls:
+                calls = [
+                    (each["function"]["name"], each["function"]["arguments"])
+                    for each in message.pop("tool_calls")
+                ]
+                message["content"] = f"{message['content']}\n{self.calls.write(calls)}".lstrip()
+            elif message.get("tool_calls") and not self._object_arguments:
+                message["tool_calls"] = [_with_text_arguments(call) for call in message["tool_calls"]]
+            adapted.append(message)
+        return [*adapted]
+
+    def parser(self, conversation: Conversation, prompt: ChatPrompt, reasoning: bool = True) -> ReplyParser:
+        """Feed it the prompt's lead first."""
+        return ReplyParser(reasoning and prompt.thinks, self.calls, conversation.callable)
+
+    def marker_tokens(self, conversation: Conversation) -> set[int]:
+        """The control tokens that the parser has to see."""
+        markers = [
+            *([THINK, END_THINK] if self.thinks else []),
+            *(self.calls.markers if conversation.callable else []),
+        ]
+        control = self._tokenizer.vocabulary.control
+        return {control[marker] for marker in markers if marker in control}
+
+    def constraint(
+        self, conversation: Conversation, prompt: ChatPrompt, schema: Mapping[str, Any] | None
+    ) -> Constraint | None:
+        """Reasoning is free, and so is text unless there is a `schema` or a call is required."""
+        if schema is None and not conversation.callable:
+            return None
+        if schema is not None:
+            alone = self._constraint(Conversation([]), prompt, schema, checked=True)
+            Matcher(alone._replace(lead=()), self._tokenizer.vocabulary)
+            if not conversation.callable:
+                return alone
+        constraint = self._constraint(conversation, prompt, schema, checked=True)
+        try:
+            Matcher(constraint._replace(lead=()), self._tokenizer.vocabulary)
+        except SettingError as error:
+            # One odd schema among an agent's many tools should not stop the agent.
+            log.warning("%s; the calls' form is enforced, but not their arguments' schemas", error)
+            return self._constraint(conversation, prompt, schema, checked=False)
+        return constraint
+
+    def _constraint(
+        self, conversation: Conversation, prompt: ChatPrompt, schema: Mapping[str, Any] | None, checked: bool
+    ) -> Constraint:
+        grammar, answers = ReplyGrammar(self._tokenizer.vocabulary), []
+        if schema is not None and not conversation.must_call:
+            answers.append(grammar.json(schema))
+        if tools := conversation.callable:
+            or_text = schema is None and not conversation.must_call
+            answers.append(grammar.calls(self.calls, tools, conversation.several_calls, or_text, checked))
+        setting = "tools" if tools else "json_schema"
+        lark = check_size(setting, grammar.lark(prompt.thinks, f"({' | '.join(answers)})"))
+        return Constraint(lark, setting, tuple(self._tokenizer.encode(prompt.lead, add_bos=False)))
+
+
+def _prefill(message: Message, opened: bool, thinks: bool) -> str:
+    """What to add to a prompt that has `opened` the reasoning or not, so that the reply goes on from here."""
+    content: str = message["content"]
+    reasoning = message.get("reasoning_content", "") if thinks else ""
+    if not reasoning and (not opened or content.lstrip().startswith(THINK)):
+        return content.lstrip().removeprefix(THINK).lstrip("\n") if opened else content
+    return ("" if opened else THINK + "\n") + reasoning + (f"\n{END_THINK}\n\n{content}" if content else "")
+
+
+def _with_text_arguments(call: Mapping[str, Any]) -> dict[str, Any]:
+    arguments = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+    return {**call, "function": {**call["function"], "arguments": arguments}}

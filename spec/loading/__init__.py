@@ -1,0 +1,1 @@
+"""From settings to an engine, in three steps: resolve, plan and build."""

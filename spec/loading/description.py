@@ -1,0 +1,67 @@
+"""Describes a model file from its header, whether or not we can run it."""
+
+import contextlib
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from spec.kernels import create_backend
+from spec.support.errors import SpecError
+from spec.target.architectures.config import DFLASH, Config
+from spec.target.files.model_file import ModelFile
+from spec.target.model import check_loadable
+from spec.target.tokenizer.tokenizer import Tokenizer
+
+
+def describe(file: ModelFile) -> dict[str, Any]:
+    """Plain values. Sizes that the header does not give are left out."""
+    values = file.metadata.values
+    parameters: Counter[str] = Counter()
+    for tensor in file.tensors.values():
+        parameters[tensor.type] += tensor.size
+    facts: dict[str, Any] = {
+        "name": plain(values.get("general.name", file.name)),
+        "architecture": plain(values.get("general.architecture")),
+        "bytes": sum(path.stat().st_size for path in file.paths),
+        "tensors": len(file.tensors),
+        "parameters": parameters.total(),
+        "parameters_by_type": dict(parameters.most_common()),
+        "tokenizer": plain(values.get("tokenizer.ggml.model")),
+        "pretokenizer": plain(values.get("tokenizer.ggml.pre")),
+        "chat_template": "tokenizer.chat_template" in file.metadata,
+        "problem": None,
+    }
+    with contextlib.suppress(SpecError):
+        config = Config.of(file)
+        facts |= {
+            "layers": config.layers,
+            "width": config.width,
+            "query_heads": config.heads.query,
+            "key_value_heads": config.heads.key_value,
+            "head_size": config.heads.size,
+            "context_length": config.context_length,
+            "vocabulary": config.vocabulary_rows,
+            "cache_bytes_per_token": config.cache_bytes_per_token,
+            "recurrent_layers": len(config.recurrent_layers),
+            "recurrent_bytes": config.recurrent_bytes,
+            "latent_rank": config.latent and config.latent.rank,
+            "experts": config.experts and config.experts.count,
+            "experts_used": config.experts and config.experts.routing.used,
+        }
+    try:
+        check_loadable(file, create_backend(threads=1), may_be_dflash=True)
+        if file.architecture != DFLASH:
+            Tokenizer(file)
+    except SpecError as error:
+        facts["problem"] = str(error)
+    return facts
+
+
+def plain(value: Any, most_items: int = 16) -> Any:
+    """A metadata value as JSON can hold it. A long list becomes its length."""
+    if isinstance(value, list | np.ndarray):
+        return [plain(item) for item in value] if len(value) <= most_items else f"[{len(value)} items]"
+    value = value.item() if isinstance(value, np.generic) else value
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

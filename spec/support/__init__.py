@@ -1,0 +1,1 @@
+"""Helpers that know of no model: errors, atomic files, progress, and reading users' files."""

@@ -1,0 +1,1 @@
+"""Converts models: from a Hugging Face folder to GGUF's layout, and from floats to a quantized type."""
