@@ -16,6 +16,7 @@ from spec.drafters.corpus import MAX_CORPUS_TOKENS, Corpus
 from spec.drafters.ngram_evidence import WEIGHTS, log_odds
 from spec.drafters.recycling import Recycled
 from spec.drafters.suffix_index import LONGEST_MATCH, SuffixIndex
+from spec.kernels.scores import HostLogits
 from spec.kernels.stored import Floats
 
 REPLIES_PER_START = 15
@@ -48,7 +49,7 @@ def choices(replies: list[Reply], corpus: Corpus) -> Iterator[tuple[np.ndarray, 
             columns = [log_odds(*evidence, unit) for unit in units]
             if columns[0]:
                 yield np.array([list(each.values()) for each in columns]).T, np.equal(list(columns[0]), token)
-            recycled.learn("", tail, row)
+            recycled.learn("", tail, HostLogits(row))
             index.extend([token])
         corpus.add(reply)
 

@@ -25,16 +25,15 @@ TURNS = 9
 def seconds(model: Model, state: SequenceState, rows: int) -> float:
     tokens = np.random.default_rng(rows).integers(0, len(model.vocabulary), rows).tolist()
     start = time.perf_counter()
-    model.forward([Segment(state, tokens, scored=min(rows, 8), certain=rows != 8)])
+    model.score([Segment(state, tokens, scored=min(rows, 8), certain=rows != 8)])
     state.commit(range(state.pending))
     return time.perf_counter() - start
 
 
 def filled(model: Model, length: int) -> SequenceState:
     seconds(model, state := model.new_state(), 64)
-    entries = np.empty((64, state.cache.slot_bytes), np.uint8)
-    for layer in range(state.layers):
-        state.cache.read_layer(layer, entries)
+    for layer, size in enumerate(state.cache.seat_bytes):
+        state.cache.read_layer(layer, entries := np.empty((64, size), np.uint8))
         state.cache.write_layer(layer, np.resize(entries, (length, entries.shape[1])))
     state.tokens = [0] * length
     return state

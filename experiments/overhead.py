@@ -20,11 +20,11 @@ import spec
 from spec.drafters.draft_model import DraftModel
 from spec.drafters.ngram import NgramDrafter
 from spec.kernels import create_backend
-from spec.kernels.stored import Floats, StoredTensor
-from spec.loading.sources import find_models
-from spec.loading.steps import DEFAULT_DRAFT, DEFAULT_MODEL
+from spec.kernels.stored import StoredTensor
+from spec.loading.settings import DEFAULT_DRAFT, DEFAULT_MODEL
+from spec.loading.sources import find_model
 from spec.target.files.model_file import ModelFile, Settings
-from spec.target.model import Model, Segment, Taps
+from spec.target.model import Model, Output, Segment
 
 VOCABULARY = 248_320
 
@@ -48,11 +48,9 @@ def widened(file: ModelFile) -> ModelFile:
 class TimedModel(Model):
     seconds = 0.0
 
-    def forward_tapped(
-        self, segments: Sequence[Segment], layers: Collection[int]
-    ) -> tuple[list[Floats], list[Taps]]:
+    def score(self, segments: Sequence[Segment], layers: Collection[int] = ()) -> list[Output]:
         start = time.perf_counter()
-        results = super().forward_tapped(segments, layers)
+        results = super().score(segments, layers)
         TimedModel.seconds += time.perf_counter() - start
         return results
 
@@ -64,7 +62,7 @@ def main() -> None:
     args = parser.parse_args()
     prompts = [json.loads(line)["prompt"] for line in args.prompts.read_text(encoding="utf-8").splitlines()]
 
-    backend, sources = create_backend(), find_models([DEFAULT_MODEL, DEFAULT_DRAFT])
+    backend, sources = create_backend(), [find_model(DEFAULT_MODEL), find_model(DEFAULT_DRAFT)]
     target = TimedModel(widened(sources[0].open()), backend)
     draft = TimedModel(widened(sources[1].open()), backend, drafts=True)
     for name, drafters in (

@@ -1,6 +1,7 @@
 #include "attention.h"
 
 #include <algorithm>
+#include <climits>
 #include <cmath>
 
 namespace spec {
@@ -17,79 +18,80 @@ struct Attention::Job {
   int kv_head, first, count;
 };
 
-Attention::Attention(std::shared_ptr<Device> device, int layer, int heads, int kv_heads, int head_size,
-                     bool adjacent_pairs, std::optional<Norm> query_norm, std::optional<Norm> key_norm, Mask mask,
-                     bool gated)
-    : device_(std::move(device)), layer_(layer), heads_(heads), kv_heads_(kv_heads), head_size_(head_size),
-      adjacent_pairs_(adjacent_pairs), query_norm_(std::move(query_norm)), key_norm_(std::move(key_norm)), mask_(mask),
-      gated_(gated) {
-  require(mask.window >= 0, "a window is out of range");
-  require(layer >= 0 && head_size > 0 && kv_heads > 0 && heads > 0 && heads % kv_heads == 0, "the head counts do not fit");
-  for (const auto& norm : {query_norm_, key_norm_})
-    require(!norm || norm->weight.size() == static_cast<size_t>(head_size), "a norm does not fit its head");
+Attention::Attention(std::shared_ptr<Device> device, int layer, AttentionSpec spec)
+    : device_(std::move(device)), layer_(layer), spec_(std::move(spec)) {
+  require(spec_.window >= 0 && spec_.soft_cap >= 0, "a window or a cap is out of range");
+  require(layer >= 0 && spec_.head_size > 0 && spec_.kv_heads > 0 && spec_.heads > 0 && spec_.heads % spec_.kv_heads == 0, "the head counts do not fit");
+  require(spec_.rope.fits(spec_.head_size), "a rope does not fit its head");
+  require(spec_.sinks.empty() || spec_.sinks.size() == static_cast<size_t>(spec_.heads), "each head needs a sink");
+  for (const auto& norm : {spec_.query_norm, spec_.key_norm})
+    require(!norm || norm->weight.size() == static_cast<size_t>(spec_.head_size), "a norm does not fit its head");
 }
 
-void Attention::position_head(const float* head, const std::optional<Norm>& norm, const Batch& batch, int row,
+void Attention::position_head(const float* head, const std::optional<Norm>& norm, const Rotations& rotations, int row,
                               float* out) const {
-  if (norm) device_->kernels.rms_norm(head, norm->weight.data(), norm->epsilon, head_size_, out);
-  else std::copy_n(head, head_size_, out);
-  batch.rotation(row).apply(out, adjacent_pairs_);
+  if (norm) device_->kernels.rms_norm(head, norm->weight.data(), norm->epsilon, spec_.head_size, out);
+  else std::copy_n(head, spec_.head_size, out);
+  rotations.apply(row, out);
 }
 
 // Keys and values are the last heads of a row.
-void Attention::store(const Rows& rows, const Batch& batch, const Batch::Sequence& sequence, int kv_head,
+void Attention::store(const Rows& rows, const Rotations& rotations, const Batch::Sequence& sequence, int kv_head,
                       float* scratch) const {
   for (int i = 0; i < sequence.rows; i++) {
     const int row = sequence.first_row + i;
-    const float* source = rows.row(row) + rows.width - (2 * kv_heads_ - kv_head) * head_size_;
-    position_head(source, key_norm_, batch, row, scratch);
-    sequence.cache->write(layer_, kv_head, sequence.first_slot + i, scratch, source + kv_heads_ * head_size_,
-                          reinterpret_cast<uint8_t*>(scratch + head_size_));
+    const float* source = rows.row(row) + rows.width - (2 * spec_.kv_heads - kv_head) * spec_.head_size;
+    position_head(source, spec_.key_norm, rotations, row, scratch);
+    sequence.cache->write(layer_, kv_head, sequence.first_seat + i, scratch, source + spec_.kv_heads * spec_.head_size,
+                          reinterpret_cast<uint8_t*>(scratch + spec_.head_size));
   }
 }
 
-void Attention::attend(const Rows& qkv, const Batch& batch, const Job& job, float* scratch, Rows& out) const {
-  const KvCache& cache = *job.sequence->cache;
-  const int group = heads_ / kv_heads_, padded = cache.padded_size;
+void Attention::attend(const Rows& qkv, const Batch& batch, const Rotations& rotations, const Job& job, float* scratch,
+                       Rows& out) const {
+  const CacheLayer& cache = job.sequence->cache->layer(layer_);
+  const int size = spec_.head_size, group = spec_.heads / spec_.kv_heads, padded = cache.padded_size;
   const auto row_of = [&](int i) { return job.sequence->first_row + (job.first + i) / group; };
-  const auto column_of = [&](int i) { return (job.kv_head * group + (job.first + i) % group) * head_size_; };
-  const auto query_of = [&](int i) { return qkv.row(row_of(i)) + column_of(i) * (gated_ ? 2 : 1); };
+  const auto head_of = [&](int i) { return job.kv_head * group + (job.first + i) % group; };
+  const auto query_of = [&](int i) { return qkv.row(row_of(i)) + head_of(i) * size * (spec_.gated ? 2 : 1); };
   float *page = scratch, *vectors = page + kPagePositions * padded;
   float *output = vectors + job.count * padded, *scores = output + job.count * padded;
-  const float scale = 1.0f / std::sqrt(static_cast<float>(head_size_));
-
-  const auto first_seen = [&](int i) { return mask_.window ? std::max(0, batch.contexts[row_of(i)].direct - mask_.window) : 0; };
-  // Pages that lie before every window are left out.
-  const int first_page = first_seen(0) / kPagePositions, skipped = first_page * kPagePositions;
+  const float scale = spec_.scale.value_or(1.0f / std::sqrt(static_cast<float>(size)));
 
   Query queries[kMaxQueries];
+  int earliest = INT_MAX;
   for (int i = 0; i < job.count; i++) {
     const Batch::Context& context = batch.contexts[row_of(i)];
-    const int direct = mask_.sees_later ? job.sequence->first_slot + job.sequence->rows : context.direct;
-    queries[i] = {first_seen(i) - skipped, direct - skipped, static_cast<int>(context.tail.size()), context.tail.data()};
+    const int first = spec_.window ? std::max(0, context.length() - spec_.window) : 0;
+    const int direct = spec_.sees_later ? job.sequence->first_seat + job.sequence->rows : context.direct;
+    const float* sink = spec_.sinks.empty() ? nullptr : &spec_.sinks[head_of(i)];
+    queries[i] = {first, direct, static_cast<int>(context.tail.size()), context.tail.data(), sink};
+    earliest = std::min({earliest, first, direct});
     float* vector = vectors + i * padded;
-    position_head(query_of(i), query_norm_, batch, row_of(i), vector);
-    for (int d = 0; d < head_size_; d++) vector[d] *= scale;
+    position_head(query_of(i), spec_.query_norm, rotations, row_of(i), vector);
+    for (int d = 0; d < size; d++) vector[d] *= scale;
   }
-  device_->kernels.attend({cache.pages(layer_) + first_page, cache.head_offset(job.kv_head), cache.keys, cache.values,
-                           head_size_, padded, job.count, queries, vectors, scores, job.sequence->score_stride(), page, output});
+  // Pages that lie before every window are left out.
+  const int first_seat = earliest / kPagePositions * kPagePositions;
+  device_->kernels.attend({cache.pages.data(), cache.head_offset(job.kv_head), cache.keys, cache.values, size, padded, job.count,
+                           queries, vectors, scores, job.sequence->score_stride(), page, output, first_seat, spec_.soft_cap});
   for (int i = 0; i < job.count; i++) {
-    if (gated_) {
-      std::fill(std::copy_n(query_of(i) + head_size_, head_size_, vectors), vectors + padded, 0.0f);
+    if (spec_.gated) {
+      std::fill(std::copy_n(query_of(i) + spec_.head_size, spec_.head_size, vectors), vectors + padded, 0.0f);
       device_->kernels.sigmoid_gate(output + i * padded, vectors, padded);
     }
-    std::copy_n(output + i * padded, head_size_, out.row(row_of(i)) + column_of(i));
+    std::copy_n(output + i * padded, spec_.head_size, out.row(row_of(i)) + head_of(i) * size);
   }
 }
 
 std::vector<Attention::Job> Attention::plan(const Batch& batch) const {
   // With few key/value heads, their queries are split further so that every thread has work.
-  const int units = kv_heads_ * static_cast<int>(batch.sequences.size());
+  const int units = spec_.kv_heads * static_cast<int>(batch.sequences.size());
   const int least_pieces = (device_->pool.size() + units - 1) / units;
   std::vector<Job> jobs;
-  for (int kv_head = 0; kv_head < kv_heads_; kv_head++) {
+  for (int kv_head = 0; kv_head < spec_.kv_heads; kv_head++) {
     for (const Batch::Sequence& sequence : batch.sequences) {
-      const int queries = sequence.rows * (heads_ / kv_heads_);
+      const int queries = sequence.rows * (spec_.heads / spec_.kv_heads);
       const int pieces = std::max(least_pieces, (queries + kMaxQueries - 1) / kMaxQueries);
       const int step = (queries + pieces - 1) / pieces;
       for (int first = 0; first < queries; first += step)
@@ -101,16 +103,15 @@ std::vector<Attention::Job> Attention::plan(const Batch& batch) const {
 
 void Attention::reserve(const Rows& rows, int heads, const Batch& batch) const {
   require(rows.count > 0 && static_cast<size_t>(rows.count) == batch.contexts.size(), "the rows are not the batch's");
-  require(rows.width == heads * head_size_ && 2 * batch.pairs <= head_size_, "the rows do not fit the heads");
-  if (mask_.window || mask_.sees_later)
-    for (const Batch::Context& context : batch.contexts) require(context.tail.empty(), "this mask needs a chain");
+  require(rows.width == heads * spec_.head_size, "the rows do not fit the heads");
+  if (spec_.sees_later)
+    for (const Batch::Context& context : batch.contexts) require(context.tail.empty(), "rows that see later ones must be a chain");
   size_t scratch_size = 0;
   for (const Batch::Sequence& sequence : batch.sequences) {
-    KvCache& cache = *sequence.cache;
-    require(cache.device == device_ && layer_ < cache.layers && cache.heads == kv_heads_ && cache.head_size == head_size_ &&
-                !cache.latent(),
+    const CacheLayer& cache = sequence.cache->layer(layer_);
+    require(sequence.cache->device == device_ && cache.heads == spec_.kv_heads && cache.head_size == spec_.head_size && !cache.latent(),
             "the cache belongs to another model");
-    cache.reserve(sequence.first_slot + sequence.rows);
+    sequence.cache->reserve(sequence.first_seat + sequence.rows);
     // Rounded up, so that a growing context seldom reallocates.
     scratch_size = std::max(scratch_size, kMaxQueries * round_up(4 * cache.padded_size + sequence.score_stride(), 1024));
   }
@@ -119,31 +120,33 @@ void Attention::reserve(const Rows& rows, int heads, const Batch& batch) const {
 
 void Attention::store_all(const Rows& rows, const Batch& batch) const {
   const int sequences = static_cast<int>(batch.sequences.size());
-  device_->pool.run(kv_heads_ * sequences, [&](int task, int thread) {
-    store(rows, batch, batch.sequences[task % sequences], task / sequences, device_->thread_scratch[thread].data());
+  const Rotations& rotations = batch.rotations(spec_.rope);
+  device_->pool.run(spec_.kv_heads * sequences, [&](int task, int thread) {
+    store(rows, rotations, batch.sequences[task % sequences], task / sequences, device_->thread_scratch[thread].data());
   });
 }
 
 void Attention::inject(const Rows& keys_and_values, const Batch& batch) const {
   std::lock_guard<std::mutex> lock(device_->mutex);
-  reserve(keys_and_values, 2 * kv_heads_, batch);
+  reserve(keys_and_values, 2 * spec_.kv_heads, batch);
   store_all(keys_and_values, batch);
 }
 
 Rows Attention::apply(const Rows& qkv, const Batch& batch) const {
   Device& device = *device_;
   std::lock_guard<std::mutex> lock(device.mutex);
-  reserve(qkv, heads_ * (gated_ ? 2 : 1) + 2 * kv_heads_, batch);
+  reserve(qkv, spec_.heads * (spec_.gated ? 2 : 1) + 2 * spec_.kv_heads, batch);
 
-  Rows out(qkv.count, heads_ * head_size_);
+  Rows out(qkv.count, spec_.heads * spec_.head_size);
   const std::vector<Job> jobs = plan(batch);
+  const Rotations& rotations = batch.rotations(spec_.rope);
   // A job that is alone on its head stores that head's rows itself, which saves a barrier.
-  const bool alone = jobs.size() == kv_heads_ * batch.sequences.size();
+  const bool alone = jobs.size() == spec_.kv_heads * batch.sequences.size();
   if (!alone) store_all(qkv, batch);
   device.pool.run(static_cast<int>(jobs.size()), [&](int task, int thread) {
     float* scratch = device.thread_scratch[thread].data();
-    if (alone) store(qkv, batch, *jobs[task].sequence, jobs[task].kv_head, scratch);
-    attend(qkv, batch, jobs[task], scratch, out);
+    if (alone) store(qkv, rotations, *jobs[task].sequence, jobs[task].kv_head, scratch);
+    attend(qkv, batch, rotations, jobs[task], scratch, out);
   });
   return out;
 }

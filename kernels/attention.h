@@ -6,17 +6,22 @@
 
 namespace spec {
 
-// What a row sees. Unless both are left as they are, a sequence's rows must be a chain.
-struct Mask {
-  int window = 0;           // only this many positions up to its own; 0 for all
-  bool sees_later = false;  // also the rows after it in the pass
+// spec/kernels/operations.py explains the fields.
+struct AttentionSpec {
+  int heads = 0, kv_heads = 0, head_size = 0;
+  Rope rope;
+  std::optional<Norm> query_norm, key_norm;
+  std::optional<float> scale;
+  float soft_cap = 0;
+  std::vector<float> sinks;  // empty for none
+  int window = 0;
+  bool sees_later = false, gated = false;
 };
 
 // Normalises and rotates queries and keys, stores keys and values, and attends.
 class Attention {
  public:
-  Attention(std::shared_ptr<Device> device, int layer, int heads, int kv_heads, int head_size, bool adjacent_pairs,
-            std::optional<Norm> query_norm, std::optional<Norm> key_norm, Mask mask = {}, bool gated = false);
+  Attention(std::shared_ptr<Device> device, int layer, AttentionSpec spec);
 
   // A row of `qkv` is the query heads, then the key heads, then the value heads.
   // If `gated`, each query is followed by a sigmoid gate for its output.
@@ -29,16 +34,13 @@ class Attention {
   void reserve(const Rows& rows, int heads, const Batch& batch) const;
   void store_all(const Rows& rows, const Batch& batch) const;
   std::vector<Job> plan(const Batch& batch) const;
-  void position_head(const float* head, const std::optional<Norm>& norm, const Batch& batch, int row, float* out) const;
-  void store(const Rows& rows, const Batch& batch, const Batch::Sequence& sequence, int kv_head, float* scratch) const;
-  void attend(const Rows& qkv, const Batch& batch, const Job& job, float* scratch, Rows& out) const;
+  void position_head(const float* head, const std::optional<Norm>& norm, const Rotations& rotations, int row, float* out) const;
+  void store(const Rows& rows, const Rotations& rotations, const Batch::Sequence& sequence, int kv_head, float* scratch) const;
+  void attend(const Rows& qkv, const Batch& batch, const Rotations& rotations, const Job& job, float* scratch, Rows& out) const;
 
   std::shared_ptr<Device> device_;
-  int layer_, heads_, kv_heads_, head_size_;
-  bool adjacent_pairs_;
-  std::optional<Norm> query_norm_, key_norm_;
-  Mask mask_;
-  bool gated_;
+  int layer_;
+  AttentionSpec spec_;
 };
 
 }  // namespace spec

@@ -17,15 +17,11 @@ std::vector<Batch::Context> contexts_of(int committed, const std::vector<int>& p
 
 }  // namespace
 
-Batch::Batch(const std::vector<Span>& spans, const std::vector<float>& frequencies, float magnitude,
-             const std::vector<int>& axes)
-    : pairs(static_cast<int>(frequencies.size())) {
-  for (const int axis : axes) require(axis >= 0 && axis < 3, "an axis is out of range");
+Batch::Batch(const std::vector<Span>& spans) {
   for (const auto& [cache, committed, parents, fresh, positions, recurrent] : spans) {
     const int pending = static_cast<int>(parents.size()), first_row = static_cast<int>(contexts.size());
     require(cache && committed >= 0 && committed < 1 << 30 && fresh > 0 && fresh <= pending, "a span is out of range");
-    require(positions.empty() || (positions.size() == static_cast<size_t>(fresh) && axes.size() == frequencies.size()),
-            "the positions do not fit the rows");
+    require(positions.empty() || positions.size() == static_cast<size_t>(fresh), "the positions do not fit the rows");
     const std::vector<Context> all = contexts_of(committed, parents);
     contexts.insert(contexts.end(), all.end() - fresh, all.end());
 
@@ -36,17 +32,17 @@ Batch::Batch(const std::vector<Span>& spans, const std::vector<float>& frequenci
               "a sequence is in the pass twice");
     sequences.push_back(std::move(sequence));
 
-    rotations.resize(contexts.size() * 2 * pairs);
     for (int row = 0; row < fresh; row++) {
-      const Context& context = contexts[first_row + row];
-      const int in_text = context.direct + static_cast<int>(context.tail.size()) - 1;
-      float* table = rotations.data() + static_cast<size_t>(first_row + row) * 2 * pairs;
-      for (int pair = 0; pair < pairs; pair++) {
-        const int position = positions.empty() ? in_text : positions[row][axes[pair]];
-        set_angle(table, pairs, pair, static_cast<float>(position) * frequencies[pair], magnitude);
-      }
+      const int in_text = contexts[first_row + row].length() - 1;
+      positions_.push_back(positions.empty() ? Position{in_text, in_text, in_text} : positions[row]);
     }
   }
+}
+
+const Rotations& Batch::rotations(const Rope& rope) const {
+  for (const Rotations& known : rotations_)
+    if (known.rope.fields() == rope.fields()) return known;
+  return rotations_.emplace_back(rope, positions_);
 }
 
 }  // namespace spec

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <list>
 #include <optional>
 #include <tuple>
 
@@ -11,34 +11,36 @@ namespace spec {
 
 // One sequence's part of a pass. spec/kernels/backend.py explains the fields.
 using RecurrentSpan = std::tuple<std::shared_ptr<RecurrentState>, bool, Snapshots>;
-using Span = std::tuple<std::shared_ptr<KvCache>, int, std::vector<int>, int, std::vector<std::array<int, 3>>,
+using Span = std::tuple<std::shared_ptr<KvCache>, int, std::vector<int>, int, std::vector<Position>,
                         std::optional<RecurrentSpan>>;
 
-// What every layer needs to know about a pass's rows: their slots, contexts and rotations.
+// What every layer needs to know about a pass's rows: their seats, contexts and rotations.
 struct Batch {
-  // `axes` says which of a row's three positions turns each pair. It may be empty if no span has positions.
-  Batch(const std::vector<Span>& spans, const std::vector<float>& frequencies, float magnitude,
-        const std::vector<int>& axes = {});
+  explicit Batch(const std::vector<Span>& spans);
 
   struct Sequence {
     std::shared_ptr<KvCache> cache;
-    int first_row, rows, first_slot;
+    int first_row, rows, first_seat;
     std::optional<RecurrentWalk> walk;
 
     // The extra line keeps the queries' scores out of each other's cache sets.
-    int score_stride() const { return static_cast<int>(round_up(first_slot + rows, kPagePositions)) + 16; }
+    int score_stride() const { return static_cast<int>(round_up(first_seat + rows, kPagePositions)) + 16; }
   };
   struct Context {
     int direct;  // as in Query
     std::vector<int> tail;
+    int length() const { return direct + static_cast<int>(tail.size()); }
   };
 
-  Rotation rotation(int row) const { return {rotations.data() + static_cast<size_t>(row) * 2 * pairs, pairs}; }
+  // The first layer that uses a rope works its angles out. The caller holds the device's mutex.
+  const Rotations& rotations(const Rope& rope) const;
 
   std::vector<Sequence> sequences;
   std::vector<Context> contexts;  // one for each row
-  int pairs;
-  std::vector<float> rotations;  // [row][cosine, sine][pairs]
+
+ private:
+  std::vector<Position> positions_;
+  mutable std::list<Rotations> rotations_;
 };
 
 }  // namespace spec

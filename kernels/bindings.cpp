@@ -53,8 +53,8 @@ auto view_of(const Rows& rows) {
 }
 
 template <class Array>
-int slots_in(const KvCache& cache, const Array& entries) {
-  require(entries.shape(1) == cache.slot_bytes(), "the entries do not fit the cache");
+int seats_in(const KvCache& cache, int layer, const Array& entries) {
+  require(entries.shape(1) == cache.layer(layer).seat_bytes(), "the entries do not fit the cache");
   return static_cast<int>(entries.shape(0));
 }
 
@@ -110,6 +110,63 @@ std::vector<int> codebook_of(const std::string& name) {
   return {std::begin(codebook.values), std::end(codebook.values)};
 }
 
+// These take the records of spec/kernels/operations.py, and read their fields by name.
+template <class T>
+T field(nb::handle record, const char* name) {
+  return nb::cast<T>(record.attr(name));
+}
+
+std::vector<float> floats_of(nb::handle array) {
+  if (array.is_none()) return {};
+  const auto values = nb::cast<Input<float, 1>>(array);
+  return {values.data(), values.data() + values.size()};
+}
+
+std::optional<Norm> norm_of(nb::handle record) {
+  if (record.is_none()) return std::nullopt;
+  return Norm{floats_of(record.attr("weight")), field<float>(record, "epsilon")};
+}
+
+Rope rope_of(nb::handle record) {
+  if (record.is_none()) return {};
+  return {field<std::vector<float>>(record, "frequencies"), field<float>(record, "magnitude"), field<std::vector<int>>(record, "axes"),
+          field<bool>(record, "adjacent_pairs"), field<int>(record, "first_channel")};
+}
+
+AttentionSpec attention_of(nb::handle record) {
+  const nb::object heads = record.attr("heads"), scale = record.attr("scale");
+  AttentionSpec spec;
+  spec.heads = field<int>(heads, "query");
+  spec.kv_heads = field<int>(heads, "key_value");
+  spec.head_size = field<int>(heads, "size");
+  spec.rope = rope_of(record.attr("rope"));
+  spec.query_norm = norm_of(record.attr("query_norm"));
+  spec.key_norm = norm_of(record.attr("key_norm"));
+  if (!scale.is_none()) spec.scale = nb::cast<float>(scale);
+  spec.soft_cap = field<float>(record, "soft_cap");
+  spec.sinks = floats_of(record.attr("sinks"));
+  spec.window = field<int>(record, "window");
+  spec.sees_later = field<bool>(record, "sees_later");
+  spec.gated = field<bool>(record, "gated");
+  return spec;
+}
+
+MlpSpec mlp_of(nb::handle record) {
+  const auto activation = field<std::string>(record, "activation");
+  require(activation == "silu" || activation == "gelu", "the activation is unknown");
+  return {norm_of(record.attr("norm")).value(), activation == "gelu" ? Activation::Gelu : Activation::Silu,
+          norm_of(record.attr("output_norm"))};
+}
+
+void bind_records(nb::module_& m) {
+  nb::class_<Norm>(m, "Norm").def("__init__", [](Norm* self, nb::handle record) { new (self) Norm(norm_of(record).value()); });
+  nb::class_<Rope>(m, "Rope").def("__init__", [](Rope* self, nb::handle record) { new (self) Rope(rope_of(record)); });
+  nb::class_<AttentionSpec>(m, "AttentionSpec").def("__init__", [](AttentionSpec* self, nb::handle record) {
+    new (self) AttentionSpec(attention_of(record));
+  });
+  nb::class_<MlpSpec>(m, "MlpSpec").def("__init__", [](MlpSpec* self, nb::handle record) { new (self) MlpSpec(mlp_of(record)); });
+}
+
 }  // namespace
 
 NB_MODULE(_native, m) {
@@ -129,9 +186,7 @@ NB_MODULE(_native, m) {
   m.def("gumbel_max", gumbel_max);
 
   nb::class_<Device>(m, "Device").def(nb::init<const std::string&, int>());
-  nb::class_<Norm>(m, "Norm").def("__init__", [](Norm* self, Input<float, 1> weight, float epsilon) {
-    new (self) Norm{{weight.data(), weight.data() + weight.size()}, epsilon};
-  });
+  bind_records(m);
   nb::class_<Rows>(m, "Rows")
       .def_static("from_numpy", rows_from)
       .def("numpy", view_of, nb::rv_policy::reference_internal)
@@ -153,8 +208,11 @@ NB_MODULE(_native, m) {
       .def(nb::init<DevicePtr, std::vector<MatrixPtr>, std::optional<Norm>, std::vector<float>>(), "device"_a,
            "parts"_a, "norm"_a.none(), "bias"_a)
       .def("__call__", &Projection::apply, "x"_a, "residual"_a.none() = nb::none(), WithoutGil());
+  nb::class_<Normalisation>(m, "Normalisation")
+      .def(nb::init<DevicePtr, Norm>())
+      .def("__call__", &Normalisation::apply, "x"_a, "residual"_a.none() = nb::none(), WithoutGil());
   nb::class_<GatedMlp>(m, "GatedMlp")
-      .def(nb::init<DevicePtr, Norm, MatrixPtr, MatrixPtr, MatrixPtr>())
+      .def(nb::init<DevicePtr, MlpSpec, MatrixPtr, MatrixPtr, MatrixPtr>())
       .def("__call__", &GatedMlp::apply, WithoutGil());
   nb::class_<HeadProjection>(m, "HeadProjection")
       .def(nb::init<DevicePtr, std::vector<MatrixPtr>, int>())
@@ -171,37 +229,33 @@ NB_MODULE(_native, m) {
       .def(nb::init<DevicePtr, MatrixPtr, Norm>())
       .def("__call__", &DraftHead::apply, WithoutGil());
   nb::class_<KvCache>(m, "KvCache")
-      .def(nb::init<DevicePtr, int, int, int, int, int>())
-      .def_prop_ro("slot_bytes", &KvCache::slot_bytes)
+      .def(nb::init<DevicePtr, std::vector<CacheShape>>())
+      .def_prop_ro("seat_bytes", &KvCache::seat_bytes)
       .def("keep", &KvCache::keep, WithoutGil())
       .def("fork", &KvCache::fork, WithoutGil())
-      .def("drop", [](KvCache& self, int first, int count, int slots, const std::vector<float>& frequencies, int channel,
-                      bool adjacent_pairs) {
-        const int pairs = static_cast<int>(frequencies.size());
-        std::vector<float> back(2 * pairs);
-        for (int pair = 0; pair < pairs; pair++) set_angle(back.data(), pairs, pair, -count * frequencies[pair], 1);
-        self.drop(first, count, slots, {back.data(), pairs}, channel, adjacent_pairs);
-      }, WithoutGil())
-      .def("read_layer", [](const KvCache& self, int layer, nb::ndarray<uint8_t, nb::ndim<2>, nb::c_contig, nb::device::cpu> out) {
-        const int slots = slots_in(self, out);
+      .def("drop", [](KvCache& self, int first, int count, int seats, nb::iterable records) {
+        std::vector<Rope> ropes;
+        for (const nb::handle record : records) ropes.push_back(rope_of(record));
         nb::gil_scoped_release release;
-        self.read_layer(layer, slots, out.data());
+        self.drop(first, count, seats, ropes);
+      })
+      .def("read_layer", [](const KvCache& self, int layer, nb::ndarray<uint8_t, nb::ndim<2>, nb::c_contig, nb::device::cpu> out) {
+        const int seats = seats_in(self, layer, out);
+        nb::gil_scoped_release release;
+        self.read_layer(layer, seats, out.data());
       })
       .def("write_layer", [](KvCache& self, int layer, Input<uint8_t, 2> entries) {
-        const int slots = slots_in(self, entries);
+        const int seats = seats_in(self, layer, entries);
         nb::gil_scoped_release release;
-        self.write_layer(layer, slots, entries.data());
+        self.write_layer(layer, seats, entries.data());
       });
-  nb::class_<Batch>(m, "Batch").def(nb::init<const std::vector<Span>&, const std::vector<float>&, float, const std::vector<int>&>());
-  nb::class_<Mask>(m, "Mask").def("__init__", [](Mask* self, int window, bool sees_later) { new (self) Mask{window, sees_later}; });
+  nb::class_<Batch>(m, "Batch").def(nb::init<const std::vector<Span>&>());
   nb::class_<Attention>(m, "Attention")
-      .def(nb::init<DevicePtr, int, int, int, int, bool, std::optional<Norm>, std::optional<Norm>, Mask, bool>(), "device"_a,
-           "layer"_a, "heads"_a, "kv_heads"_a, "head_size"_a, "adjacent_pairs"_a, "query_norm"_a.none(), "key_norm"_a.none(),
-           "mask"_a, "gated"_a)
+      .def(nb::init<DevicePtr, int, AttentionSpec>())
       .def("inject", &Attention::inject, WithoutGil())
       .def("__call__", &Attention::apply, WithoutGil());
   nb::class_<LatentAttention>(m, "LatentAttention")
-      .def(nb::init<DevicePtr, int, int, Norm, float>())
+      .def(nb::init<DevicePtr, int, int, Norm, Rope, float>())
       .def("__call__", &LatentAttention::apply, WithoutGil());
   nb::class_<DeltaShape>(m, "DeltaShape").def(nb::init<int, int, int, int, int>());
   nb::class_<RecurrentState>(m, "RecurrentState")

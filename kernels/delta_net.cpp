@@ -32,36 +32,36 @@ struct DeltaNet::Part {
 
 DeltaNet::DeltaNet(std::shared_ptr<Device> device, int layer, DeltaShape shape, const std::vector<float>& convolution,
                    std::vector<float> decay_rates, std::vector<float> decay_biases, Norm norm)
-    : device_(std::move(device)), layer_(layer), shape_(shape), convolution_(static_cast<size_t>(shape.channels) * shape.taps),
+    : device_(std::move(device)), layer_(layer), shape_(shape), convolution_(static_cast<size_t>(shape.channels) * shape.filter_size),
       decay_rates_(std::move(decay_rates)), decay_biases_(std::move(decay_biases)), norm_(std::move(norm)),
       query_norm_(to_length(1 / std::sqrt(static_cast<float>(shape.key_size)), shape.key_size)),
       key_norm_(to_length(1, shape.key_size)) {
-  const size_t heads = shape.value_heads, taps = shape.taps;
-  require(layer >= 0 && convolution.size() == shape.unpadded_channel(shape.heads()) * taps && decay_rates_.size() == heads &&
+  const size_t heads = shape.value_heads, filter_size = shape.filter_size;
+  require(layer >= 0 && convolution.size() == shape.unpadded_channel(shape.heads()) * filter_size && decay_rates_.size() == heads &&
               decay_biases_.size() == heads && norm_.weight.size() == static_cast<size_t>(shape.value_size),
           "a delta net's weights do not fit its shape");
   for (int head = 0; head < shape.heads(); head++) {
     const int first = shape.unpadded_channel(head), stride = shape.channel(head + 1) - shape.channel(head);
     for (int channel = first; channel < shape.unpadded_channel(head + 1); channel++)
-      for (size_t tap = 0; tap < taps; tap++)
-        convolution_[shape.channel(head) * taps + tap * stride + channel - first] = convolution[channel * taps + tap];
+      for (size_t offset = 0; offset < filter_size; offset++)
+        convolution_[shape.channel(head) * filter_size + offset * stride + channel - first] = convolution[channel * filter_size + offset];
   }
 }
 
 void DeltaNet::convolve(const Rows& x, const Part& part, int head) const {
   const KernelTable& kernels = device_->kernels;
   const RecurrentLayer& layer = part.layer;
-  const int first = shape_.channel(head), stride = shape_.channel(head + 1) - first, taps = shape_.taps;
+  const int first = shape_.channel(head), stride = shape_.channel(head + 1) - first, filter_size = shape_.filter_size;
   const int source = shape_.unpadded_channel(head), size = shape_.unpadded_channel(head + 1) - source;
   const Norm* norm = head < shape_.key_heads ? &query_norm_ : head < 2 * shape_.key_heads ? &key_norm_ : nullptr;
   for (int row = part.walk.first_fresh; row < part.end(); row++) {
     float *own = layer.inputs(row) + first, *out = layer.head(row, head);
     std::fill(std::copy_n(x.row(part.in_pass(row)) + source, size, own), own + stride, 0.0f);
     // Back through the row's ancestors, and then through the committed text.
-    const float* inputs[kMostTaps];
-    for (int tap = taps - 1, at = row; tap >= 0; tap--, at = at >= 0 ? part.walk.parents[at] : at - 1)
-      inputs[tap] = (at >= 0 ? layer.inputs(at) : layer.history(layer.state, taps - 1 + at)) + first;
-    kernels.convolve(inputs, convolution_.data() + static_cast<size_t>(first) * taps, taps, stride, out);
+    const float* inputs[kLargestFilter];
+    for (int offset = filter_size - 1, at = row; offset >= 0; offset--, at = at >= 0 ? part.walk.parents[at] : at - 1)
+      inputs[offset] = (at >= 0 ? layer.inputs(at) : layer.history(layer.state, filter_size - 1 + at)) + first;
+    kernels.convolve(inputs, convolution_.data() + static_cast<size_t>(first) * filter_size, filter_size, stride, out);
     if (norm) kernels.rms_norm(out, norm->weight.data(), norm->epsilon, size, out);
   }
   if (part.walk.certain) layer.advance_history(head, part.certain_rows, part.walk.snapshots);

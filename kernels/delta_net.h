@@ -7,7 +7,7 @@ namespace spec {
 // A gated delta net between its two projections: a short causal convolution, the recurrence, and a gated norm.
 class DeltaNet {
  public:
-  // `convolution` is [channels][taps]. A head's log decay is its rate times softplus(input + bias).
+  // `convolution` is [channels][filter_size]. A head's log decay is its rate times softplus(input + bias).
   DeltaNet(std::shared_ptr<Device> device, int layer, DeltaShape shape, const std::vector<float>& convolution,
            std::vector<float> decay_rates, std::vector<float> decay_biases, Norm norm);
 
@@ -24,7 +24,7 @@ class DeltaNet {
   std::shared_ptr<Device> device_;
   int layer_;
   DeltaShape shape_;
-  std::vector<float> convolution_;  // [head][taps][padded size]
+  std::vector<float> convolution_;  // [head][filter_size][padded size]
   std::vector<float> decay_rates_, decay_biases_;
   Norm norm_, query_norm_, key_norm_;
 };

@@ -13,11 +13,13 @@ constexpr int kPagePositions = 64;
 constexpr int kScanValues = 64;
 constexpr int kStrip = 16;  // floats in a cache line, and in the widest vector
 
-// One query head of one row. Its context is cache slots [first, direct), then the slots in `tail`.
+// One query head of one row. Its context is cache seats [0, direct), then the seats in `tail`.
+// It sees that context from the position `first` on.
 struct Query {
   int first, direct;
   int tail_length;
   const int* tail;
+  const float* sink = nullptr;  // a score that takes part in the softmax, and has no value
 };
 
 // One head's key or value at one position: some float16 numbers, and then some bytes.
@@ -41,9 +43,11 @@ struct AttentionTask {
   const Query* queries;
   const float* vectors;  // already scaled: [count][padded_size], or if latent [count / kStrip][head_size][kStrip]
   float* scores;         // scratch, [count][score_stride]
-  int score_stride;      // past every slot's page
+  int score_stride;      // past every seat's page
   float* page;           // scratch, [64 * (padded_size + kStrip)]
   float* output;         // [count][padded_size]
+  int first_seat = 0;    // a page's start, at or before every query's `first` and `direct`
+  float soft_cap = 0;    // scores become cap * tanh(score / cap); 0 leaves them
 };
 
 // One row's visit to kStrip columns of a delta net's matrix, [size][kStrip].
@@ -71,15 +75,17 @@ struct KernelTable {
   void (*quantize)(const float* x, int blocks, int zero, int groups, InputBlock* out, int stride);
   // gate = silu(gate) * up, for a multiple of kStrip values.
   void (*silu_gate)(float* gate, const float* up, int size);
+  // The same with GELU, in its tanh form.
+  void (*gelu_gate)(float* gate, const float* up, int size);
   // The sizes of the next three are multiples of kStrip. This is values *= sigmoid(gates).
   void (*sigmoid_gate)(float* values, const float* gates, int size);
   float (*dot)(const float* a, const float* b, int size);
-  // silu of the sum over taps of inputs[tap] * weights[tap][size].
-  void (*convolve)(const float* const* inputs, const float* weights, int taps, int size, float* out);
+  // silu of the sum over offsets of inputs[offset] * weights[offset][size].
+  void (*convolve)(const float* const* inputs, const float* weights, int filter_size, int size, float* out);
   void (*delta_step)(const DeltaStep& step);
   void (*to_halves)(const float* x, int size, Half* out);
   void (*attend)(const AttentionTask& task);
-  // Latent attention's three stages, each over a range: of slots from a page's start, of queries, and of
+  // Latent attention's three stages, each over a range: of seats from a page's start, of queries, and of
   // output columns in multiples of 32.
   void (*score_latent)(const AttentionTask& task, int first, int end);
   void (*weigh)(const AttentionTask& task, int first, int end);

@@ -34,89 +34,122 @@ Half round_block(const float* x, int bits, uint8_t* codes) {
 
 }  // namespace
 
-KvCache::KvCache(std::shared_ptr<Device> device, int layers, int heads, int head_size, int key_bits, int value_bits)
-    : device(std::move(device)), layers(layers), heads(heads), head_size(head_size),
-      padded_size(static_cast<int>(round_up(head_size, kBlockInputs))),
-      keys(key_bits ? entry_layout(key_bits, head_size) : EntryLayout{0, 0, 0}),
-      values(entry_layout(value_bits, padded_size)) {
-  require(layers >= 0 && heads > 0 && head_size > 0 && head_size <= kLargestHead, "a cache's size is out of range");
-  pages_.resize(layers);
+CacheLayer::CacheLayer(const CacheShape& shape, size_t offset) : offset(offset) {
+  const auto [count, size, key_bits, value_bits] = shape;
+  require(count > 0 && size > 0 && size <= kLargestHead, "a cache's size is out of range");
+  heads = count, head_size = size, padded_size = static_cast<int>(round_up(size, kBlockInputs));
+  keys = key_bits ? entry_layout(key_bits, head_size) : EntryLayout{0, 0, 0};
+  values = entry_layout(value_bits, padded_size);
+}
+
+uint8_t* CacheLayer::value_at(int head, int seat) const {
+  return pages[seat / kPagePositions] + head_offset(head) + keys.bytes * kPagePositions + seat % kPagePositions * values.bytes;
+}
+
+template <class Visit>
+void CacheLayer::for_key(int head, int seat, const Visit& visit) const {
+  uint8_t* page = pages[seat / kPagePositions] + head_offset(head);
+  const int within = seat % kPagePositions, halves = keys.halves, bytes = keys.bytes;
+  for (int i = 0; i < halves; i++) visit(2 * i, reinterpret_cast<Half*>(page) + i * kPagePositions + within);
+  for (int i = 2 * halves; i < bytes; i++) visit(i, page + i * kPagePositions + within);
+}
+
+void CacheLayer::put_key(int head, int seat, const uint8_t* entry) const {
+  for_key(head, seat, [entry](int offset, auto* place) { std::memcpy(place, entry + offset, sizeof *place); });
+}
+
+void CacheLayer::get_key(int head, int seat, uint8_t* entry) const {
+  for_key(head, seat, [entry](int offset, auto* place) { std::memcpy(entry + offset, place, sizeof *place); });
+}
+
+void CacheLayer::move(int head, int from, int to) const {
+  uint8_t key[2 * kLargestHead];
+  get_key(head, from, key);
+  put_key(head, to, key);
+  std::copy_n(value_at(head, from), values.bytes, value_at(head, to));
+}
+
+KvCache::KvCache(std::shared_ptr<Device> device, std::vector<CacheShape> shapes)
+    : device(std::move(device)), shapes_(std::move(shapes)) {
+  for (const CacheShape& shape : shapes_) {
+    const CacheLayer& added = layers_.emplace_back(shape, page_bytes_);
+    page_bytes_ += added.page_bytes();
+    most_heads_ = std::max(most_heads_, added.heads);
+  }
+}
+
+const CacheLayer& KvCache::layer(int index) const {
+  require(index >= 0 && static_cast<size_t>(index) < layers_.size(), "the layer is outside the cache");
+  return layers_[index];
+}
+
+std::vector<size_t> KvCache::seat_bytes() const {
+  std::vector<size_t> sizes;
+  for (const CacheLayer& layer : layers_) sizes.push_back(layer.seat_bytes());
+  return sizes;
+}
+
+template <class Visit>
+void KvCache::for_heads(const Visit& visit) const {
+  device->pool.run(static_cast<int>(layers_.size()) * most_heads_, [&](int task, int) {
+    const int index = task / most_heads_, head = task % most_heads_;
+    if (head < layers_[index].heads) visit(index, head);
+  });
 }
 
 KvCache::Page KvCache::new_page(const Buffer<uint8_t>* original) const {
-  const size_t size = head_offset(heads);
-  Page page = std::make_shared<Buffer<uint8_t>>(size * layers);
-  device->pool.run(layers, [&](int layer, int) {
-    uint8_t* part = page->data() + layer * size;
+  Page page = std::make_shared<Buffer<uint8_t>>(page_bytes_);
+  device->pool.run(static_cast<int>(layers_.size()), [&](int index, int) {
+    const size_t offset = layers_[index].offset, size = layers_[index].page_bytes();
+    uint8_t* part = page->data() + offset;
     // Kernels compute on unused lanes too, and leftover bits could be slow subnormals.
-    original ? std::copy_n(original->data() + layer * size, size, part) : std::fill_n(part, size, uint8_t{0});
+    original ? std::copy_n(original->data() + offset, size, part) : std::fill_n(part, size, uint8_t{0});
   });
   return page;
 }
 
 void KvCache::set_page(size_t index, Page page) {
-  for (int layer = 0; layer < layers; layer++) {
-    if (pages_[layer].size() <= index) pages_[layer].resize(index + 1);
-    pages_[layer][index] = page->data() + layer * head_offset(heads);
+  for (CacheLayer& layer : layers_) {
+    if (layer.pages.size() <= index) layer.pages.resize(index + 1);
+    layer.pages[index] = page->data() + layer.offset;
   }
   if (storage_.size() <= index) storage_.resize(index + 1);
   storage_[index] = std::move(page);
 }
 
-void KvCache::reserve(int slots) {
-  while (capacity() < slots) set_page(storage_.size(), new_page(nullptr));
+void KvCache::reserve(int seats) {
+  while (capacity() < seats) set_page(storage_.size(), new_page(nullptr));
 }
 
-void KvCache::own_pages_from(int slot) {
-  for (size_t index = slot / kPagePositions; index < storage_.size(); index++)
+void KvCache::own_pages_from(int seat) {
+  for (size_t index = seat / kPagePositions; index < storage_.size(); index++)
     if (storage_[index].use_count() > 1) set_page(index, new_page(storage_[index].get()));
 }
 
-std::unique_ptr<KvCache> KvCache::fork(int slots) {
+std::unique_ptr<KvCache> KvCache::fork(int seats) {
   std::lock_guard<std::mutex> lock(device->mutex);
-  if (layers == 0) slots = 0;
-  require(slots >= 0 && slots <= capacity(), "the prefix is outside the cache");
-  auto copy = std::make_unique<KvCache>(device, layers, heads, head_size, keys.bits, values.bits);
-  for (size_t index = 0; index * kPagePositions < static_cast<size_t>(slots); index++) copy->set_page(index, storage_[index]);
-  copy->own_pages_from(slots);
+  if (layers_.empty()) seats = 0;
+  require(seats >= 0 && seats <= capacity(), "the prefix is outside the cache");
+  auto copy = std::make_unique<KvCache>(device, shapes_);
+  for (size_t index = 0; index * kPagePositions < static_cast<size_t>(seats); index++) copy->set_page(index, storage_[index]);
+  copy->own_pages_from(seats);
   return copy;
 }
 
-uint8_t* KvCache::value_at(int layer, int head, int slot) const {
-  return pages_[layer][slot / kPagePositions] + head_offset(head) + keys.bytes * kPagePositions +
-         slot % kPagePositions * values.bytes;
-}
-
-template <class Visit>
-void KvCache::for_key(int layer, int head, int slot, const Visit& visit) const {
-  uint8_t* page = pages_[layer][slot / kPagePositions] + head_offset(head);
-  const int within = slot % kPagePositions, halves = keys.halves, bytes = keys.bytes;
-  for (int i = 0; i < halves; i++) visit(2 * i, reinterpret_cast<Half*>(page) + i * kPagePositions + within);
-  for (int i = 2 * halves; i < bytes; i++) visit(i, page + i * kPagePositions + within);
-}
-
-void KvCache::put_key(int layer, int head, int slot, const uint8_t* entry) {
-  for_key(layer, head, slot, [entry](int offset, auto* place) { std::memcpy(place, entry + offset, sizeof *place); });
-}
-
-void KvCache::get_key(int layer, int head, int slot, uint8_t* entry) const {
-  for_key(layer, head, slot, [entry](int offset, auto* place) { std::memcpy(entry + offset, place, sizeof *place); });
-}
-
-void KvCache::encode(const EntryLayout& layout, const float* head, uint8_t* entry) const {
+void KvCache::encode(const EntryLayout& layout, int size, const float* head, uint8_t* entry) const {
   Half* halves = reinterpret_cast<Half*>(entry);
-  if (layout.bits == 16) return device->kernels.to_halves(head, head_size, halves);
+  if (layout.bits == 16) return device->kernels.to_halves(head, size, halves);
   for (int block = 0; block < layout.halves; block++) {
     float padded[kBlockInputs] = {};
-    std::copy_n(head + block * kBlockInputs, std::min(kBlockInputs, head_size - block * kBlockInputs), padded);
+    std::copy_n(head + block * kBlockInputs, std::min(kBlockInputs, size - block * kBlockInputs), padded);
     halves[block] = round_block(padded, layout.bits, entry + 2 * layout.halves + block * 4 * layout.bits);
   }
 }
 
-void KvCache::decode(const EntryLayout& layout, const uint8_t* entry, float* head) const {
+void KvCache::decode(const EntryLayout& layout, int size, const uint8_t* entry, float* head) const {
   const Half* halves = reinterpret_cast<const Half*>(entry);
   const uint8_t* codes = entry + 2 * layout.halves;
-  for (int i = 0; i < head_size; i++) {
+  for (int i = 0; i < size; i++) {
     const int block = i / kBlockInputs;
     if (layout.bits == 16) head[i] = to_float(halves[i]);
     else if (layout.bits == 8) head[i] = to_float(halves[block]) * static_cast<int8_t>(codes[i]);
@@ -124,75 +157,79 @@ void KvCache::decode(const EntryLayout& layout, const uint8_t* entry, float* hea
   }
 }
 
-void KvCache::write(int layer, int head, int slot, const float* key, const float* value, uint8_t* scratch) {
-  if (!latent()) {
-    encode(keys, key, scratch);
-    put_key(layer, head, slot, scratch);
+void KvCache::write(int index, int head, int seat, const float* key, const float* value, uint8_t* scratch) {
+  const CacheLayer& layer = layers_[index];
+  if (!layer.latent()) {
+    encode(layer.keys, layer.head_size, key, scratch);
+    layer.put_key(head, seat, scratch);
   }
-  encode(values, value, value_at(layer, head, slot));
+  encode(layer.values, layer.head_size, value, layer.value_at(head, seat));
 }
 
-void KvCache::read_layer(int layer, int slots, uint8_t* out) const {
+void KvCache::read_layer(int index, int seats, uint8_t* out) const {
   std::lock_guard<std::mutex> lock(device->mutex);
-  require(layer >= 0 && layer < layers && slots <= capacity(), "the entries are outside the cache");
-  for (int slot = 0; slot < slots; slot++) {
-    for (int head = 0; head < heads; head++, out += keys.bytes) get_key(layer, head, slot, out);
-    for (int head = 0; head < heads; head++) out = std::copy_n(value_at(layer, head, slot), value_bytes(), out);
+  const CacheLayer& own = layer(index);
+  require(seats <= capacity(), "the entries are outside the cache");
+  for (int seat = 0; seat < seats; seat++) {
+    for (int head = 0; head < own.heads; head++, out += own.keys.bytes) own.get_key(head, seat, out);
+    for (int head = 0; head < own.heads; head++) out = std::copy_n(own.value_at(head, seat), own.value_bytes(), out);
   }
 }
 
-void KvCache::write_layer(int layer, int slots, const uint8_t* entries) {
+void KvCache::write_layer(int index, int seats, const uint8_t* entries) {
   std::lock_guard<std::mutex> lock(device->mutex);
-  require(layer >= 0 && layer < layers, "the layer is outside the cache");
-  reserve(slots);
+  const CacheLayer& own = layer(index);
+  reserve(seats);
   own_pages_from(0);
-  for (int slot = 0; slot < slots; slot++) {
-    for (int head = 0; head < heads; head++, entries += keys.bytes) put_key(layer, head, slot, entries);
-    for (int head = 0; head < heads; head++, entries += value_bytes())
-      std::copy_n(entries, value_bytes(), value_at(layer, head, slot));
+  for (int seat = 0; seat < seats; seat++) {
+    for (int head = 0; head < own.heads; head++, entries += own.keys.bytes) own.put_key(head, seat, entries);
+    for (int head = 0; head < own.heads; head++, entries += own.value_bytes())
+      std::copy_n(entries, own.value_bytes(), own.value_at(head, seat));
   }
 }
 
-void KvCache::drop(int first, int count, int slots, const Rotation& rotation, int channel, bool adjacent_pairs) {
+void KvCache::drop(int first, int count, int seats, const std::vector<Rope>& ropes) {
   std::lock_guard<std::mutex> lock(device->mutex);
-  require(first >= 0 && count > 0 && slots <= capacity() && int64_t{first} + count <= slots, "the slots are outside the cache");
-  require(channel >= 0 && channel <= head_size - 2 * rotation.pairs, "the rotation does not fit the keys");
+  if (layers_.empty()) return;
+  require(first >= 0 && count > 0 && seats <= capacity() && int64_t{first} + count <= seats, "the seats are outside the cache");
+  require(ropes.size() == layers_.size(), "each layer needs a rope");
+  std::vector<Rotations> back;
+  for (Rope rope : ropes) {
+    require(rope.fits(layers_[back.size()].head_size), "a rope does not fit its keys");
+    rope.magnitude = 1;  // the keys have it already
+    back.emplace_back(rope, std::vector<Position>{Position{-count, -count, -count}});
+  }
   own_pages_from(first);
-  device->pool.run(layers * heads, [&](int task, int) {
-    const int layer = task / heads, head = task % heads;
-    const EntryLayout& layout = latent() ? values : keys;
+  for_heads([&](int index, int head) {
+    const CacheLayer& layer = layers_[index];
+    const EntryLayout& layout = layer.latent() ? layer.values : layer.keys;
     alignas(Half) uint8_t copy[2 * kLargestHead];
     float key[kLargestHead];
-    for (int slot = first; slot < slots - count; slot++) {
-      std::copy_n(value_at(layer, head, slot + count), values.bytes, value_at(layer, head, slot));
-      get_key(layer, head, slot + count, copy);
-      uint8_t* entry = latent() ? value_at(layer, head, slot) : copy;
-      decode(layout, entry, key);
-      rotation.apply(key + channel, adjacent_pairs);
-      encode(layout, key, entry);
-      put_key(layer, head, slot, copy);
+    for (int seat = first; seat < seats - count; seat++) {
+      layer.move(head, seat + count, seat);
+      if (!back[index].rope.pairs()) continue;
+      layer.get_key(head, seat, copy);
+      uint8_t* entry = layer.latent() ? layer.value_at(head, seat) : copy;
+      decode(layout, layer.head_size, entry, key);
+      back[index].apply(0, key);
+      encode(layout, layer.head_size, key, entry);
+      layer.put_key(head, seat, copy);
     }
   });
 }
 
 void KvCache::keep(int first, const std::vector<int>& path) {
   std::lock_guard<std::mutex> lock(device->mutex);
-  if (layers == 0) return;
+  if (layers_.empty()) return;
   const int length = static_cast<int>(path.size());
   require(first >= 0 && first <= capacity(), "the path starts outside the cache");
   for (int i = 0; i < length; i++)
     require(path[i] > (i ? path[i - 1] : -1) && path[i] < capacity() - first, "the path must rise within the cache");
 
   if (length > 0 && path.back() != length - 1) {
-    device->pool.run(layers * heads, [&](int task, int) {
-      const int layer = task / heads, head = task % heads;
-      for (int i = 0; i < length; i++) {
-        if (path[i] == i) continue;
-        uint8_t key[2 * kLargestHead];
-        get_key(layer, head, first + path[i], key);
-        put_key(layer, head, first + i, key);
-        std::copy_n(value_at(layer, head, first + path[i]), values.bytes, value_at(layer, head, first + i));
-      }
+    for_heads([&](int index, int head) {
+      for (int i = 0; i < length; i++)
+        if (path[i] != i) layers_[index].move(head, first + path[i], first + i);
     });
   }
   // One spare page, or each draft that crosses a page's end would allocate it again.

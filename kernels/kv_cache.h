@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tuple>
 #include <vector>
 
 #include "device.h"
@@ -7,59 +8,77 @@
 
 namespace spec {
 
-// One sequence's keys and values in pages that are added as it grows.
-// AttentionTask describes a page. With no key bits it is latent: a value is its own key.
-class KvCache {
- public:
-  KvCache(std::shared_ptr<Device> device, int layers, int heads, int head_size, int key_bits, int value_bits);
-  KvCache(const KvCache&) = delete;
+// A layer's heads, their size, and the bits of its keys and of its values.
+// With no key bits it is latent: a value is its own key.
+using CacheShape = std::tuple<int, int, int, int>;
 
-  // The caller holds the device's mutex for these.
-  void reserve(int slots);
-  void write(int layer, int head, int slot, const float* key, const float* value, uint8_t* scratch);
-  const uint8_t* const* pages(int layer) const { return pages_[layer].data(); }
-
-  // Moves slot first + path[i] to first + i, and frees the pages well past those.
-  void keep(int first, const std::vector<int>& path);
-
-  // Removes `count` of the first `slots`, from `first` on. The later keys move up, and from `channel` on they
-  // are turned by the rotation.
-  void drop(int first, int count, int slots, const Rotation& rotation, int channel, bool adjacent_pairs);
-
-  // A cache with this one's first `slots`. Whole pages are shared until either would write to them.
-  std::unique_ptr<KvCache> fork(int slots);
-
-  // One layer's first `slots`. Each is every head's key and then every head's value, as entries.
-  void read_layer(int layer, int slots, uint8_t* out) const;
-  void write_layer(int layer, int slots, const uint8_t* entries);
-  size_t slot_bytes() const { return static_cast<size_t>(heads) * (keys.bytes + value_bytes()); }
+// One layer's part of a cache's pages. AttentionTask describes the layout.
+struct CacheLayer {
+  CacheLayer(const CacheShape& shape, size_t offset);
 
   bool latent() const { return keys.bits == 0; }
   size_t head_offset(int head) const { return static_cast<size_t>(head) * (keys.bytes + values.bytes) * kPagePositions; }
+  size_t page_bytes() const { return head_offset(heads); }
+  int value_bytes() const { return values.bits == 16 ? 2 * head_size : values.bytes; }  // without padding
+  size_t seat_bytes() const { return static_cast<size_t>(heads) * (keys.bytes + value_bytes()); }
+
+  uint8_t* value_at(int head, int seat) const;
+  // Calls visit(offset in the entry, its place in the page) for each number and byte of a key.
+  template <class Visit>
+  void for_key(int head, int seat, const Visit& visit) const;
+  void put_key(int head, int seat, const uint8_t* entry) const;
+  void get_key(int head, int seat, uint8_t* entry) const;
+  void move(int head, int from, int to) const;
+
+  int heads, head_size, padded_size;
+  EntryLayout keys, values;
+  size_t offset;  // in a page of every layer
+  std::vector<uint8_t*> pages;
+};
+
+// One sequence's keys and values in pages that are added as it grows.
+class KvCache {
+ public:
+  KvCache(std::shared_ptr<Device> device, std::vector<CacheShape> shapes);
+  KvCache(const KvCache&) = delete;
+
+  // The caller holds the device's mutex for these.
+  void reserve(int seats);
+  void write(int layer, int head, int seat, const float* key, const float* value, uint8_t* scratch);
+  const CacheLayer& layer(int index) const;
+
+  // Moves seat first + path[i] to first + i, and frees the pages well past those.
+  void keep(int first, const std::vector<int>& path);
+  // Removes `count` of the first `seats`, from `first` on. The later keys move up, and each layer's are turned back by
+  // its rope.
+  void drop(int first, int count, int seats, const std::vector<Rope>& ropes);
+  // A cache with this one's first `seats`. Whole pages are shared until either would write to them.
+  std::unique_ptr<KvCache> fork(int seats);
+
+  // One layer's first `seats`. Each is every head's key and then every head's value, as entries.
+  void read_layer(int layer, int seats, uint8_t* out) const;
+  void write_layer(int layer, int seats, const uint8_t* entries);
+  std::vector<size_t> seat_bytes() const;
 
   const std::shared_ptr<Device> device;
-  const int layers, heads, head_size, padded_size;
-  const EntryLayout keys, values;
 
  private:
   using Page = std::shared_ptr<Buffer<uint8_t>>;  // of every layer
-
   Page new_page(const Buffer<uint8_t>* original) const;
   void set_page(size_t index, Page page);
-  void own_pages_from(int slot);
+  void own_pages_from(int seat);
   int64_t capacity() const { return static_cast<int64_t>(storage_.size()) * kPagePositions; }
-  int value_bytes() const { return values.bits == 16 ? 2 * head_size : values.bytes; }  // without padding
-  uint8_t* value_at(int layer, int head, int slot) const;
-  // Calls visit(offset in the entry, its place in the page) for each number and byte of a key.
+  // Calls visit(layer's index, head) for each head of each layer, on the pool's threads.
   template <class Visit>
-  void for_key(int layer, int head, int slot, const Visit& visit) const;
-  void put_key(int layer, int head, int slot, const uint8_t* entry);
-  void get_key(int layer, int head, int slot, uint8_t* entry) const;
-  void encode(const EntryLayout& layout, const float* head, uint8_t* entry) const;
-  void decode(const EntryLayout& layout, const uint8_t* entry, float* head) const;
+  void for_heads(const Visit& visit) const;
+  void encode(const EntryLayout& layout, int size, const float* head, uint8_t* entry) const;
+  void decode(const EntryLayout& layout, int size, const uint8_t* entry, float* head) const;
 
+  std::vector<CacheShape> shapes_;
+  std::vector<CacheLayer> layers_;
+  size_t page_bytes_ = 0;
+  int most_heads_ = 0;
   std::vector<Page> storage_;
-  std::vector<std::vector<uint8_t*>> pages_;  // [layer][page]
 };
 
 }  // namespace spec

@@ -8,11 +8,12 @@ namespace spec {
 // A query has the same two parts, and a head's output is a blend of latents.
 class LatentAttention {
  public:
-  LatentAttention(std::shared_ptr<Device> device, int layer, int heads, Norm latent_norm, float scale);
+  LatentAttention(std::shared_ptr<Device> device, int layer, int heads, Norm latent_norm, Rope rope, float scale);
   Rows apply(const Rows& queries, const Rows& entries, const Batch& batch) const;
 
  private:
   struct Job;
+  int size() const { return rank() + 2 * rope_.pairs(); }
   int rank() const { return static_cast<int>(norm_.weight.size()); }
   std::vector<Job> plan(const Batch& batch) const;
   void store(const Rows& entries, const Batch& batch) const;
@@ -23,6 +24,7 @@ class LatentAttention {
   std::shared_ptr<Device> device_;
   int layer_, heads_;
   Norm norm_;
+  Rope rope_;
   float scale_;
 };
 

@@ -32,9 +32,21 @@ Rows Projection::apply(const Rows& x, const Rows* residual) const {
   return out;
 }
 
-GatedMlp::GatedMlp(std::shared_ptr<Device> device, Norm norm, MatrixPtr gate, MatrixPtr up, MatrixPtr down)
-    : device_(std::move(device)), norm_(std::move(norm)), gate_(std::move(gate)), up_(std::move(up)), down_(std::move(down)) {
-  require_mlp(gate_, up_, down_, norm_.weight.size());
+Rows Normalisation::apply(const Rows& x, const Rows* residual) const {
+  require(static_cast<size_t>(x.width) == norm_.weight.size(), "the rows do not fit the norm");
+  require(!residual || (residual->count == x.count && residual->width == x.width), "the residual has another shape");
+  Rows out(x.count, x.width);
+  for (int row = 0; row < x.count; row++) {
+    device_->kernels.rms_norm(x.row(row), norm_.weight.data(), norm_.epsilon, x.width, out.row(row));
+    for (int i = 0; residual && i < x.width; i++) out.row(row)[i] += residual->row(row)[i];
+  }
+  return out;
+}
+
+GatedMlp::GatedMlp(std::shared_ptr<Device> device, MlpSpec spec, MatrixPtr gate, MatrixPtr up, MatrixPtr down)
+    : device_(std::move(device)), spec_(std::move(spec)), gate_(std::move(gate)), up_(std::move(up)), down_(std::move(down)) {
+  require_mlp(gate_, up_, down_, spec_.norm.weight.size());
+  if (spec_.output_norm) output_norm_.emplace(device_, *spec_.output_norm);
 }
 
 Rows GatedMlp::apply(const Rows& x) const {
@@ -43,15 +55,17 @@ Rows GatedMlp::apply(const Rows& x) const {
   Device& device = *device_;
   std::lock_guard<std::mutex> lock(device.mutex);
   for_each_sweep(x.count, [&](int first, int rows) {
-    const Operand gate_input = prepare(device, device.operands[0], x.row(first), rows, &norm_, *gate_);
+    const Operand gate_input = prepare(device, device.operands[0], x.row(first), rows, &spec_.norm, *gate_);
     const Operand up_input =
-        share_operand(*gate_, *up_) ? gate_input : prepare(device, device.operands[1], x.row(first), rows, &norm_, *up_);
+        share_operand(*gate_, *up_) ? gate_input : prepare(device, device.operands[1], x.row(first), rows, &spec_.norm, *up_);
     const Operand hidden = reserve_operand(device.operands[2], rows, gate_->rows);
     device.pool.run(gate_->panels(), [&](int panel, int thread) {
-      gate_panel(device, thread, *gate_, gate_input, *up_, up_input, panel, *down_, hidden);
+      gate_panel(device, thread, *gate_, gate_input, *up_, up_input, panel, *down_, hidden, spec_.activation);
     });
-    multiply(device, &down_, &down_ + 1, hidden, {out.row(first), nullptr, x.row(first), static_cast<size_t>(x.width)}, 0);
+    const float* residual = output_norm_ ? nullptr : x.row(first);
+    multiply(device, &down_, &down_ + 1, hidden, {out.row(first), nullptr, residual, static_cast<size_t>(x.width)}, 0);
   });
+  if (output_norm_) return output_norm_->apply(out, &x);
   return out;
 }
 

@@ -22,16 +22,35 @@ class Projection {
   int width_ = 0;
 };
 
-// x + down(silu(gate(norm(x))) * up(norm(x)))
-class GatedMlp {
+// norm(x), plus a residual.
+class Normalisation {
  public:
-  GatedMlp(std::shared_ptr<Device> device, Norm norm, MatrixPtr gate, MatrixPtr up, MatrixPtr down);
-  Rows apply(const Rows& x) const;
+  Normalisation(std::shared_ptr<Device> device, Norm norm) : device_(std::move(device)), norm_(std::move(norm)) {}
+  Rows apply(const Rows& x, const Rows* residual) const;
 
  private:
   std::shared_ptr<Device> device_;
   Norm norm_;
+};
+
+// spec/kernels/operations.py explains the fields.
+struct MlpSpec {
+  Norm norm;
+  Activation activation = Activation::Silu;
+  std::optional<Norm> output_norm;
+};
+
+// x + output_norm(down(activation(gate(norm(x))) * up(norm(x))))
+class GatedMlp {
+ public:
+  GatedMlp(std::shared_ptr<Device> device, MlpSpec spec, MatrixPtr gate, MatrixPtr up, MatrixPtr down);
+  Rows apply(const Rows& x) const;
+
+ private:
+  std::shared_ptr<Device> device_;
+  MlpSpec spec_;
   MatrixPtr gate_, up_, down_;
+  std::optional<Normalisation> output_norm_;
 };
 
 // Each head of a row times a matrix of its own. The last `passed` values of a head go through unchanged.

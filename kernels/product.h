@@ -65,8 +65,11 @@ Operand prepare(Device& device, OperandStorage& storage, const float* x, int row
 int multiply(Device& device, const MatrixPtr* begin, const MatrixPtr* end, const Operand& input,
              const Destination& destination, int first_column);
 
-// One panel of silu(gate) * up, into the operand of `down`.
+enum class Activation { Silu, Gelu };
+
+// One panel of activation(gate) * up, into the operand of `down`.
 void gate_panel(const Device& device, int thread, const Matrix& gate, const Operand& gate_input, const Matrix& up,
-                const Operand& up_input, int panel, const Matrix& down, const Operand& hidden);
+                const Operand& up_input, int panel, const Matrix& down, const Operand& hidden,
+                Activation activation = Activation::Silu);
 
 }  // namespace spec

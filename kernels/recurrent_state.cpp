@@ -31,10 +31,10 @@ std::vector<RecurrentWalk::Step> chain(const RecurrentState& state, const std::v
 
 }  // namespace
 
-DeltaShape::DeltaShape(int key_heads, int value_heads, int key_size, int value_size, int taps)
-    : key_heads(key_heads), value_heads(value_heads), key_size(key_size), value_size(value_size), taps(taps) {
+DeltaShape::DeltaShape(int key_heads, int value_heads, int key_size, int value_size, int filter_size)
+    : key_heads(key_heads), value_heads(value_heads), key_size(key_size), value_size(value_size), filter_size(filter_size) {
   require(key_heads > 0 && value_heads > 0 && value_heads <= kMostHeads && value_heads % key_heads == 0 && key_size > 0 &&
-              value_size > 0 && std::max(key_size, value_size) <= kLargestHead && taps > 0 && taps <= kMostTaps,
+              value_size > 0 && std::max(key_size, value_size) <= kLargestHead && filter_size > 0 && filter_size <= kLargestFilter,
           "a delta net's size is out of range");
   key_stride = static_cast<int>(round_up(key_size, kStrip));
   value_stride = static_cast<int>(round_up(value_size, kStrip));
@@ -42,7 +42,7 @@ DeltaShape::DeltaShape(int key_heads, int value_heads, int key_size, int value_s
 }
 
 bool DeltaShape::operator==(const DeltaShape& other) const {
-  const auto sizes = [](const DeltaShape& s) { return std::tie(s.key_heads, s.value_heads, s.key_size, s.value_size, s.taps); };
+  const auto sizes = [](const DeltaShape& s) { return std::tie(s.key_heads, s.value_heads, s.key_size, s.value_size, s.filter_size); };
   return sizes(*this) == sizes(other);
 }
 
@@ -157,11 +157,11 @@ void RecurrentLayer::visit(const RecurrentWalk::Step& step, int value_head, int 
 }
 
 void RecurrentLayer::advance_history(int head, const std::vector<int>& path, const Snapshots& snapshots) const {
-  const int kept = state.shape.taps - 1, first = state.shape.channel(head), size = state.shape.channel(head + 1) - first;
+  const int kept = state.shape.filter_size - 1, first = state.shape.channel(head), size = state.shape.channel(head + 1) - first;
   const auto fill = [&](const RecurrentState& target, int rows) {
-    for (int tap = 0; tap < kept; tap++) {
-      const float* source = tap + rows < kept ? history(state, tap + rows) : inputs(path[tap + rows - kept]);
-      std::copy_n(source + first, size, history(target, tap) + first);
+    for (int offset = 0; offset < kept; offset++) {
+      const float* source = offset + rows < kept ? history(state, offset + rows) : inputs(path[offset + rows - kept]);
+      std::copy_n(source + first, size, history(target, offset) + first);
     }
   };
   for (const auto& [rows, snapshot] : snapshots) fill(*snapshot, rows);

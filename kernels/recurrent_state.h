@@ -7,16 +7,16 @@
 
 namespace spec {
 
-constexpr int kMostTaps = 16;
+constexpr int kLargestFilter = 16;
 
 // A layer's sizes. Its "heads" are the queries, then the keys, then the values, each padded to whole strips.
 //
-//   a layer's state:  matrices [value head][strip][key_size][kStrip]; the last inputs [taps - 1][channels]
+//   a layer's state:  matrices [value head][strip][key_size][kStrip]; the last inputs [filter_size - 1][channels]
 //   a row's record:   inputs [channels]; those convolved [channels]; decays [value head]
 //
 // Once a row has run, its record holds the change to the matrix in place of its values.
 struct DeltaShape {
-  DeltaShape(int key_heads, int value_heads, int key_size, int value_size, int taps);
+  DeltaShape(int key_heads, int value_heads, int key_size, int value_size, int filter_size);
   bool operator==(const DeltaShape& other) const;
 
   int heads() const { return 2 * key_heads + value_heads; }
@@ -27,10 +27,10 @@ struct DeltaShape {
     return (static_cast<size_t>(value_head) * strips() + strip) * key_size * kStrip;
   }
   size_t history_offset() const { return strip_offset(value_heads, 0); }
-  size_t layer_size() const { return history_offset() + static_cast<size_t>(taps - 1) * channels; }
+  size_t layer_size() const { return history_offset() + static_cast<size_t>(filter_size - 1) * channels; }
   size_t record_size() const { return 2 * channels + round_up(value_heads, kStrip); }
 
-  int key_heads, value_heads, key_size, value_size, taps;
+  int key_heads, value_heads, key_size, value_size, filter_size;
   int key_stride, value_stride, channels;
 
  private:
@@ -113,8 +113,8 @@ struct RecurrentLayer {
   float* key(int row, int value_head) const { return head(row, state.shape.key_heads + value_head % state.shape.key_heads); }
   float* value(int row, int value_head) const { return head(row, 2 * state.shape.key_heads + value_head); }
   float& decay(int row, int value_head) const { return inputs(row)[2 * state.shape.channels + value_head]; }
-  float* history(const RecurrentState& of, int tap) const {
-    return of.layer(index) + state.shape.history_offset() + static_cast<size_t>(tap) * state.shape.channels;
+  float* history(const RecurrentState& of, int offset) const {
+    return of.layer(index) + state.shape.history_offset() + static_cast<size_t>(offset) * state.shape.channels;
   }
 
   // Runs one step on one strip. `recalled` is as in DeltaStep.

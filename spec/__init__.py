@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from spec.engine.generation import Generation, Token
     from spec.engine.sampling import Sampling
     from spec.engine.statistics import Statistics
-    from spec.loading.steps import load
+    from spec.loading.load import load
     from spec.support.errors import SpecError
     from spec.target.placement.options import Placement
 
@@ -43,7 +43,8 @@ _MODULES = (
     "drafters.drafter",
     "engine.sampling",
     "engine.generation",
-    "loading.steps",
+    "engine.engine",
+    "loading.load",
 )
 
 

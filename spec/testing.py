@@ -16,7 +16,7 @@ from spec.engine.generation import Generation, Request
 from spec.engine.sampling import Sampling
 from spec.kernels import create_backend
 from spec.kernels.stored import StoredTensor
-from spec.loading.steps import load
+from spec.loading.load import load
 from spec.support.errors import first_line
 from spec.support.plugins import Plugin
 from spec.target.files.model_file import ModelFile, Settings
@@ -90,6 +90,7 @@ class _Watched(Drafter):
         _require(isinstance(inner, Drafter), "it must derive from spec.Drafter")
         _require(isinstance(inner.name, str) and inner.name, "its name must be text, and not empty")
         self._inner, self.name, self.follows, self.taps = inner, inner.name, inner.follows, inner.taps
+        self.takes_handles = inner.takes_handles
         for hook in ("begin", "receive", "learn", "finish", "clear"):
             setattr(self, hook, getattr(inner, hook))
 
@@ -161,7 +162,11 @@ def check_drafter(drafter: Callable[..., Drafter] | str, model: str | Path | Non
     toy with random weights, 94 tokens and 4 layers of width 64.
     """
     plugin = DRAFTERS.find(drafter) if isinstance(drafter, str) else Plugin("the drafter", drafter, {})
-    target = _toy_model() if model is None else load(model, spec_type="none", backend="cpu").model
+    target = (
+        _toy_model()
+        if model is None
+        else load(model, spec_type="none", backend="cpu", mmproj_auto=False).model
+    )
     random = np.random.default_rng(1)
     # They repeat, and hold every token of the toy, so that a drafter that copies has something to say.
     texts = [(random.permutation(_TOKENS) % len(target.vocabulary)).tolist() * 2 for _ in range(3)]

@@ -13,7 +13,7 @@ from support import families, tiny
 
 from spec.cli.main import run
 from spec.kernels import create_backend, why_no_gpu
-from spec.loading.sources import find_models
+from spec.loading.sources import find_model
 from spec.support.errors import SpecError
 from spec.target.conversion.quantize import write_quantized
 from spec.target.model import Model
@@ -71,7 +71,7 @@ def shared():
 def smol():
     """The name of a real model that is known to be in the cache."""
     try:
-        find_models([SMOL])
+        find_model(SMOL).open()
     except SpecError as error:
         if os.environ.get("SPEC_TEST_REQUIRE_HUB"):
             raise

@@ -1,6 +1,6 @@
 // Attention for queries that share a key/value head.
 //
-// A score is its own sum, whichever slot holds the key. Scores are then put in the order of the
+// A score is its own sum, whichever seat holds the key. Scores are then put in the order of the
 // query's logical positions, and both later sums run in that order. So a node of a tree gets the
 // bits that it would get as the end of a chain.
 #pragma once
@@ -65,16 +65,16 @@ void expand_values(const AttentionTask& task, const uint8_t* entry, int count, i
   }
 }
 
-void score_slots(const AttentionTask& task, int slots) {
-  for (int first = 0, page = 0; first < slots; first += kPagePositions, page++) {
+void score_seats(const AttentionTask& task, int seats) {
+  for (int first = task.first_seat, page = first / kPagePositions; first < seats; first += kPagePositions, page++) {
     const auto score = [&](const auto* keys, ptrdiff_t ahead) {
       const FloatProduct<std::decay_t<decltype(*keys)>> product{
           task.vectors, static_cast<size_t>(task.padded_size), keys, kPagePositions, task.scores + first,
           static_cast<size_t>(task.score_stride), task.head_size, false, ahead};
-      multiply(product, task.count, slots - first > 32 ? kPagePositions : 32);
+      multiply(product, task.count, seats - first > 32 ? kPagePositions : 32);
     };
     const uint8_t* keys = keys_of(task, page);
-    const ptrdiff_t ahead = bytes_between(keys, first + kPagePositions < slots ? keys_of(task, page + 1) : values_of(task, 0));
+    const ptrdiff_t ahead = bytes_between(keys, first + kPagePositions < seats ? keys_of(task, page + 1) : values_of(task, task.first_seat / kPagePositions));
     if (task.keys.bits == 16) {
       score(reinterpret_cast<const Half*>(keys), ahead);
     } else {
@@ -97,8 +97,8 @@ void widen_values(const AttentionTask& task, const uint8_t* entries, int count, 
 void score_latent(const AttentionTask& task, int first, int end) {
   constexpr int vectors = kLanes < kStrip ? 2 : 1, together = kFloatSums / 2;
   float* sums = task.page + kPagePositions * task.padded_size;
-  for (int slot = first, run; slot < end; slot += run) {
-    const int page = slot / kPagePositions, within = slot % kPagePositions;
+  for (int seat = first, run; seat < end; seat += run) {
+    const int page = seat / kPagePositions, within = seat % kPagePositions;
     run = kPagePositions - within < together ? kPagePositions - within : together;
     const uint8_t* entries = values_of(task, page) + within * task.values.bytes;
     const bool more = (page + 1) * kPagePositions < end;
@@ -111,38 +111,50 @@ void score_latent(const AttentionTask& task, int first, int end) {
                                         kStrip, sums, kStrip, task.head_size, false, 0};
       for (int column = 0; column < kStrip; column += vectors * kLanes) multiply_rows<together, vectors>(product, 0, run, column);
       for (int lane = 0; lane < kStrip && query + lane < task.count; lane++) {
-        float* scores = task.scores + static_cast<size_t>(query + lane) * task.score_stride + slot;
+        float* scores = task.scores + static_cast<size_t>(query + lane) * task.score_stride + seat;
         for (int i = 0; i < run; i++) scores[i] = sums[i * kStrip + lane];
       }
     }
   }
 }
 
-void softmax(float* scores, int length) {
+// cap * tanh(x / cap) is 2 * cap * sigmoid(2x / cap) - cap.
+void cap_softly(float* scores, int length, float cap) {
+  for (int i = 0; i < length; i += kLanes)
+    store(scores + i, add(gated(splat(2 * cap), mul(load(scores + i), splat(2 / cap))), splat(-cap)));
+}
+
+// The scores before `first` get a weight of exactly 0, so it does not matter how many of them there are.
+void softmax(float* scores, int first, int length, const float* sink) {
   const int padded = (length + kLanes - 1) / kLanes * kLanes;
-  for (int i = length; i < padded; i++) scores[i] = scores[0];
-  Floats largest = load(scores);
-  for (int i = kLanes; i < padded; i += kLanes) largest = maximum(largest, load(scores + i));
+  const auto fill_unseen = [&](float value) {
+    for (int i = 0; i < first; i++) scores[i] = value;
+    for (int i = length; i < padded; i++) scores[i] = value;
+  };
+  fill_unseen(scores[first]);
+  Floats largest = sink ? splat(*sink) : load(scores);
+  for (int i = 0; i < padded; i += kLanes) largest = maximum(largest, load(scores + i));
   const Floats shift = splat(-lane_max(largest));
   // The floor keeps negligible weights, and their products, clear of slow subnormal numbers.
-  for (int i = 0; i < padded; i += kLanes)
-    store(scores + i, exponential(maximum(splat(-50.0f), add(load(scores + i), shift))));
-  for (int i = length; i < padded; i++) scores[i] = 0.0f;
+  const auto odds = [&](Floats score) { return exponential(maximum(splat(-50.0f), add(score, shift))); };
+  for (int i = 0; i < padded; i += kLanes) store(scores + i, odds(load(scores + i)));
+  fill_unseen(0.0f);
   Floats sum = splat(0.0f);
   for (int i = 0; i < padded; i += kLanes) sum = add(sum, load(scores + i));
-  const Floats inverse = splat(1.0f / lane_sum(sum));
+  const Floats inverse = splat(1.0f / (lane_sum(sum) + (sink ? lane_max(odds(splat(*sink))) : 0.0f)));
   for (int i = 0; i < padded; i += kLanes) store(scores + i, mul(load(scores + i), inverse));
 }
 
-// Turns some queries' scores, by slot, into weights by position.
+// Turns some queries' scores, by seat, into weights by position.
 void weigh(const AttentionTask& task, int first, int end) {
   for (int q = first; q < end; q++) {
     const Query& query = task.queries[q];
     float* scores = task.scores + static_cast<size_t>(q) * task.score_stride;
-    // Safe in place: a node's slot is never before its position.
+    // Safe in place: a node's seat is never before its position.
     for (int i = 0; i < query.tail_length; i++) scores[query.direct + i] = scores[query.tail[i]];
-    for (int i = 0; i < query.first; i++) scores[i] = -3e38f;
-    softmax(scores, query.direct + query.tail_length);
+    const int skipped = task.first_seat, length = query.direct + query.tail_length - skipped;
+    if (task.soft_cap > 0) cap_softly(scores + skipped, length, task.soft_cap);
+    softmax(scores + skipped, query.first - skipped, length, query.sink);
   }
 }
 
@@ -151,11 +163,11 @@ struct Columns {
   const AttentionTask& task;
   int first, end;
 
-  // Adds the values in `length` slots from `slot` on, with the weights from `position` on.
-  void add_values(int query, int queries, int position, int slot, int length) const {
+  // Adds the values in `length` seats from `seat` on, with the weights from `position` on.
+  void add_values(int query, int queries, int position, int seat, int length) const {
     const size_t width = task.padded_size, stride = task.score_stride;
     while (length > 0) {
-      const int page = slot / kPagePositions, within = slot % kPagePositions;
+      const int page = seat / kPagePositions, within = seat % kPagePositions;
       const int run = length < kPagePositions - within ? length : kPagePositions - within;
       const auto add_run = [&](const auto* values, ptrdiff_t ahead) {
         const FloatProduct<std::decay_t<decltype(*values)>> product{task.scores + query * stride + position, stride,
@@ -170,7 +182,7 @@ struct Columns {
         (task.values.bits == 8 ? expand_values<8> : expand_values<4>)(task, entries, run, first, end, ahead);
         add_run(task.page, 0);
       }
-      position += run, slot += run, length -= run;
+      position += run, seat += run, length -= run;
     }
   }
 };
@@ -182,7 +194,7 @@ void blend(const AttentionTask& task, int first, int end) {
     std::memset(task.output + q * task.padded_size + first, 0, sizeof(float) * (end - first));
   }
   const Columns columns{task, first, end};
-  columns.add_values(0, task.count, 0, 0, shared);
+  columns.add_values(0, task.count, task.first_seat, task.first_seat, shared - task.first_seat);
   // The heads of one row have one context, and go together.
   for (int q = 0, heads; q < task.count; q += heads) {
     const Query& query = task.queries[q];
@@ -196,13 +208,13 @@ void blend(const AttentionTask& task, int first, int end) {
 }
 
 void attend(const AttentionTask& task) {
-  int slots = 0;
+  int seats = 0;
   for (int q = 0; q < task.count; q++) {
     const Query& query = task.queries[q];
     const int end = query.tail_length ? query.tail[query.tail_length - 1] + 1 : query.direct;
-    if (end > slots) slots = end;
+    if (end > seats) seats = end;
   }
-  score_slots(task, slots);
+  score_seats(task, seats);
   weigh(task, 0, task.count);
   blend(task, 0, task.padded_size);
 }

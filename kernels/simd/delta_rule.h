@@ -9,10 +9,10 @@
 namespace spec {
 namespace {
 
-void convolve(const float* const* inputs, const float* weights, int taps, int size, float* out) {
+void convolve(const float* const* inputs, const float* weights, int filter_size, int size, float* out) {
   for (int i = 0; i < size; i += kLanes) {
     Floats sum = mul(load(inputs[0] + i), load(weights + i));
-    for (int tap = 1; tap < taps; tap++) sum = mul_add(load(inputs[tap] + i), load(weights + tap * size + i), sum);
+    for (int offset = 1; offset < filter_size; offset++) sum = mul_add(load(inputs[offset] + i), load(weights + offset * size + i), sum);
     store(out + i, gated(sum, sum));
   }
 }

@@ -65,6 +65,15 @@ void silu_gate(float* gate, const float* up, int size) {
   for (int i = 0; i < size; i += kLanes) store(gate + i, mul(gated(load(gate + i), load(gate + i)), load(up + i)));
 }
 
+// (1 + tanh(z)) / 2 is sigmoid(2z), and GELU's z is sqrt(2 / pi) * (x + 0.044715 x^3).
+void gelu_gate(float* gate, const float* up, int size) {
+  for (int i = 0; i < size; i += kLanes) {
+    const Floats x = load(gate + i);
+    const Floats doubled = mul(x, mul_add(mul(x, x), splat(0.0713548163f), splat(1.59576912f)));
+    store(gate + i, mul(gated(x, doubled), load(up + i)));
+  }
+}
+
 void sigmoid_gate(float* values, const float* gates, int size) {
   for (int i = 0; i < size; i += kLanes) store(values + i, gated(load(values + i), load(gates + i)));
 }

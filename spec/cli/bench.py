@@ -1,166 +1,98 @@
 """`spec bench`"""
 
-import re
-from collections.abc import Callable, Sequence
-from typing import Any
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from spec.cli.command import Command
-from spec.cli.options import PLACEMENT_OPTIONS, Option
-from spec.cli.serve_arguments import (
-    Use,
-    from_command_line,
-    honoured_words,
-    print_verdicts,
-    refusals_of,
-    warn_of_no_effect,
-)
-from spec.cli.serve_flags import FLAGS, Flag, honoured
+from spec.cli.arguments import print_verdicts, refusals_of, warn_of_no_effect
+from spec.cli.bench_flags import AXES, FOREIGN_FLAGS, MAX_GRID, OPTIONS
+from spec.cli.command import Command, uses
+from spec.cli.engine_options import placement_from, settings_from
 from spec.support.errors import SpecError
 
-MAX_GRID = 4096
-_NUMBERS = re.compile(r"(\d{1,8})(?:-(\d{1,8})(?:([+*])(\d{1,8}))?)?")
-Callback = Callable[[click.Context, click.Parameter, Sequence[str]], list[Any]]
+if TYPE_CHECKING:
+    from spec.bench.run import Bench
+    from spec.loading.settings import EngineSettings
+
+Values = Mapping[str, Any]
 
 
-def _texts(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> list[str]:
-    return [item for value in values for item in value.split(",")]
+def _check(values: Values) -> None:
+    lists = (values[name] for name in (*AXES, "batches", "passes", "depths"))
+    count = math.prod(len(each) or 1 for each in lists) * max(len(values["prompts"] + values["generated"]), 1)
+    for wrong, message in (
+        (count > MAX_GRID, f"the lists multiply to over {MAX_GRID} tests"),
+        (
+            values["sweep"] and (values["prompts"] or values["both"] or values["depths"]),
+            "--sweep chooses its own -p, -pg and -d",
+        ),
+        (
+            values["sweep"] and (len(values["generated"]) > 1 or 0 in values["generated"]),
+            "--sweep takes one -n, from 1",
+        ),
+        (
+            values["context"] is not None and not values["sweep"],
+            "-c needs --sweep; -d sets a test's depth",
+        ),
+        (values["tolerance"] is not None and not values["compare"], "--tolerance needs --compare"),
+    ):
+        if wrong:
+            raise click.UsageError(message)
 
 
-def _numbers(least: int) -> Callback:
-    """Lists, with llama-bench's ranges: FIRST-LAST, FIRST-LAST+STEP and FIRST-LAST*FACTOR."""
-
-    def parse(context: click.Context, option: click.Parameter, values: Sequence[str]) -> list[int]:
-        numbers = []
-        for item in _texts(context, option, values):
-            if not (found := _NUMBERS.fullmatch(item.strip())) or not least <= int(found[1]) <= int(
-                found[2] or found[1]
-            ):
-                raise click.BadParameter(
-                    f"{item[:40]!r} is not a number from {least}, or a range like 8-64*2"
-                )
-            number, step = int(found[1]), int(found[4] or 1)
-            while number <= int(found[2] or found[1]):
-                numbers.append(number)
-                number = number * step if found[3] == "*" else number + step
-                if len(numbers) > MAX_GRID:
-                    raise click.BadParameter(f"{item[:40]!r} gives over {MAX_GRID} values")
-        return numbers
-
-    return parse
+def _grid(values: Values, context: int | None, batch: int | None) -> "Iterator[EngineSettings]":
+    mmap = not values["no_mmap"] and values["mmap"] is not False
+    for point in itertools.product(*(values[name] or [None] for name in AXES)):
+        flags = {**values, **dict(zip(AXES, point, strict=True))}
+        placement = placement_from(flags, context=context, batch=batch)
+        yield settings_from(flags, spec_type="none", mmap=mmap, mmproj_auto=False, placement=placement)
 
 
-def _pairs(context: click.Context, option: click.Parameter, values: Sequence[str]) -> list[list[int]]:
-    pairs = [_numbers(0)(context, option, [value]) for value in values]
-    if any(len(pair) != 2 for pair in pairs):
-        raise click.BadParameter("it takes two numbers, like 512,128")
-    return pairs
+def _bench_from(values: Values) -> "Bench":
+    """This opens nothing."""
+    from spec.bench.run import Bench
+    from spec.target.timing import Test
 
-
-def _grid(names: str, callback: Callback, text: str, metavar: str = "LIST") -> Option:
-    return Option(names.split(), multiple=True, callback=callback, metavar=metavar, help=text)
-
-
-_OPTIONS = [
-    _grid("-m --model -hf --hf-repo models", _texts, "Models (SmolLM2-1.7B-Instruct in Q4_0)."),
-    _grid("-p --n-prompt prompts", _numbers(0), "Tokens of a prompt; 0 leaves that test out (512)."),
-    _grid("-n --n-gen --predict --n-predict generated", _numbers(0), "Tokens to generate (128)."),
-    _grid("-pg both", _pairs, "A prompt and a reply as one test.", "PP,TG"),
-    _grid("-d --n-depth depths", _numbers(0), "Tokens of context before each test (0)."),
-    _grid("-t --threads threads", _numbers(1), "Default: one for each core that may be used."),
-    _grid("-b --batch-size batches", _numbers(1), "A cap on -ub."),
-    _grid(
-        "-ub --ubatch-size passes",
-        _numbers(1),
-        "Tokens of a prompt in one pass (256, or as planned for a GPU).",
-    ),
-    _grid("-ctk --cache-type-k key_types", _texts, "f16 (default), q8_0 or q4_0."),
-    _grid("-ctv --cache-type-v value_types", _texts, "The same, for values."),
-    _grid("--backend backends", _texts, "auto (default), cpu, triton or reference."),
-    _grid(
-        "-ngl --gpu-layers --n-gpu-layers gpu_layers", _texts, "Layers on GPUs: a number, all or auto (auto)."
-    ),
-    _grid("--n-cpu-moe -ncmoe n_cpu_moe", _numbers(0), "The first layers whose experts stay on the CPU (0)."),
-    *(each for each in PLACEMENT_OPTIONS if each.name not in ("gpu_layers", "n_cpu_moe")),
-    Option(
-        ["-mmp", "--mmap", "mmap"], type=bool, metavar="0|1", help="Run what does not fit from its file (1)."
-    ),
-    Option(["--no-mmap"], is_flag=True, help="The same as -mmp 0."),
-    Option(["--weights-ram"], type=int, metavar="MIB", help="The most memory for weights."),
-    Option(["-r", "--repetitions"], type=click.IntRange(1, 10**6), metavar="N", help="5, or 1 in a sweep."),
-    Option(
-        ["--warmup/--no-warmup", "-wb", "--warmup-batch", "warm_up"],
-        default=True,
-        help="Run a batch untimed first (on).",
-    ),
-    Option(["--sweep"], is_flag=True, help="Fill -c in steps of -ub, timing a batch and -n tokens at each."),
-    Option(
-        ["-c", "--ctx-size", "context"],
-        type=click.IntRange(0, 1 << 24),
-        metavar="N",
-        help="For --sweep (the model's).",
-    ),
-    Option(
-        ["--machine/--no-machine"], default=True, help="Measure the verify curve and memory's speed (on)."
-    ),
-    Option(
-        ["-o", "--output", "--output-format", "output"],
-        type=click.Choice(["md", "json", "jsonl", "csv"]),
-        default="md",
-    ),
-    Option(["--save"], metavar="FILE", help="Write the results here as JSON, for --compare."),
-    Option(["--compare"], metavar="FILE", help="Exit with 1 if a test is slower than in this saved run."),
-    Option(
-        ["--tolerance"],
-        type=click.FloatRange(0, 100),
-        metavar="PERCENT",
-        help="The least change that counts (5).",
-    ),
-    Option(["--dry-run"], is_flag=True, help="Say what each flag would do, and run nothing."),
-]
-
-
-def _flags() -> dict[str, Flag]:
-    """llama-sweep-bench takes the server's flags, and llama-bench many of them."""
-    served = (
-        flag._replace(verdict="no effect", reason="it changes no pass of the target")
-        if flag.verdict == "honoured"
-        else flag
-        for flag in FLAGS
+    _check(values)
+    kinds = [
+        *((prompt, 0) for prompt in values["prompts"] or [512]),
+        *((0, generated) for generated in values["generated"] or [128]),
+        *values["both"],
+    ]
+    tests = [Test(p, n, depth) for depth in values["depths"] or [0] for p, n in kinds if p or n]
+    if not tests:
+        raise click.UsageError("-p 0 with -n 0 leaves nothing to time")
+    longest = values["context"] if values["sweep"] else max(map(sum, tests))
+    caps = values["batches"] or [1 << 30]
+    batches = list(dict.fromkeys(map(min, itertools.product(caps, values["passes"]))))
+    return Bench(
+        settings=list(_grid(values, max(longest, 2) if longest else None, max(batches, default=None))),
+        tests=tests,
+        batches=batches,
+        batch_caps=caps,
+        sweep=values["sweep"],
+        sweep_context=values["context"],
+        sweep_tokens=next(iter(values["generated"]), None),
+        repetitions=values["repetitions"] or (1 if values["sweep"] else 5),
+        **{name: values[name] for name in ("warm_up", "machine", "output", "save", "compare", "tolerance")},
     )
-    # llama-bench writes a switch with 0 or 1 after it.
-    others = [flag._replace(value="optional") if flag.value == "none" else flag for flag in served]
-    return {
-        name: flag for flag in [*others, *map(honoured, _OPTIONS)] for name in flag.names + flag.opposites
-    }
 
 
-class _BenchCommand(Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if {"-h", "--help"} & {*args}:
-            return super().parse_args(ctx, ["--help"])
-        uses = ctx.meta["uses"] = list(from_command_line(args, ctx, _flags()))
-        return super().parse_args(ctx, honoured_words(uses))
-
-
-@click.command(cls=_BenchCommand, params=list(_OPTIONS))
-@click.pass_context
-def bench(context: click.Context, /, **values: Any) -> None:
+@click.command(cls=Command, params=list(OPTIONS), foreign=FOREIGN_FLAGS)
+def bench(**values: Any) -> None:
     """Time the model's passes, as llama-bench does.
 
     A LIST has commas between its values, and lists multiply into a grid.
     """
-    uses: list[Use] = context.meta["uses"]
-    refusals = refusals_of(uses)
-    from spec.cli.bench_run import Plan
-
-    plan = Plan(values)
+    job, refusals = _bench_from(values), refusals_of(uses())
     if values["dry_run"]:
-        print_verdicts(uses, [], refusals)
+        print_verdicts(uses(), [], refusals)
         return
     if refusals:
         raise SpecError(". ".join(refusals))
-    warn_of_no_effect(uses)
-    if plan.run():
-        context.exit(1)
+    warn_of_no_effect(uses())
+    if job.run():
+        raise click.exceptions.Exit(1)

@@ -9,21 +9,15 @@ from typing import Any
 import click
 
 from spec.cli.command import Command
-from spec.cli.options import (
-    MODEL_OPTIONS,
-    PLACEMENT_OPTIONS,
-    SAMPLING_OPTIONS,
-    TERMINAL_OPTIONS,
-    engine_from,
-    sampling_from,
-)
+from spec.cli.engine_options import REPLY_OPTIONS, engine_from
+from spec.cli.options import SAMPLING_OPTIONS, TERMINAL_OPTIONS, sampling_from, template_variables
 from spec.cli.terminal import show_reply, show_report
 from spec.support.errors import ContextOverflowError, SpecError
 
 log = logging.getLogger(__name__)
 
 
-@click.command(cls=Command, params=[*MODEL_OPTIONS, *PLACEMENT_OPTIONS, *SAMPLING_OPTIONS, *TERMINAL_OPTIONS])
+@click.command(cls=Command, params=[*REPLY_OPTIONS, *SAMPLING_OPTIONS, *TERMINAL_OPTIONS])
 def chat(system: str | None, color: bool, quiet: bool, **values: Any) -> None:
     """Hold a conversation.
 
@@ -31,7 +25,7 @@ def chat(system: str | None, color: bool, quiet: bool, **values: Any) -> None:
     leaves. Ctrl-C cuts a reply short.
     """
     sampling = sampling_from(values)
-    engine = engine_from(values)
+    engine = engine_from(values, mmproj_auto=False)
     opening = [{"role": "system", "content": system}] if system is not None else []
     messages = list(opening)
     engine.model.chat_template  # noqa: B018 (a model without one fails now, not after the first message)
@@ -45,7 +39,9 @@ def chat(system: str | None, color: bool, quiet: bool, **values: Any) -> None:
             continue
         asked = [*messages, {"role": "user", "content": text}]
         try:
-            generation = engine.stream(asked, **vars(sampling))
+            generation = engine.stream(
+                asked, chat_template_kwargs=template_variables(values), **vars(sampling)
+            )
         except SpecError as error:
             if not interactive:
                 raise

@@ -1,35 +1,44 @@
 """Commands that take llama.cpp's flags."""
 
-import difflib
 import os
+from collections.abc import Sequence
+from typing import Any
 
 import click
 
+from spec.cli.arguments import Use, from_command_line, from_environment, honoured_words
+from spec.cli.flags import Flag, honoured
+
+_HELP = ("-h", "--help", "--usage")
+
 
 class Command(click.Command):
-    """Takes only whole flags. With names like `-m` and `-md` side by side, `-mdd` is a typo, not `-m dd`."""
+    """Reads the command line itself, and shows click the honoured flags only.
+
+    `foreign` flags are a peer's, which have no effect or are refused. The command deals with their `uses`.
+    """
+
+    def __init__(
+        self, *arguments: Any, foreign: Sequence[Flag] = (), reads_variables: bool = False, **keywords: Any
+    ) -> None:
+        super().__init__(*arguments, **keywords)
+        self._foreign, self._reads_variables = foreign, reads_variables
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
-        takes_value = {name: not each.is_flag for each in options for name in each.opts + each.secondary_opts}
-        remaining = iter(args)
-        for argument in remaining:
-            if argument == "--":
-                break
-            if not argument.startswith("-") or argument == "-":
-                continue
-            name = argument.partition("=")[0] if argument.startswith("--") else argument
-            if name not in takes_value:
-                raise click.UsageError(unknown_flag(name, list(takes_value)), ctx)
-            if takes_value[name] and name == argument:
-                next(remaining, None)
-        return super().parse_args(ctx, args)
+        parameters = self.get_params(ctx)
+        if self._foreign and {*_HELP} & {*args}:
+            return super().parse_args(ctx, ["--help"])
+        takes_words = any(isinstance(each, click.Argument) for each in parameters)
+        options = (each for each in parameters if isinstance(each, click.Option))
+        flags = [*self._foreign, *(honoured(each, lenient=not takes_words) for each in options)]
+        found, words = from_command_line(flags, args, ctx, takes_words)
+        if self._reads_variables:
+            found = [*from_environment(flags, os.environ, found), *found]
+        ctx.meta["uses"] = found
+        return super().parse_args(ctx, [*honoured_words(found), "--", *words])
 
 
-def unknown_flag(name: str, known: list[str]) -> str:
-    if " " in name:
-        return f"{name[:40]!r} looks like a flag: put -- before text that starts with a dash"
-    # Of flags that are about as close, the one that starts most alike: -ub for -up, not -p.
-    close = difflib.get_close_matches(name, known, n=8)
-    close.sort(key=lambda flag: -len(os.path.commonprefix([name, flag])))  # noqa: RUF071 (not paths)
-    return f"unknown flag {name[:60]}" + (f" (did you mean {close[0]}?)" if close else "")
+def uses() -> list[Use]:
+    """Every flag that the running command was given."""
+    found: list[Use] = click.get_current_context().meta["uses"]
+    return found

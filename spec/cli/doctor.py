@@ -5,13 +5,14 @@ from typing import Any
 import click
 
 from spec.cli.command import Command
-from spec.cli.options import TEMPLATE_OPTION, given, model_options
+from spec.cli.engine_options import engine_from, engine_options
+from spec.cli.options import TEMPLATE_OPTION
 from spec.support.errors import SpecError
 from spec.support.ranges import check_number
 from spec.support.text import one_line
 
-_MODEL_OPTIONS = model_options(
-    *("model", "draft", "draft_max", "threads", "backend", "mmap", "weights_ram"),
+_MODEL_OPTIONS = engine_options(
+    *("model", "hf_file", "draft", "draft_max", "threads", "backend", "mmap", "weights_ram"),
     *("cache_type_k", "cache_type_v", "draft_cache_type_k", "draft_cache_type_v"),
 )
 MAX_PROMPTS = 256
@@ -33,7 +34,6 @@ def doctor(
     from spec.chat.prompt_file import read_prompts
     from spec.doctor.examination import examine
     from spec.engine.engine import MAX_DRAFT
-    from spec.loading.steps import load
 
     if values["model"] is not None and values["draft"] is None:
         raise click.UsageError("name the drafter to examine with -md")
@@ -46,7 +46,7 @@ def doctor(
             f"{prompts} holds {len(chosen)} prompts; give at most {MAX_PROMPTS}, as a few are enough"
         )
     fault = examine(
-        load(**given(_MODEL_OPTIONS, values)), chosen, max_tokens, chat_template_kwargs or {}, _say
+        engine_from(values, mmproj_auto=False), chosen, max_tokens, chat_template_kwargs or {}, _say
     )
     _say("verdict", f"unfit: {fault}" if fault else "fit")
     if fault:

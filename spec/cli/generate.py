@@ -8,16 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from spec.cli.command import Command
-from spec.cli.options import (
-    IMAGE_OPTIONS,
-    MODEL_OPTIONS,
-    PLACEMENT_OPTIONS,
-    SAMPLING_OPTIONS,
-    TERMINAL_OPTIONS,
-    engine_from,
-    given,
-    sampling_from,
-)
+from spec.cli.engine_options import IMAGE_OPTIONS, REPLY_OPTIONS, engine_from
+from spec.cli.options import SAMPLING_OPTIONS, TERMINAL_OPTIONS, sampling_from, template_variables
 from spec.cli.terminal import show_reply, show_report
 from spec.support.errors import SpecError
 from spec.support.text_input import read_text
@@ -30,7 +22,7 @@ JSON_VERSION = 1
 
 @click.command(
     cls=Command,
-    params=[*MODEL_OPTIONS, *PLACEMENT_OPTIONS, *IMAGE_OPTIONS, *SAMPLING_OPTIONS, *TERMINAL_OPTIONS],
+    params=[*REPLY_OPTIONS, *IMAGE_OPTIONS, *SAMPLING_OPTIONS, *TERMINAL_OPTIONS],
 )
 @click.argument("prompt", required=False)
 @click.option("-p", "--prompt", "flagged_prompt", metavar="TEXT", help="The same as PROMPT.")
@@ -53,6 +45,7 @@ def generate(raw: bool, as_json: bool, system: str | None, color: bool, quiet: b
         (values["logprobs"] is not None and not as_json, "--logprobs needs --json"),
         (color and as_json, "--color cannot be combined with --json"),
         (raw and system is not None, "a system prompt needs the chat template, which --raw leaves out"),
+        (raw and template_variables(values), "--raw leaves out the chat template, so it has no variables"),
     ):
         if clash:
             raise click.UsageError(message)
@@ -65,10 +58,16 @@ def generate(raw: bool, as_json: bool, system: str | None, color: bool, quiet: b
         read_image(path, path)  # a wrong path should not wait for the model to load
 
     # One reply has no use for checkpoints.
-    engine = engine_from(values, ctx_checkpoints=0, **given(IMAGE_OPTIONS, values))
+    engine = engine_from(values, ctx_checkpoints=0)
     messages = [{"role": "system", "content": system}] if system is not None else []
     prompt = text if raw else [*messages, {"role": "user", "content": text}]
-    generation = engine.stream(prompt, raw=raw, images=values["images"], **vars(sampling))
+    generation = engine.stream(
+        prompt,
+        raw=raw,
+        images=values["images"],
+        chat_template_kwargs=template_variables(values),
+        **vars(sampling),
+    )
     if as_json:
         deque(generation, maxlen=0)
         print(json.dumps(_as_json(generation)))

@@ -15,12 +15,14 @@ from spec.support.text import byte_size, one_line
 @click.option("--metadata", is_flag=True, help="Also list every setting in the header.")
 @click.option("--json", "as_json", is_flag=True, help="Print one object.")
 def inspect(model: str, tensors: bool, metadata: bool, as_json: bool) -> None:
-    """Describe MODEL, and say whether spec can run it."""
+    """Describe MODEL, and say whether spec can run it. A model on the hub is not downloaded."""
     from spec.loading.description import describe, plain
-    from spec.loading.sources import find_models
+    from spec.loading.sources import find_model
 
-    file = find_models([model])[0].open()
-    facts = describe(file)
+    source = find_model(model)
+    remote = source.origin if source.stored.header_only else None
+    file = source.header() if remote else source.open()
+    facts = describe(file, sum(remote.sizes.values()) if remote else 0)
     listings: dict[str, dict[str, Any]] = {}
     if metadata:
         listings["metadata"] = {key: plain(value) for key, value in file.metadata.values.items()}

@@ -1,35 +1,18 @@
-"""Flags that several commands share. One that is not given takes the library's default."""
+"""The flags for sampling, templates and the terminal, which several commands share."""
 
-import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from spec.cli.engine_options import ENGINE_OPTIONS
+from spec.cli.flags import Option, given, unset_if
 from spec.support.errors import SpecError
 from spec.support.text_input import json_object, read_text
 
 if TYPE_CHECKING:
-    from spec.engine.engine import Engine
     from spec.engine.sampling import Sampling
-    from spec.target.placement.options import Placement
-
-log = logging.getLogger(__name__)
-
-Option = click.Option
-
-
-def _unset_if(*values: int) -> Callable[[click.Context, click.Parameter, Any], Any]:
-    """llama.cpp spells "choose for me" as a number."""
-    return lambda _context, _option, value: None if value in values else value
-
-
-def _spec_types(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> str | None:
-    """ik_llama.cpp writes a type's tuning after a colon."""
-    for value in filter(lambda value: ":" in value, values):
-        log.warning("the tuning in --spec-type %s has no effect: the controller does it", value)
-    return ",".join(value.partition(":")[0] for value in values) if values else None
 
 
 def _breakers(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> list[str] | None:
@@ -46,8 +29,11 @@ def json_flag(_context: click.Context, _option: click.Parameter, text: str | Non
 
 def _template_variables(context: click.Context, option: click.Parameter, text: str | None) -> Any:
     variables = json_flag(context, option, text)
-    for name in {"self", "messages", "add_generation_prompt"}.intersection(variables or ()):
-        raise click.BadParameter(f"{name} is not a variable that can be set")
+    if variables:
+        from spec.target.tokenizer.chat_template import RESERVED_VARIABLES
+
+        for name in RESERVED_VARIABLES.intersection(variables):
+            raise click.BadParameter(f"{name} is not a variable that can be set")
     return variables
 
 
@@ -61,83 +47,16 @@ def _biases(_context: click.Context, _option: click.Parameter, values: Sequence[
 
 
 # fmt: off
-MODEL_OPTIONS = [
-    Option(["-m", "--model", "-hf", "--hf-repo", "model"], metavar="MODEL",
-           help="A GGUF file, Hugging Face folder or hub name. Add :Q4_0 or :Q8_0 to quantize safetensors. "
-                "Default: SmolLM2-1.7B-Instruct in Q4_0, drafted by SmolLM2-135M-Instruct."),
-    Option(["-md", "--model-draft", "--spec-draft-model", "-hfd", "--hf-repo-draft", "draft"],
-           metavar="MODEL",
-           help="A small model with the same vocabulary, or a DFlash drafter for this target."),
-    Option(["--spec-type"], multiple=True, callback=_spec_types, metavar="LIST",
-           help="auto (default: n-grams, plus -md), none, ngram, draft or dflash, with commas between."),
-    Option(["--spec-draft-n-max", "--draft-max", "--draft", "--draft-n", "draft_max"], type=int, metavar="N",
-           help="The cap on a draft's depth (16)."),
-    Option(["--controller"], metavar="NAME",
-           help="adaptive (default), fixed to always draft to the cap, a baseline (profit, fringe, "
-                "threshold or bandit), or a plug-in."),
-    Option(["--drafter", "drafters"], multiple=True, metavar="PLUGIN",
-           help="Add your own drafter: FILE.py, MODULE:CLASS or an entry point. May be repeated."),
-    Option(["--spec-ngram-corpus", "ngram_corpus"], multiple=True, metavar="PATH",
-           help="A text file that n-grams may be copied from. May be repeated."),
-    Option(["--spec-ngram-history", "ngram_history"], type=int, metavar="N",
-           help="Also copy from the last N tokens of earlier replies (0)."),
-    Option(["-c", "--ctx-size", "context_size"], type=int, callback=_unset_if(0), metavar="N",
-           help="The most tokens in prompt and reply together (the model's own limit)."),
-    Option(["-t", "--threads"], type=int, callback=_unset_if(0, -1), metavar="N",
-           help="Default: one for each core that may be used."),
-    Option(["--backend"], metavar="NAME",
-           help="auto (default: any GPUs, and the CPU), cpu, triton, or reference for slow float32 torch."),
-    Option(["-ctk", "--cache-type-k"], metavar="TYPE", help="The cache's keys: f16 (default), q8_0 or q4_0."),
-    Option(["-ctv", "--cache-type-v"], metavar="TYPE", help="The same for its values."),
-    Option(["-ctkd", "--cache-type-k-draft", "--spec-draft-type-k", "draft_cache_type_k"], metavar="TYPE",
-           help="The same for the draft model's keys."),
-    Option(["-ctvd", "--cache-type-v-draft", "--spec-draft-type-v", "draft_cache_type_v"], metavar="TYPE",
-           help="The same for its values."),
-    Option(["--mmap/--no-mmap"], default=None,
-           help="Run weights that do not fit in memory from their file, slowly (on)."),
-    Option(["--weights-ram"], type=int, metavar="MIB", help="The most memory for the target's weights."),
-    Option(["--context-shift/--no-context-shift"], default=None,
-           help="When the context is full, drop its older half and go on, if the model allows (off)."),
-    Option(["--keep"], type=int, metavar="N",
-           help="The first tokens that a shift spares; -1 is the prompt (0)."),
-]
-
-PLACEMENT_OPTIONS = [
-    Option(["-ngl", "--gpu-layers", "--n-gpu-layers", "gpu_layers"], metavar="N",
-           help="How many last layers go to GPUs, the output among them: a number, all or auto (auto)."),
-    Option(["-ot", "--override-tensor"], multiple=True, metavar="PATTERN=DEVICE",
-           help="Put the tensors that match on CPU, CUDA0 and so on. The first match wins. May be repeated."),
-    Option(["--cpu-moe", "-cmoe"], is_flag=True, help="Keep all the experts on the CPU."),
-    Option(["--n-cpu-moe", "-ncmoe"], type=int, metavar="N", help="Keep those of the first N layers there."),
-    Option(["-ts", "--tensor-split"], metavar="LIST", help="Each GPU's share of layers (by free memory)."),
-    Option(["-mg", "--main-gpu"], type=int, metavar="N", help="The GPU for the drafter and for copies (0)."),
-    Option(["-sm", "--split-mode"], metavar="MODE", help="layer (default), or none for the main GPU alone."),
-    Option(["--fit", "-fit"], type=bool, metavar="on|off",
-           help="Choose the placement, and the context, where no flag sets them (on)."),
-    Option(["--fit-target", "-fitt"], metavar="MIB", help="What that leaves free on each GPU (1024)."),
-    Option(["--fit-ctx", "-fitc"], type=int, metavar="N", help="The least context that it chooses (4096)."),
-    Option(["-op", "--offload-policy"], metavar="PAIRS",
-           help="-1,1 always copies CPU weights to the GPU for a prompt, and -1,0 never (as measured)."),
-    Option(["--op-offload/--no-op-offload"], default=None, help="Off is the same as -op -1,0."),
-]
-
-IMAGE_OPTIONS = [
-    Option(["-mm", "--mmproj"], metavar="PATH",
-           help="The image encoder of a Qwen3.5 GGUF. A Hugging Face folder holds its own."),
-    Option(["--image-min-tokens"], type=int, callback=_unset_if(-1), metavar="N",
-           help="Enlarge an image to at least so many tokens (the encoder's own limit, or 8)."),
-    Option(["--image-max-tokens"], type=int, callback=_unset_if(-1), metavar="N",
-           help="Shrink an image to at most so many (4096, or the encoder's own if that is lower)."),
-]
-
 SAMPLING_OPTIONS = [
-    Option(["-n", "--predict", "--n-predict", "max_tokens"], type=int, callback=_unset_if(-1, -2),
-           metavar="N", help="The most tokens in a reply (until the context is full)."),
+    Option(["-n", "--predict", "--n-predict", "max_tokens"], type=int, callback=unset_if(-1, -2),
+           metavar="N", variables="N_PREDICT",
+           help="The most tokens in a reply (until the context is full)."),
     Option(["--temp", "--temperature", "temperature"], type=float, metavar="T", help="0 is greedy (0.8)."),
-    Option(["--top-k"], type=int, metavar="N", help="Keep the N likeliest tokens; 0 keeps all (40)."),
+    Option(["--top-k"], type=int, metavar="N", variables="TOP_K",
+           help="Keep the N likeliest tokens; 0 keeps all (40)."),
     Option(["--top-p"], type=float, metavar="P", help="Keep the best that hold this probability (0.95)."),
     Option(["--min-p"], type=float, metavar="P", help="Keep those at least P as likely as the best (0.05)."),
-    Option(["--seed", "-s"], type=int, callback=_unset_if(-1), metavar="N", help="Fixes the reply (random)."),
+    Option(["--seed", "-s"], type=int, callback=unset_if(-1), metavar="N", help="Fixes the reply (random)."),
     Option(["--repeat-penalty"], type=float, metavar="X", help="Divides recent tokens' logits (1)."),
     Option(["--presence-penalty"], type=float, metavar="X", help="Taken from recent tokens' logits (0)."),
     Option(["--frequency-penalty"], type=float, metavar="X", help="The same, for each occurrence (0)."),
@@ -177,7 +96,12 @@ SAMPLING_OPTIONS = [
 TEMPLATE_OPTION = Option(["--chat-template-kwargs"], callback=_template_variables, metavar="JSON",
                          help='Variables for the chat template, such as {"enable_thinking": false}.')
 
+REASONING_OPTION = Option(["--reasoning", "-rea"], type=click.Choice(["on", "off", "auto"]),
+                          variables="REASONING", help="Set the template's enable_thinking (auto leaves it).")
+
 TERMINAL_OPTIONS = [
+    REASONING_OPTION,
+    TEMPLATE_OPTION,
     Option(["-sys", "--system-prompt", "system"], metavar="TEXT", help="A system message to put first."),
     Option(["--color", "-co"], is_flag=True, help="Colour each token by the drafter that proposed it."),
     Option(["-q", "--quiet"], is_flag=True, help="Leave out the speed and acceptance report."),
@@ -185,21 +109,9 @@ TERMINAL_OPTIONS = [
 # fmt: on
 
 
-def model_options(*names: str) -> list[Option]:
-    return [each for each in MODEL_OPTIONS if each.name in names]
-
-
 def flag_for(setting: str) -> str:
-    flags = (
-        each.opts[0]
-        for each in (*MODEL_OPTIONS, *PLACEMENT_OPTIONS, *SAMPLING_OPTIONS)
-        if each.name == setting
-    )
+    flags = (each.opts[0] for each in (*ENGINE_OPTIONS, *SAMPLING_OPTIONS) if each.name == setting)
     return next(flags, f"--{setting.replace('_', '-')}")
-
-
-def given(options: Sequence[Option], values: Mapping[str, Any]) -> dict[str, Any]:
-    return {each.name: values[each.name] for each in options if each.name and values[each.name] is not None}
 
 
 def sampling_from(values: Mapping[str, Any]) -> "Sampling":
@@ -214,13 +126,8 @@ def sampling_from(values: Mapping[str, Any]) -> "Sampling":
     return Sampling(**settings)
 
 
-def placement_from(values: Mapping[str, Any], **more: Any) -> "Placement":
-    from spec.target.placement.options import Placement
-
-    return Placement(**given(PLACEMENT_OPTIONS, values), **more)
-
-
-def engine_from(values: Mapping[str, Any], **more: Any) -> "Engine":
-    from spec.loading.steps import load
-
-    return load(**given(MODEL_OPTIONS, values), placement=placement_from(values), **more)
+def template_variables(values: Mapping[str, Any]) -> dict[str, Any]:
+    thinking = (
+        {"enable_thinking": values["reasoning"] == "on"} if values["reasoning"] in ("on", "off") else {}
+    )
+    return thinking | (values["chat_template_kwargs"] or {})

@@ -22,8 +22,9 @@ def quantize(model: str, output: Path, type_name: str, force: bool) -> None:
 
     MODEL is an unquantized GGUF file, Hugging Face folder or hub name.
     """
-    from spec.loading.sources import find_models
-    from spec.target.conversion.quantize import quant_type, write_quantized
+    from spec.drafters.registry import kind_of
+    from spec.loading.sources import downloaded, find_model
+    from spec.target.conversion.quantize import quant_type, stored_types, write_quantized
 
     type_name = quant_type(type_name)
     if output.suffix != ".gguf":
@@ -34,10 +35,12 @@ def quantize(model: str, output: Path, type_name: str, force: bool) -> None:
         raise SpecError(f"{output} exists; choose another name, or add --force to replace it")
     if not output.parent.is_dir():
         raise SpecError(f"the folder {output.parent} does not exist; create it first")
-    (source,) = find_models([model])
+    source = find_model(model)
     if source.quantize:
         raise SpecError(f"leave :{source.quantize} off the model's name, and give the type after the output")
     if output.exists() and any(output.samefile(path) for path in source.stored.paths):
         raise SpecError(f"{output} is the model being read; choose another name")
-    write_quantized(source.stored, type_name, output)
+    stored_types(source.stored, type_name)  # refuses a model that is quantized already
+    kind_of(source.stored).operations(source.stored)
+    write_quantized(downloaded([source])[0].stored, type_name, output)
     log.info("Wrote %s (%s)", output, byte_size(output.stat().st_size))

@@ -8,32 +8,20 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from spec.adaptive import CONTROLLER_PLUGINS
-from spec.cli.options import (
-    IMAGE_OPTIONS,
-    MODEL_OPTIONS,
-    SAMPLING_OPTIONS,
-    flag_for,
-    given,
-    placement_from,
-    sampling_from,
-)
-from spec.cli.serve_flags import CACHE_OPTIONS, SERVER_OPTIONS
-from spec.drafters.registry import DRAFTERS
-from spec.engine.engine import MAX_DRAFT, MAX_SLOTS, Engine, check_keep
+from spec.cli.engine_options import placement_from, settings_from
+from spec.cli.flags import given
+from spec.cli.options import SAMPLING_OPTIONS, flag_for, sampling_from, template_variables
+from spec.cli.serve_flags import SERVER_OPTIONS
+from spec.engine.engine import MAX_SLOTS, Engine
 from spec.engine.generation import Request
-from spec.engine.prompt_cache import CacheLimits
 from spec.engine.sampling import Sampling
-from spec.kernels import check_backend
-from spec.kernels.backend import CacheTypes
-from spec.loading.steps import check_ngram_sources, check_speculation, load
+from spec.loading.load import engine_for
 from spec.server.settings import ServerSettings
 from spec.support.errors import SettingError, SpecError
 from spec.support.ranges import check_number
 from spec.support.text import byte_size
 from spec.support.text_input import read_text
 from spec.target.tokenizer.chat_template import CHATML
-from spec.target.vision.encoder import check_token_limits
 
 log = logging.getLogger(__name__)
 
@@ -56,34 +44,24 @@ def _slots_and_context(values: Values) -> tuple[int, int | None]:
 
 def problems(values: Values) -> Iterator[str]:
     """What a start would refuse, as far as that can be told without opening anything."""
-    model, sampling = given(MODEL_OPTIONS, values), given(SAMPLING_OPTIONS, values)
+    sampling = given(SAMPLING_OPTIONS, values)
     checks: list[Callable[[], object]] = [
         lambda: _slots_and_context(values),
-        lambda: check_speculation(model.get("spec_type", "auto"), "model" in model, "draft" in model),
-        lambda: check_ngram_sources(
-            model.get("spec_type", "auto"), model["ngram_corpus"], model.get("ngram_history", 0)
-        ),
-        lambda: CacheLimits(**given(CACHE_OPTIONS, values)).check(),
         lambda: placement_from(values),
-        lambda: check_keep(model.get("keep", 0)),
-        lambda: check_token_limits(values["image_min_tokens"], values["image_max_tokens"]),
-        lambda: CONTROLLER_PLUGINS.check(model.get("controller", "adaptive")),
-        *(functools.partial(DRAFTERS.check, name) for name in model["drafters"]),
-        lambda: check_backend(model.get("backend", "auto"), model.get("threads")),
-        lambda: check_number("draft_max", model.get("draft_max", 0), 0, MAX_DRAFT),
-        lambda: CacheTypes(*(model.get(f"cache_type_{part}", "f16") for part in "kv")).check(),
-        lambda: CacheTypes(*(model.get(f"draft_cache_type_{p}", "f16") for p in "kv")).check(
-            "draft_cache_type"
-        ),
+        lambda: settings_from(values, context_size=None, placement=None),
         *(functools.partial(Sampling, **{k: v}) for k, v in sampling.items() if not k.endswith("_file")),
     ]
     for check in checks:
         try:
             check()
-        except SettingError as error:
-            yield f"{flag_for(error.setting)} {error.problem}"
         except SpecError as error:
-            yield str(error)
+            for each in (error, *error.others):
+                yield (
+                    f"{flag_for(each.setting)} {each.problem}"
+                    if isinstance(each, SettingError)
+                    else str(each)
+                )
+
     template = values["chat_template"]
     constraints = sampling.keys() & {"grammar", "grammar_file", "json_schema", "json_schema_file"}
     for wrong, message in (
@@ -123,15 +101,14 @@ def _listed(text: str, separator: str = ",") -> list[str]:
 
 
 def _template_variables(values: Values) -> dict[str, Any]:
-    variables = {}
-    if values["reasoning"] in ("on", "off") or values["reasoning_budget"] == 0:
-        variables["enable_thinking"] = values["reasoning"] == "on" and values["reasoning_budget"] != 0
+    variables: dict[str, Any] = {}
     if (preserve := values["reasoning_preserve"]) is not None:
         variables |= {name: keeping == preserve for name, keeping in _PRESERVING.items()}
-    return variables | (values["chat_template_kwargs"] or {})
+    no_budget = {"reasoning": "off"} if values["reasoning_budget"] == 0 else {}
+    return variables | template_variables({**values, **no_budget})
 
 
-def settings_from(values: Values) -> ServerSettings:
+def server_settings(values: Values) -> ServerSettings:
     keys = _listed(",".join(values["api_key"]))
     if (path := values["api_key_file"]) is not None:
         if not (filed := _listed(read_text(path).replace("\r", "\n"), "\n")):
@@ -160,12 +137,9 @@ def settings_from(values: Values) -> ServerSettings:
 
 def serving_engine(values: Values, settings: ServerSettings) -> Engine:
     slots, context = _slots_and_context(values)
-    batch = min(filter(None, (values["batch_size"], values["ubatch_size"])), default=None)
-    engine = load(
-        slots=slots,
-        placement=placement_from(values, context=context, batch=values["ubatch_size"] and batch),
-        **given([*MODEL_OPTIONS, *IMAGE_OPTIONS, *CACHE_OPTIONS], {**values, "context_size": None}),
-    )
+    # A context beyond the model's is no error here, so it is only planned for.
+    placement = placement_from(values, context=context)
+    engine = engine_for(settings_from(values, slots=slots, context_size=None, placement=placement))
     if context and context > engine.context_size:
         log.warning(
             "each slot holds %d tokens, not %d: the model was trained on no more",
@@ -173,7 +147,6 @@ def serving_engine(values: Values, settings: ServerSettings) -> Engine:
             context,
         )
     engine.context_size = min(context or engine.context_size, engine.context_size)
-    engine.prompt_rows = min(engine.prompt_rows, batch or engine.prompt_rows)
     if values["slot_prompt_similarity"] is not None:
         engine.slot_similarity = values["slot_prompt_similarity"]
     template = settings.chat_template or engine.model.file.metadata.text("tokenizer.chat_template", "")

@@ -1,5 +1,7 @@
 """`spec train`"""
 
+import dataclasses
+import functools
 import re
 from pathlib import Path
 from typing import Any
@@ -7,7 +9,10 @@ from typing import Any
 import click
 
 from spec.cli.command import Command
-from spec.cli.options import TEMPLATE_OPTION, Option, given, model_options
+from spec.cli.engine_options import engine_options
+from spec.cli.flags import Option, given
+from spec.cli.options import TEMPLATE_OPTION
+from spec.support.errors import unknown_choice
 from spec.support.text import printable
 
 
@@ -37,39 +42,64 @@ _JOB_OPTIONS = [
     Option(["--save-every"], type=int, metavar="N", help="Steps between checkpoints and scores (500)."),
     Option(["-np", "--parallel"], type=int, metavar="N", help="Replies to generate at once (32)."),
     Option(["--device"], metavar="NAME", help="Where to train: auto (default), cpu, cuda or cuda:N."),
-    *model_options("threads"),
-]
-_RECIPE_OPTIONS = [
-    Option(["--layers"], type=int, metavar="N", help="The drafter's layers (2)."),
-    Option(["--mlp-width"], type=int, metavar="N", help="Their feed-forward width (the target's)."),
-    Option(["--block-size"], type=int, metavar="N", help="Rows in a block (8)."),
-    Option(["--window"], type=int, metavar="N", help="Attend to the last N positions only (all)."),
-    Option(["--markov-rank"], type=int, metavar="N", help="Add DSpark's Markov head, of this rank (none)."),
-    Option(["--epochs"], type=float, metavar="X", help="Passes over the replies (6)."),
-    Option(["--batch"], type=int, metavar="N", help="Replies in a step, on each rank (4)."),
-    Option(["--anchors"], type=int, metavar="N", help="Blocks from each of them (32)."),
-    Option(["--negatives"], type=int, metavar="N",
-           help="Score the batch's tokens, the N commonest and N random ones; 0 scores all (1024)."),
-    Option(["--learning-rate", "--lr"], type=float, metavar="X", help="AdamW's peak rate (0.0006)."),
-    Option(["--seed", "-s"], type=int, metavar="N", help="For the weights and the batches (0)."),
+    *engine_options("threads"),
 ]
 # fmt: on
 
 
-@click.command(cls=Command, params=[*_JOB_OPTIONS, *_RECIPE_OPTIONS])
-def train(**values: Any) -> None:
-    """Train a DFlash drafter on the target's own replies.
+def _trainable() -> list[str]:
+    from spec.drafters.registry import KINDS
+
+    return [name for name, kind in KINDS.items() if kind.recipe]
+
+
+@functools.cache
+def _recipe_options() -> list[Option]:
+    """A flag for each field of each kind's recipe."""
+    from spec.drafters.registry import KINDS
+
+    recipes = (kind.recipe for kind in KINDS.values() if kind.recipe)
+    fields = {field.name: field.metadata for recipe in recipes for field in dataclasses.fields(recipe)}
+    return [
+        Option(
+            [f"--{name.replace('_', '-')}", *field.get("aliases", ())],
+            type=type(least := field["range"][0]),
+            metavar="N" if isinstance(least, int) else "X",
+            help=field["meaning"],
+        )
+        for name, field in fields.items()
+    ]
+
+
+class _TrainCommand(Command):
+    """Its flags depend on the kinds of drafter, which `spec --help` should not have to import."""
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        *own, show_help = super().get_params(ctx)
+        return [*own, *_recipe_options(), show_help]
+
+
+_KIND_OPTION = Option(["--kind"], metavar="NAME", choices=_trainable, help="What to train: {} (the first).")
+
+
+@click.command(cls=_TrainCommand, params=[*_JOB_OPTIONS, _KIND_OPTION])
+def train(kind: str | None, **values: Any) -> None:
+    """Train a drafter on the target's own replies.
 
     The same command resumes a run that was cut short.
     """
-    from spec.drafters.dflash.training.recipe import Recipe
+    from spec.drafters.registry import KINDS
 
-    recipe = Recipe(**given(_RECIPE_OPTIONS, values))
+    chosen = KINDS.get(_trainable()[0] if kind is None else kind)
+    if not chosen or not chosen.recipe:
+        raise unknown_choice("kind to train", str(kind), _trainable())
+    settings = given(_recipe_options(), values)
+    for name in settings.keys() - {field.name for field in dataclasses.fields(chosen.recipe)}:
+        raise click.UsageError(f"--{name.replace('_', '-')} does not apply to {chosen.description}")
+    recipe = chosen.recipe(**settings)
 
-    from spec.drafters.dflash.training.export import GGUF_FILE
     from spec.training.distillation import Job, distil
 
-    job = Job(**given(_JOB_OPTIONS, values))
-    if (rates := distil(job, recipe)) is not None:
-        print("Held-out acceptance by position:", *(f"{rate:.0%}" for rate in rates))
-        print(printable(f"Use it with -md {job.output / GGUF_FILE}"))
+    if trained := distil(Job(**given(_JOB_OPTIONS, values)), chosen.training(), recipe):
+        print("Held-out acceptance by position:", *(f"{rate:.0%}" for rate in trained.acceptance))
+        print(printable(f"Use it with -md {trained.file}"))

@@ -7,8 +7,8 @@ from spec.chat.prompt_file import FilePrompt, user_prompt
 from spec.doctor.faults import remedies
 from spec.doctor.forecast import forecast
 from spec.doctor.replay import Trial, replay
-from spec.drafters.dflash.drafter import DFlashDrafter
-from spec.drafters.draft_model import DraftModel
+from spec.drafters.model_drafter import ModelDrafter
+from spec.drafters.registry import kind_of
 from spec.engine.engine import Engine
 from spec.engine.generation import Request
 from spec.engine.recording import Recording, record
@@ -33,18 +33,6 @@ _PROMPTS = (
 Say = Callable[[str, str], None]  # (label, finding)
 
 
-def _files(drafter: DFlashDrafter | DraftModel, target: Model) -> str:
-    """Loading has checked all this."""
-    shared = f"the vocabulary of {len(target.vocabulary)} tokens"
-    if isinstance(drafter, DraftModel):
-        return f"a draft model; {shared} is the target's"
-    settings = drafter.network.settings
-    return (
-        f"a DFlash drafter with blocks of {settings.size}; {shared}, the width {target.config.width}, "
-        f"the taps {list(settings.taps)} and the mask token {settings.mask_token} fit the target"
-    )
-
-
 def _speed(trial: Trial, target: Model, depth: int, say: Say) -> None:
     curve = Timer(target, CURVE_ROWS[-1]).verify_curve()
     result = forecast(trial, curve, depth)
@@ -62,13 +50,12 @@ def examine(
 ) -> str | None:
     """Returns why the engine's last drafter is unfit, if it is."""
     target, drafter = engine.model, engine.drafters[-1]
-    assert isinstance(drafter, DFlashDrafter | DraftModel)
-    say("files", _files(drafter, target))
+    assert isinstance(drafter, ModelDrafter)
+    kind = kind_of(drafter.file)
+    say("files", kind.describe_fit(drafter, target))
     candidates = list(remedies(drafter, target, variables))
     layers = sorted({*drafter.taps, *(tap for remedy in candidates for tap in remedy.drafter.taps)})
-    depth = min(engine.draft_max, CURVE_ROWS[-1] - 1)
-    if isinstance(drafter, DFlashDrafter):
-        depth = min(depth, drafter.network.settings.depth)
+    depth = min(engine.draft_max, CURVE_ROWS[-1] - 1, drafter.max_depth or engine.draft_max)
 
     def write(variables: Mapping[str, Any]) -> list[Recording]:
         sampling = Sampling(temperature=0, max_tokens=max_tokens)
@@ -104,5 +91,5 @@ def examine(
     if trial.not_finite:
         return f"the logits of {trial.not_finite} drafts are not finite; download or convert it again"
     if first < POOR:
-        return f"it guesses {first:.0%} of first tokens, and no known fault explains that; {drafter.suspects}"
+        return f"it guesses {first:.0%} of first tokens, and no known fault explains that; {kind.suspects}"
     return None

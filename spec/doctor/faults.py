@@ -8,10 +8,10 @@ import numpy as np
 
 from spec.chat.prompt_file import user_prompt
 from spec.doctor.replay import Trial
-from spec.drafters.dflash.drafter import DFlashDrafter
-from spec.drafters.draft_model import DraftModel
 from spec.drafters.drafter import Drafter
-from spec.kernels.backend import F16_CACHE
+from spec.drafters.model_drafter import ModelDrafter
+from spec.drafters.registry import kind_of
+from spec.kernels.operations import F16_CACHE
 from spec.target.model import Model
 
 # A remedy's gain must be this many standard errors from none.
@@ -40,25 +40,6 @@ class Remedy(NamedTuple):
         return bool(sure and changes.mean() >= _LEAST_LOG_GAIN)
 
 
-def _of_dflash(drafter: DFlashDrafter, target: Model) -> Iterator[Remedy]:
-    for shift, side in ((-1, "lower"), (1, "higher")):
-        taps = [tap + shift for tap in drafter.taps]
-        if all(0 <= tap < target.config.layers - 1 for tap in taps):
-            yield Remedy(
-                f"taps one {side}",
-                f"its taps are off by one; set target_layer_ids to {taps}, "
-                f"which llama.cpp's GGUF stores as target_layers {[tap + 1 for tap in taps]}",
-                drafter.changed(taps=tuple(taps)),
-            )
-    if (settings := drafter.network.settings).size > 1:
-        yield Remedy(
-            "the other row convention",
-            f"its rows predict {'their own position' if settings.from_anchor else 'the next position'}, "
-            f"and its file says otherwise; set sample_from_anchor to {str(not settings.from_anchor).lower()}",
-            drafter.changed(from_anchor=not settings.from_anchor),
-        )
-
-
 def _of_thinking(drafter: Drafter, target: Model, variables: Mapping[str, Any]) -> Iterator[Remedy]:
     if "tokenizer.chat_template" not in target.file.metadata:
         return
@@ -70,12 +51,9 @@ def _of_thinking(drafter: Drafter, target: Model, variables: Mapping[str, Any]) 
             yield Remedy(f"thinking {word}", cure, drafter, changed)
 
 
-def remedies(
-    drafter: DFlashDrafter | DraftModel, target: Model, variables: Mapping[str, Any]
-) -> Iterator[Remedy]:
-    """Those that apply."""
-    if isinstance(drafter, DFlashDrafter):
-        yield from _of_dflash(drafter, target)
+def remedies(drafter: ModelDrafter, target: Model, variables: Mapping[str, Any]) -> Iterator[Remedy]:
+    """The remedies that apply: those of the drafter's kind, and then those for any kind."""
+    yield from (Remedy(*fault) for fault in kind_of(drafter.file).faults(drafter, target))
     if drafter.cache_types != F16_CACHE:
         cure = "its quantized cache is too coarse; leave out -ctkd and -ctvd"
         yield Remedy("an f16 draft cache", cure, drafter.with_cache(F16_CACHE))

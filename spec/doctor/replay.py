@@ -12,8 +12,10 @@ from spec.adaptive.controller import WHOLE_TEXT
 from spec.drafters.draft_tree import ROOT, DraftTree
 from spec.drafters.drafter import Draft, Drafter, DraftJob, Step
 from spec.engine.recording import Recording
+from spec.kernels.scores import Logits
 from spec.kernels.stored import Floats
 from spec.target.model import Model
+from spec.target.taps import PassTaps, Taps
 
 _LEAST_LOG_CHANCE = -20.0
 
@@ -52,12 +54,14 @@ class Trial:
 
 
 class _Replay:
-    def __init__(self, drafter: Drafter, vocabulary_size: int, depth: int) -> None:
-        self._drafter, self._vocabulary_size, self._depth = drafter, vocabulary_size, depth
+    def __init__(self, drafter: Drafter, target: Model, depth: int) -> None:
+        self._drafter, self._depth = drafter, depth
+        self._backend, self._vocabulary_size = target.backend, len(target.vocabulary)
         self.trial = Trial()
         self._first_logits: Floats | None = None
 
-    def _greedy(self, logits: Floats, drafted: Sequence[int], _: Collection[int]) -> dict[int, float]:
+    def _greedy(self, row: Logits, drafted: Sequence[int], _: Collection[int]) -> dict[int, float]:
+        logits = row.numpy()
         if not math.isfinite(logits[best := int(logits.argmax())]):
             return {}
         if not drafted:
@@ -86,12 +90,19 @@ class _Replay:
         trial.log_chances.append(_log_chance(self._first_logits, future[0]))
         return len(tree.walk(future)) - 1
 
+    def _as_handle(self, rows: Floats) -> Taps:
+        layers = self._drafter.taps
+        by_layer = zip(layers, np.hsplit(rows, len(layers)), strict=True)
+        on_device = {layer: self._backend.from_numpy(np.ascontiguousarray(part)) for layer, part in by_layer}
+        return Taps(PassTaps(self._backend, on_device), layers, range(len(rows)))
+
     def run(self, recording: Recording, taps: Floats) -> None:
         drafter, text, start = self._drafter, [*recording.prompt, *recording.reply], len(recording.prompt)
         memory, given, accepted = drafter.begin(None, recording.prompt), 0, []
         for anchor in range(start, len(text) - 1):
             if drafter.taps:
-                drafter.receive(memory, given, taps[given:anchor])
+                rows = taps[given:anchor]
+                drafter.receive(memory, given, self._as_handle(rows) if drafter.takes_handles else rows)
                 given = anchor
             accepted.append(self._draft(memory, text[: anchor + 1], text[anchor + 1 :][: self._depth]))
         self.trial.accepted.append(accepted)
@@ -108,7 +119,7 @@ def replay(
     drafter: Drafter, target: Model, recordings: Sequence[Recording], layers: Sequence[int], depth: int
 ) -> Trial:
     """The recordings hold the taps of `layers`, and the drafter's are among them."""
-    player, width = _Replay(drafter, len(target.vocabulary), depth), target.config.width
+    player, width = _Replay(drafter, target, depth), target.config.width
     columns = [layers.index(tap) * width + channel for tap in drafter.taps for channel in range(width)]
     for recording in recordings:
         player.run(recording, recording.taps[:, columns])

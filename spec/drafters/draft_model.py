@@ -4,15 +4,27 @@ from collections.abc import Sequence
 
 from spec.drafters.draft_tree import ROOT
 from spec.drafters.drafter import Draft, DraftJob
+from spec.drafters.kind import DrafterKind
 from spec.drafters.model_drafter import ModelDrafter, ModelMemory
 from spec.drafters.window import restart_point
+from spec.kernels.backend import Backend
+from spec.kernels.operations import CacheTypes, Operation
+from spec.kernels.stored import row_bytes
 from spec.support.errors import SpecError
-from spec.target.model import Model, Segment
+from spec.target.architectures.parts.config import Config
+from spec.target.architectures.registry import config_of
+from spec.target.conversion.hf_folder import read_model
+from spec.target.conversion.variants import standardised
+from spec.target.files.checkpoint import Checkpoint
+from spec.target.files.model_file import ModelFile, Settings
+from spec.target.model import Model, Segment, operations_of
+from spec.target.placement.sizes import DrafterSizes
 from spec.target.tokenizer.vocabulary import Vocabulary
 
 # This many missed tokens ride along with the first step, which is cheaper than a pass of their own.
 _RIDING_TOKENS = 12
 _ROWS_PER_PASS = 256
+_USUAL_STEP_ROWS = 16
 
 
 def require_same_vocabulary(target: Vocabulary, draft: Vocabulary, draft_name: str) -> None:
@@ -27,13 +39,10 @@ def require_same_vocabulary(target: Vocabulary, draft: Vocabulary, draft_name: s
 
 class DraftModel(ModelDrafter):
     name = "draft"
-    suspects = (
-        "check that it is from the target's family, is tuned for the same chat format, and is undamaged"
-    )
 
     def __init__(self, model: Model, target: Vocabulary) -> None:
         require_same_vocabulary(target, model.vocabulary, model.file.name)
-        super().__init__(model.file, model.backend, model.cache_types)
+        super().__init__(model.file, model.config, model.backend, model.cache_types)
         self.model = model
 
     def begin(self, memory: ModelMemory | None, prompt: Sequence[int]) -> ModelMemory:
@@ -56,16 +65,14 @@ class DraftModel(ModelDrafter):
         if len(missed) <= _RIDING_TOKENS:
             return 0
         for first in range(0, len(missed), _ROWS_PER_PASS):
-            self.model.forward(
-                [Segment(state, missed[first : first + _ROWS_PER_PASS], scored=0, certain=True)]
-            )
+            self.model.score([Segment(state, missed[first : first + _ROWS_PER_PASS], scored=0, certain=True)])
         return len(missed)
 
     def propose(self, job: DraftJob) -> None:
         for step in job.steps:
-            all_logits = self.model.forward([_segment(draft, nodes) for draft, nodes in step])
-            for (draft, nodes), logits in zip(step, all_logits, strict=True):
-                for node, row in zip(nodes, logits, strict=True):
+            outputs = self.model.score([_segment(draft, nodes) for draft, nodes in step])
+            for (draft, nodes), output in zip(step, outputs, strict=True):
+                for node, row in zip(nodes, output.scores, strict=True):
                     draft.offer_logits(node, row)
 
 
@@ -84,3 +91,50 @@ def _segment(draft: Draft, nodes: list[int]) -> Segment:
         tokens.append(tree.tokens[node])
         parents.append(memory.rows[tree.parents[node]])
     return Segment(memory.state, tokens, parents, scored=len(nodes))
+
+
+class DraftModelKind(DrafterKind[DraftModel]):
+    name = DraftModel.name
+    aliases = ("draft-simple",)
+    description = "a draft model"
+    runs_alone = True
+    suspects = (
+        "check that it is from the target's family, is tuned for the same chat format, and is undamaged"
+    )
+
+    def owns_checkpoint(self, config: Settings) -> bool:
+        return True
+
+    def from_checkpoint(self, checkpoint: Checkpoint) -> ModelFile:
+        return read_model(checkpoint)
+
+    def owns(self, file: ModelFile) -> bool:
+        return True
+
+    def from_gguf(self, file: ModelFile) -> ModelFile:
+        return standardised(file)
+
+    def config(self, file: ModelFile) -> Config:
+        return config_of(file)
+
+    def operations(self, file: ModelFile) -> list[Operation]:
+        return operations_of(file)
+
+    def require_fit(self, file: ModelFile, target: ModelFile) -> None:
+        require_same_vocabulary(Vocabulary(target.metadata), Vocabulary(file.metadata), file.name)
+
+    def sizes(self, file: ModelFile, cache_types: CacheTypes) -> DrafterSizes:
+        return super().sizes(file, cache_types)._replace(graph_rows=_USUAL_STEP_ROWS)
+
+    def host_bytes(self, file: ModelFile, backend: Backend) -> int:
+        # It has a 4-bit copy of its head, which has the embedding's shape.
+        return super().host_bytes(file, backend) + row_bytes("Q4_0", file.tensors["token_embd.weight"].size)
+
+    def build(self, file: ModelFile, target: Model, cache_types: CacheTypes, backend: Backend) -> DraftModel:
+        return DraftModel(Model(file, backend, cache_types, drafts=True), target.vocabulary)
+
+    def describe_fit(self, drafter: DraftModel, target: Model) -> str:
+        return f"{self.description}; the vocabulary of {len(target.vocabulary)} tokens is the target's"
+
+
+KIND = DraftModelKind()

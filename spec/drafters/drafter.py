@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from spec.drafters.draft_tree import ROOT, DraftTree
+from spec.kernels.scores import HostLogits, Logits
 from spec.kernels.stored import Floats
 from spec.support.errors import SpecError
 
 # (a drafter's logits, the drafted tokens before them, tokens that must be rated) -> confidences
-Rank = Callable[[Floats, Sequence[int], Collection[int]], dict[int, float]]
+Rank = Callable[[Logits, Sequence[int], Collection[int]], dict[int, float]]
 
 DOCTOR = "run `spec doctor` with the same -m and -md to learn why"
 
@@ -52,13 +53,16 @@ class Draft:
                 return
             node = nodes[token]
 
-    def offer_logits(self, parent: int, logits: Floats, confidence: float | None = None) -> dict[int, int]:
+    def offer_logits(
+        self, parent: int, logits: Floats | Logits, confidence: float | None = None
+    ) -> dict[int, int]:
         """Propose what the request's sampler, with its own noise, would make of these logits.
 
         A `confidence` is a second opinion of the best token's chance, and has half the say.
         """
         tree = self.tree
-        guesses = self.rank(logits[: self.vocabulary_size], tree.path(parent), tree.children[parent])
+        row = logits if isinstance(logits, Logits) else HostLogits(logits[: self.vocabulary_size])
+        guesses = self.rank(row, tree.path(parent), tree.children[parent])
         self.unusable += not guesses
         if guesses and confidence is not None and confidence >= 0:
             best = max(guesses, key=guesses.__getitem__)
@@ -95,8 +99,10 @@ class Drafter(ABC):
     advice = "check that it was made for this target"
     # If its guesses are nearly free, it may propose again after each step of a later drafter.
     follows = False
-    # The target's layers, counted from 0, whose outputs it wants to `receive`.
+    # The target's layers, counted from 0, whose outputs it wants to `receive`. The final norm comes last.
     taps: Sequence[int] = ()
+    # If set, `receive` gets a `Taps` and `learn` a `Scores`, which stay on their device, in place of numpy.
+    takes_handles = False
 
     def begin(self, memory: Any, prompt: Sequence[int]) -> Any:
         """Return the memory for a new request, given the last one in its slot, or None. Keep this quick."""
@@ -106,7 +112,7 @@ class Drafter(ABC):
         """An independent copy, for a prompt that starts the same in another slot. None starts afresh."""
         return None
 
-    def receive(self, memory: Any, first: int, taps: Floats) -> None:  # noqa: B027
+    def receive(self, memory: Any, first: int, taps: Any) -> None:  # noqa: B027
         """Keep the taps, [tokens, layers x width], of the text from position `first` on.
 
         They replace any that came for those positions or later ones. They come even while the drafter
@@ -121,7 +127,7 @@ class Drafter(ABC):
     def propose(self, job: DraftJob) -> None:
         """Add guesses to each of `job.drafts`."""
 
-    def learn(self, draft: Draft, nodes: Sequence[int], logits: Floats) -> None:  # noqa: B027 (optional)
+    def learn(self, draft: Draft, nodes: Sequence[int], logits: Any) -> None:  # noqa: B027 (optional)
         """See the target's logits after each verified node, the root first, before the text grows."""
 
     def finish(self, reply: Sequence[int], owner: str) -> None:  # noqa: B027

@@ -7,8 +7,9 @@ from typing import Self
 
 from spec.drafters.drafter import DOCTOR, Drafter
 from spec.drafters.tap_ring import TapRing
-from spec.kernels.backend import Backend, CacheTypes
-from spec.target.architectures.config import Config
+from spec.kernels.backend import Backend
+from spec.kernels.operations import CacheTypes
+from spec.target.architectures.parts.config import Config
 from spec.target.files.model_file import ModelFile, fingerprint
 from spec.target.state import SequenceState
 
@@ -38,11 +39,11 @@ class ModelMemory:
 
 class ModelDrafter(Drafter):
     advice = DOCTOR
-    suspects: str  # what the doctor says to check, if it finds no cause
+    max_depth: int | None = None  # of a draft, if its network has a limit
 
-    def __init__(self, file: ModelFile, backend: Backend, cache_types: CacheTypes) -> None:
-        self.cache_types = cache_types
-        self._backend, self._config, self._fingerprint = backend, Config.of(file), fingerprint(file)
+    def __init__(self, file: ModelFile, config: Config, backend: Backend, cache_types: CacheTypes) -> None:
+        self.file, self.cache_types = file, cache_types
+        self._backend, self._config, self._fingerprint = backend, config, fingerprint(file)
 
     def with_cache(self, cache_types: CacheTypes) -> Self:
         """A drafter on the same weights."""

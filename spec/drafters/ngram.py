@@ -9,7 +9,7 @@ from spec.drafters.drafter import Draft, Drafter, DraftJob
 from spec.drafters.ngram_evidence import confidences
 from spec.drafters.recycling import ORDERS, Recycled
 from spec.drafters.suffix_index import LONGEST_MATCH, Followers, SuffixIndex
-from spec.kernels.stored import Floats
+from spec.kernels.scores import Scores
 
 # There is nearly always another guess, so a tree that may branch needs a bound.
 _LEAST_REACH = 0.02
@@ -31,6 +31,7 @@ class NgramDrafter(Drafter):
     name = "ngram"
     advice = ""
     follows = True
+    takes_handles = True
 
     def __init__(self, lasting: bool = False, history: int = 0, documents: Corpus | None = None) -> None:
         self._lasting, self._history, self._documents = lasting, history, documents
@@ -64,7 +65,7 @@ class NgramDrafter(Drafter):
                         draft.source, node, confidences(own, corpus, recycled.recall(draft.owner, tail))
                     )
 
-    def learn(self, draft: Draft, nodes: Sequence[int], logits: Floats) -> None:
+    def learn(self, draft: Draft, nodes: Sequence[int], logits: Scores) -> None:
         recycled = self._recycled_for(draft)
         for node, row in zip(nodes, logits, strict=True):
             recycled.learn(draft.owner, draft.tail(node, ORDERS[-1]), row)

@@ -4,8 +4,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Hashable
 
-from spec.kernels.native import native
-from spec.kernels.stored import Floats
+from spec.kernels.scores import Logits
 
 ORDERS = (1, 2)  # tokens of context
 CAPACITY = 1 << 15  # contexts
@@ -31,8 +30,8 @@ class Recycled:
     def recall(self, owner: Hashable, tail: tuple[int, ...]) -> list[Recalled]:
         return [self._table.get((owner, tail[-order:]), _UNSEEN) for order in ORDERS]
 
-    def learn(self, owner: Hashable, tail: tuple[int, ...], logits: Floats) -> None:
-        scores = native.best_values(logits, _KEPT_TOKENS)
+    def learn(self, owner: Hashable, tail: tuple[int, ...], logits: Logits) -> None:
+        scores = logits.best(_KEPT_TOKENS)
         if not math.isfinite(best := next(iter(scores.values()), math.nan)):
             return
         odds = [math.exp(_SHARPNESS * (score - best)) for score in scores.values()]

@@ -4,16 +4,14 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from spec.adaptive.controller import Controller, DrafterRun, Lane, Round
 from spec.drafters.draft_tree import ROOT
 from spec.drafters.drafter import Draft, Drafter, DraftJob, Rank, Step
 from spec.engine.drafter_watch import DrafterWatch
 from spec.engine.generation import Generation, Request
-from spec.kernels.stored import Floats
+from spec.kernels.scores import Scores
 from spec.support.errors import SpecError
-from spec.target.model import Taps
+from spec.target.taps import Taps
 
 
 class Decoding(NamedTuple):
@@ -41,6 +39,11 @@ class _Turn(NamedTuple):
 
     def job(self, steps: Iterator[Step]) -> DraftJob:
         return DraftJob([draft for draft in self.drafts if draft], steps)
+
+
+def _learns(drafter: Drafter) -> bool:
+    """A drafter with no `learn` of its own is spared the copy of the logits."""
+    return getattr(drafter.learn, "__func__", None) is not Drafter.learn
 
 
 class Drafting:
@@ -77,10 +80,9 @@ class Drafting:
         """The taps' `rows` belong to the last tokens of a text of this `length`."""
         for drafter in self.drafters:
             if drafter.taps and rows:
-                parts = [taps[layer] for layer in drafter.taps]
-                if len(rows) < len(parts[0]):
-                    parts = [part[rows] for part in parts]
-                drafter.receive(memories[drafter.name], length - len(rows), np.concatenate(parts, axis=1))
+                own = taps.select(drafter.taps, rows)
+                given = own if drafter.takes_handles else own.numpy()
+                drafter.receive(memories[drafter.name], length - len(rows), given)
 
     def propose(self, sequences: Sequence[Decoding], prompt_rows: int) -> Round:
         round = Round([self._lane(each) for each in sequences], prompt_rows)
@@ -166,13 +168,17 @@ class Drafting:
                 turn.drafter.propose(turn.job(iter(())))
                 turn.run.seconds += self._clock() - start
 
-    def show(self, round: Round, logits: Sequence[Floats]) -> None:
+    def show(self, round: Round, scores: Sequence[Scores]) -> None:
         """The target's logits for each lane go to the drafters that took part."""
         for drafter, drafts, run in self._turns:
+            if not _learns(drafter):
+                continue
             start = self._clock()
-            for draft, lane, rows in zip(drafts, round.lanes, logits, strict=True):
+            for draft, lane, rows in zip(drafts, round.lanes, scores, strict=True):
                 if draft:
-                    drafter.learn(draft, [ROOT, *lane.chosen], rows)
+                    drafter.learn(
+                        draft, [ROOT, *lane.chosen], rows if drafter.takes_handles else rows.numpy()
+                    )
             run.seconds += self._clock() - start
 
     def observe(self, sequences: Sequence[Decoding], round: Round) -> None:

@@ -1,10 +1,11 @@
 """The one decode loop. Plain decoding is a round with an empty draft, and prompts share its pass."""
 
 import logging
+import numbers
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,10 +21,9 @@ from spec.engine.reading import Busy, prompt_segments
 from spec.engine.sampling import Sampling
 from spec.engine.slots import DEFAULT_SIMILARITY, Slot, choose_slot
 from spec.engine.verification import KEYED, find_rule
-from spec.kernels.stored import Floats
+from spec.kernels.scores import Scores
 from spec.support.errors import ContextOverflowError, SpecError, unknown_choice
 from spec.support.ranges import check_number
-from spec.target.architectures.config import HYBRIDS
 from spec.target.model import Model, Segment
 from spec.target.placement.planner import CPU_BATCH
 from spec.target.vision.pictures import ImageSource
@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 DEFAULT_DRAFT_MAX = 16
 MAX_DRAFT = 256
 MAX_SLOTS = 256
+MAX_KEEP = 2**31 - 1
 PROMPT_ROWS = CPU_BATCH
 # Fewer while others decode, so that their tokens keep coming.
 _SHARED_PROMPT_ROWS = 64
@@ -58,9 +59,14 @@ class Engine:
         verification: str = KEYED,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
-        check_limits(draft_max, context_size, slots, model.config.context_length)
+        check_number("draft_max", draft_max, 0, MAX_DRAFT)
+        check_number("slots", slots, 1, MAX_SLOTS)
+        if context_size is not None:
+            check_number("context_size", context_size, 2, model.config.context_length)
         self.model = model
         self.drafters = tuple(drafters)
+        for drafter in self.drafters:
+            _check_taps(drafter, model)
         self.controller = create_controller(controller) if isinstance(controller, str) else controller
         self._rule = find_rule(verification, self.controller, len(self.drafters))
         self.context_size = context_size or model.config.context_length
@@ -71,7 +77,7 @@ class Engine:
         self._drafting = Drafting(drafters, self.controller, draft_max, len(model.vocabulary), clock)
         limits = CacheLimits(cache_ram, ctx_checkpoints, checkpoint_min_step)
         self.prompt_cache = PromptCache(model, self.slots, self._drafting, limits)
-        check_keep(keep)
+        _check_keep(keep)
         self.context_shift, self.keep = context_shift and _can_shift(model), keep
         if keep and not context_shift:
             log.warning("--keep has no effect without --context-shift")
@@ -82,22 +88,38 @@ class Engine:
         self._lock = threading.RLock()
 
     def stream(
-        self, prompt: Prompt, *, raw: bool = False, images: Sequence[ImageSource] = (), **sampling: Any
+        self,
+        prompt: Prompt,
+        *,
+        raw: bool = False,
+        images: Sequence[ImageSource] = (),
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        **sampling: Any,
     ) -> Generation:
         """A reply to iterate over. `prompt` is a user's message, a list of messages, or token ids.
 
         With `raw`, text is continued as it is, without the chat template. `images` are paths, or files'
-        bytes. The other keywords are those of `Sampling`.
+        bytes. `chat_template_kwargs` are the template's variables. The other keywords are `Sampling`'s.
         """
         settings = Sampling().replace(**sampling)
-        tokens, placed = encode_with_images(self.model, prompt, images, raw, self.context_size)
+        tokens, placed = encode_with_images(
+            self.model, prompt, images, raw, self.context_size, chat_template_kwargs
+        )
         return self.prepare(Request(tokens, settings, images=placed))
 
     def generate(
-        self, prompt: Prompt, *, raw: bool = False, images: Sequence[ImageSource] = (), **sampling: Any
+        self,
+        prompt: Prompt,
+        *,
+        raw: bool = False,
+        images: Sequence[ImageSource] = (),
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        **sampling: Any,
     ) -> Generation:
         """Like `stream`, but returns once the reply is whole."""
-        generation = self.stream(prompt, raw=raw, images=images, **sampling)
+        generation = self.stream(
+            prompt, raw=raw, images=images, chat_template_kwargs=chat_template_kwargs, **sampling
+        )
         deque(generation, maxlen=0)
         return generation
 
@@ -110,7 +132,7 @@ class Engine:
         if request.draft_max is not None:
             check_number("draft_max", request.draft_max, 0, MAX_DRAFT)
         if request.keep is not None:
-            check_keep(request.keep)
+            _check_keep(request.keep)
         if request.slot is not None:
             check_number("slot", request.slot, 0, len(self.slots) - 1)
         names = [drafter.name for drafter in self.drafters]
@@ -212,16 +234,16 @@ class Engine:
         ]
 
         start = self._clock()
-        logits, taps = self.model.forward_tapped([each for _, each in trees + prompts], self._drafting.taps)
+        outputs = self.model.score([each for _, each in trees + prompts], self._drafting.taps)
         round.pass_seconds = self._clock() - start
 
-        self._drafting.show(round, logits[: len(trees)])
+        self._drafting.show(round, [output.scores for output in outputs[: len(trees)]])
         for index, ((slot, generation), segment) in enumerate(trees + prompts):
             if index >= len(trees):
                 kept = list(range(len(segment.tokens)))
-                self._finish_reading(slot, generation, logits[index])
+                self._finish_reading(slot, generation, outputs[index].scores)
             else:
-                kept = self._verify(generation, round.lanes[index], logits[index])
+                kept = self._verify(generation, round.lanes[index], outputs[index].scores)
                 if not segment.certain:
                     # Replaying recurrent layers is part of what a draft costs.
                     start = self._clock()
@@ -229,13 +251,13 @@ class Engine:
                     round.pass_seconds += self._clock() - start
                 generation.statistics.seconds = self._clock() - slot.started
             self._drafting.deliver(
-                slot.memories, len(slot.state.tokens) + generation.dropped, taps[index], kept
+                slot.memories, len(slot.state.tokens) + generation.dropped, outputs[index].taps, kept
             )
         if decoding:
             self._drafting.observe(sequences, round)
             self.on_round([generation for _, generation in decoding], round)
 
-    def _verify(self, generation: Generation, lane: Lane, logits: Floats) -> list[int]:
+    def _verify(self, generation: Generation, lane: Lane, scores: Scores) -> list[int]:
         """Sample at the root, and go on while the token drawn is a verified child. Returns the rows kept."""
         tree, row_of = lane.tree, _rows(lane)
         path, accepted = [ROOT], list[int]()
@@ -245,10 +267,10 @@ class Engine:
             return tree.sources[child] if child in row_of else None
 
         try:
-            ruled = generation.verifier.verify(lane, logits) if generation.verifier else None
+            ruled = generation.verifier.verify(lane, scores.numpy()) if generation.verifier else None
             while generation.finish_reason is None:
                 token = ruled[len(accepted)] if ruled else None
-                lane.emitted.append(generation.emit(logits[row_of[path[-1]]], proposer, token))
+                lane.emitted.append(generation.emit(scores[row_of[path[-1]]], proposer, token))
                 child = tree.children[path[-1]].get(lane.emitted[-1], -1)
                 if child not in row_of or lane.emitted == ruled:
                     break
@@ -260,7 +282,7 @@ class Engine:
         generation.statistics.add_round(tree, lane.chosen, accepted)
         return [row_of[node] for node in path[: max(1, len(lane.emitted))]]
 
-    def _finish_reading(self, slot: Slot, generation: Generation, logits: Floats) -> None:
+    def _finish_reading(self, slot: Slot, generation: Generation, scores: Scores) -> None:
         now = self._clock()
         generation.statistics.prompt_seconds = now - slot.started
         if len(slot.state.tokens) < len(generation.request.prompt) or generation.finish_reason:
@@ -270,30 +292,40 @@ class Engine:
             generation.finish_reason = "length"
             return
         try:
-            generation.emit(logits[0], lambda _: None)
+            generation.emit(scores[0], lambda _: None)
         except Exception as error:  # of this request's sampler alone
             generation.fail(error)
 
 
-def check_limits(draft_max: int, context_size: int | None, slots: int, trained_context: int) -> None:
-    check_number("draft_max", draft_max, 0, MAX_DRAFT)
-    check_number("slots", slots, 1, MAX_SLOTS)
-    if context_size is not None:
-        check_number("context_size", context_size, 2, trained_context)
+def _check_keep(keep: int) -> None:
+    check_number("keep", keep, -1, MAX_KEEP)
 
 
-def check_keep(keep: int) -> None:
-    check_number("keep", keep, -1, 2**31 - 1)
+def _check_taps(drafter: Drafter, model: Model) -> None:
+    taps = drafter.taps
+    if not isinstance(taps, Collection) or not all(
+        isinstance(tap, numbers.Integral) and 0 <= int(tap) <= model.config.layers for tap in taps
+    ):
+        raise SpecError(
+            f"the drafter {drafter.name!r} has the taps {taps!r:.60}; they must be a tuple of the target's "
+            f"layers, from 0 to {model.config.layers - 1}, or {model.config.layers} for its final norm"
+        )
 
 
 def _can_shift(model: Model) -> bool:
-    if hybrid := model.file.architecture in HYBRIDS:
-        log.warning(
-            "the context of %s cannot shift: its recurrent layers blend all the earlier tokens, and none "
-            "can be taken out; a reply ends when the context is full, so raise -c if you need more",
-            model.file.name,
-        )
-    return not hybrid
+    if model.config.recurrent_layers:
+        reason = "its recurrent layers blend all the earlier tokens, and none can be taken out"
+    elif model.vision:
+        reason = "an image's positions do not follow its tokens"
+    else:
+        return True
+    log.warning(
+        "the context of %s cannot shift: %s; a reply ends when the context is full, "
+        "so raise -c if you need more",
+        model.file.name,
+        reason,
+    )
+    return False
 
 
 def _rows(lane: Lane) -> dict[int, int]:

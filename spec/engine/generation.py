@@ -10,6 +10,7 @@ from spec.engine.sampler import Sampler
 from spec.engine.sampling import Sampling
 from spec.engine.statistics import Statistics
 from spec.engine.verification import ChainVerifier, Rule
+from spec.kernels.scores import Logits
 from spec.kernels.stored import Floats
 from spec.target.tokenizer.vocabulary import Vocabulary
 from spec.target.vision.encoder import PlacedImage
@@ -104,7 +105,9 @@ class Generation:
     def stop_string(self) -> str | None:
         return self._text.stopped_by
 
-    def emit(self, logits: Floats, proposers: Callable[[int], str | None], ruled: int | None = None) -> int:
+    def emit(
+        self, logits: Logits | Floats, proposers: Callable[[int], str | None], ruled: int | None = None
+    ) -> int:
         """Draw the next token and append it. `proposers` names the drafter behind a token, if any.
 
         A token that the `verifier` has `ruled` on takes the draw's place.

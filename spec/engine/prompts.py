@@ -1,14 +1,15 @@
 """From what a user gives as a prompt to token ids."""
 
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import Any, cast
 
 from spec.support.errors import SpecError
 from spec.target.model import Model
-from spec.target.tokenizer.chat_template import Message
+from spec.target.tokenizer.chat_template import RESERVED_VARIABLES, Message
 from spec.target.vision.encoder import MARKER, ImageEncoder, PlacedImage
 from spec.target.vision.pictures import ImageSource
 
+Variables = Mapping[str, Any]
 Prompt = str | Sequence[Message] | Sequence[int]
 
 # No real text averages this many. The limit saves tokenizing a huge file only to refuse it.
@@ -24,11 +25,18 @@ def encode_text(model: Model, text: str, context_size: int, add_bos: bool = True
     return model.tokenizer.encode(text, add_bos)
 
 
-def encode_prompt(model: Model, prompt: Prompt, raw: bool, context_size: int) -> Sequence[int]:
-    if isinstance(prompt, str):
-        if raw:
-            return encode_text(model, prompt, context_size)
+def encode_prompt(
+    model: Model, prompt: Prompt, raw: bool, context_size: int, variables: Variables | None = None
+) -> Sequence[int]:
+    variables = variables or {}
+    for name in RESERVED_VARIABLES.intersection(variables):
+        raise SpecError(f"{name} is not a template variable that can be set; leave it out")
+    if isinstance(prompt, str) and not raw:
         prompt = [{"role": "user", "content": prompt}]
+    if variables and not (isinstance(prompt, Sequence) and any(isinstance(item, Mapping) for item in prompt)):
+        raise SpecError("this prompt does not go through the chat template; leave out chat_template_kwargs")
+    if isinstance(prompt, str):
+        return encode_text(model, prompt, context_size)
     if isinstance(prompt, bytes | Mapping) or not hasattr(prompt, "__len__"):
         raise SpecError(f"a prompt is text, a list of messages or token ids, not {type(prompt).__name__}")
     if not any(isinstance(item, Mapping) for item in prompt):
@@ -37,7 +45,8 @@ def encode_prompt(model: Model, prompt: Prompt, raw: bool, context_size: int) ->
         raise SpecError("messages need the chat template; leave out raw, or give text")
     if not all(isinstance(item, Mapping) and "role" in item and "content" in item for item in prompt):
         raise SpecError("each message needs a role and a content")
-    return encode_text(model, model.chat_template.render(cast(Sequence[Message], prompt)), context_size)
+    text = model.chat_template.render(cast(Sequence[Message], prompt), **variables)
+    return encode_text(model, text, context_size)
 
 
 def image_encoder(model: Model) -> ImageEncoder:
@@ -66,13 +75,20 @@ def _with_markers(prompt: Prompt, images: int) -> Prompt:
 
 
 def encode_with_images(
-    model: Model, prompt: Prompt, images: Sequence[ImageSource], raw: bool, context_size: int
+    model: Model,
+    prompt: Prompt,
+    images: Sequence[ImageSource],
+    raw: bool,
+    context_size: int,
+    variables: Variables | None = None,
 ) -> tuple[Sequence[int], list[PlacedImage]]:
     if not isinstance(images, list | tuple):
         raise SpecError("images is a list of paths or of files' bytes")
     if not images:
-        return encode_prompt(model, prompt, raw, context_size), []
+        return encode_prompt(model, prompt, raw, context_size, variables), []
     encoder = image_encoder(model)
     return encoder.place(
-        encode_prompt(model, _with_markers(prompt, len(images)), raw, context_size), images, context_size
+        encode_prompt(model, _with_markers(prompt, len(images)), raw, context_size, variables),
+        images,
+        context_size,
     )

@@ -1,5 +1,6 @@
 """Draws one reply's tokens. The draw depends on the logits, the text so far and the seed alone."""
 
+import itertools
 import math
 import secrets
 from collections.abc import Collection, Sequence
@@ -14,10 +15,12 @@ from spec.engine.noise import Noise, Purpose
 from spec.engine.repetition import Dry, penalize
 from spec.engine.sampling import Sampling
 from spec.kernels.native import native
+from spec.kernels.scores import HostLogits, Logits, as_logits
 from spec.kernels.stored import Floats
 from spec.support.errors import SpecError
 from spec.target.tokenizer.vocabulary import Vocabulary
 
+_MOST_ASKED = 256  # tokens; for more, a row is taken whole
 _RANKED_GREEDY, _RANKED_SAMPLED = 12, 24  # tokens
 # About how far a drafter's logits stray from the target's. The controller corrects what is left.
 _DRAFT_SPREAD = 0.7
@@ -79,13 +82,16 @@ class Sampler:
         cold = sampling.temperature == sampling.dynatemp_range == 0 and "temperature" in self._cuts
         if cold and all(name in _KEEP_THE_BEST for name in self._cuts):
             self._needed, self._cuts = 1, []
+        # If bans are the only change before the cuts, the best tokens of a row are enough.
+        self._banned = {token for token, value in bias.items() if value == -math.inf}
+        self._only_bans = not self._adjustments and len(self._banned) == len(bias) <= _MOST_ASKED
 
     @property
     def _index(self) -> int:
         return len(self.text) - self._prompt_length
 
     def _adjusted(self, logits: Floats, drafted: Sequence[int]) -> Candidates:
-        """After the bias and the penalties."""
+        """Every token, after the bias and the penalties."""
         if len(self._biased):
             logits = logits.copy()
             logits[self._biased] += self._bias
@@ -121,13 +127,25 @@ class Sampler:
             temperature = low + (high - low) * candidates.relative_entropy() ** settings.dynatemp_exponent
         return candidates.at_temperature(temperature)
 
-    def _narrowed(self, logits: Floats, drafted: Sequence[int]) -> Candidates:
-        if not math.isfinite(logits.max()):
-            raise SpecError("the model's output is not finite: its weights are damaged; download it again")
-        candidates = self._adjusted(logits, drafted)
+    def _best_unbanned(self, logits: Logits, count: int) -> dict[int, float]:
+        if not self._banned:
+            return logits.best(count)
+        best = logits.best(count + len(self._banned) * self._only_bans).items()
+        return dict(itertools.islice((pair for pair in best if pair[0] not in self._banned), count))
+
+    def _before_cuts(self, logits: Logits, drafted: Sequence[int]) -> Candidates:
+        if self._only_bans and not self._matcher and 0 < self._needed <= _MOST_ASKED:
+            best = self._best_unbanned(logits, self._needed)
+            return Candidates(np.array([*best], np.int64), np.array([*best.values()], np.float32))
+        candidates = self._adjusted(logits.numpy(), drafted)
         if self._matcher:
             candidates = self._matcher.allowed(candidates, self._needed)
-        candidates = candidates.top_k(self._needed) if self._needed else candidates.unbanned()
+        return candidates.top_k(self._needed) if self._needed else candidates.unbanned()
+
+    def _narrowed(self, logits: Logits, drafted: Sequence[int]) -> Candidates:
+        if not logits.usable():
+            raise SpecError("the model's output is not finite: its weights are damaged; download it again")
+        candidates = self._before_cuts(logits, drafted)
         if not len(candidates.tokens):
             allowed = " that the grammar allows" if self._matcher else ""
             raise SpecError(f"every token{allowed} is banned; loosen logit_bias")
@@ -141,14 +159,14 @@ class Sampler:
         """Whether it keeps more than the text, so that it cannot look past drafted tokens."""
         return bool(self._matcher or self._feedback)
 
-    def distribution(self, logits: Floats, drafted: Sequence[int]) -> NDArray[np.float64]:
+    def distribution(self, logits: Logits | Floats, drafted: Sequence[int]) -> NDArray[np.float64]:
         """Each token's chance of being drawn after the `drafted` ones. It must not be `stateful`."""
-        candidates, chances = self._narrowed(logits, drafted), np.zeros(self._vocabulary_size)
+        candidates, chances = self._narrowed(as_logits(logits), drafted), np.zeros(self._vocabulary_size)
         chances[candidates.tokens] = candidates.probabilities()
         return chances
 
-    def draw(self, logits: Floats) -> int:
-        candidates = self._narrowed(logits, ())
+    def draw(self, logits: Logits | Floats) -> int:
+        candidates = self._narrowed(as_logits(logits), ())
         self._drawn_from = candidates = self._feedback.steer(candidates) if self._feedback else candidates
         return self._noise.draw(self._index, candidates)
 
@@ -160,9 +178,12 @@ class Sampler:
         if self._feedback:
             self._feedback.accept(token)
 
-    def log_probabilities(self, logits: Floats, token: int) -> tuple[float, tuple[tuple[int, float], ...]]:
-        """Of the token last drawn from `logits`, and of the best tokens."""
-        candidates = self._drawn_from if self.sampling.post_sampling_probs else Candidates.of(logits)
+    def log_probabilities(
+        self, logits: Logits | Floats, token: int
+    ) -> tuple[float, tuple[tuple[int, float], ...]]:
+        """The log-probability of the token last drawn from `logits`, and those of the best tokens."""
+        drawn = self.sampling.post_sampling_probs
+        candidates = self._drawn_from if drawn else Candidates.of(as_logits(logits).numpy())
         values, best = (
             log_softmax(candidates.logits),
             native.top_k(candidates.logits, self.sampling.logprobs or 0),
@@ -170,13 +191,20 @@ class Sampler:
         alternatives = zip(candidates.tokens[best].tolist(), values[best].tolist(), strict=True)
         return float(values[candidates.tokens == token][0]), tuple(alternatives)
 
-    def rank(self, logits: Floats, drafted: Sequence[int], required: Collection[int]) -> dict[int, float]:
+    def rank(
+        self, logits: Logits | Floats, drafted: Sequence[int], required: Collection[int]
+    ) -> dict[int, float]:
         """From a drafter's logits, how likely its best tokens and the `required` ones are to be drawn."""
-        logits, settings = self._adjusted(logits, drafted).logits, self.sampling
-        scores = native.best_values(logits, _RANKED_SAMPLED if settings.temperature else _RANKED_GREEDY)
+        row, settings = as_logits(logits), self.sampling
+        if not self._only_bans:
+            row = HostLogits(self._adjusted(row.numpy(), drafted).logits)
+        scores = self._best_unbanned(row, _RANKED_SAMPLED if settings.temperature else _RANKED_GREEDY)
         if not math.isfinite(best := next(iter(scores.values()), math.nan)):
             return {}
-        scores |= {token: value for token in required if (value := logits.item(token)) > -math.inf}
+        if others := [token for token in required if token not in scores and token not in self._banned]:
+            scores |= {
+                token: value for token, value in zip(others, row.at(others), strict=True) if value > -math.inf
+            }
         if settings.temperature:
             # The target's cut-off falls somewhere near the drafter's, so tokens past it fade out.
             cut, noise = best + math.log(max(settings.min_p, 1e-9)), self._noise

@@ -34,6 +34,7 @@ from spec.drafters.drafter import Drafter
 from spec.drafters.model_drafter import ModelMemory
 from spec.engine.cached_text import CachedText
 from spec.engine.checkpoints import PINNED
+from spec.kernels.backend import Recurrent
 from spec.support.atomic import PARTIAL_SUFFIX, atomic_path
 from spec.support.errors import SpecError
 from spec.target.files.model_file import fingerprint
@@ -74,9 +75,8 @@ def _memory_facts(memory: ModelMemory) -> Facts:
 
 def _state_parts(state: SequenceState) -> Iterator[np.ndarray]:
     yield np.array(state.tokens, "<i4")
-    entries = np.empty((len(state.tokens), state.cache.slot_bytes), np.uint8)
-    for layer in range(state.layers):
-        state.cache.read_layer(layer, entries)
+    for layer, size in enumerate(state.cache.seat_bytes):
+        state.cache.read_layer(layer, entries := np.empty((len(state.tokens), size), np.uint8))
         yield entries
     if state.recurrent:
         yield state.recurrent.numpy()
@@ -111,20 +111,26 @@ class _Reader:
             ImagePlace(_whole(start), _whole(rows), _whole(columns), str(digest))
             for start, rows, columns, digest in facts.get("images", ())
         ]
-        for layer in range(state.layers):
-            state.cache.write_layer(layer, self.array("u1", count, state.cache.slot_bytes))
+        for layer, size in enumerate(state.cache.seat_bytes):
+            state.cache.write_layer(layer, self.array("u1", count, size))
         if state.recurrent:
-            for at in [None, *facts["snapshots"]]:
-                target = state.recurrent if at is None else state.recurrent.blank()
-                target.numpy()[:] = self.array("<f4", len(target.numpy()))
-                state.snapshots |= {} if at is None else {_whole(at, count): target}
+            self.fill_recurrent(state.recurrent)
+            for position in facts["snapshots"]:
+                self.fill_recurrent(snapshot := state.recurrent.blank())
+                state.snapshots[_whole(position, count)] = snapshot
+
+    def fill_recurrent(self, recurrent: Recurrent) -> None:
+        values = recurrent.numpy()
+        values[:] = self.array("<f4", len(values))
 
     def fill_memory(self, memory: ModelMemory, facts: Facts, tap_width: int) -> None:
         self.fill_state(memory.state, facts)
-        memory.skipped, (start, rows, _) = _whole(facts["skipped"]), map(_whole, facts["taps"])
-        memory.ring.start = start
+        memory.skipped = _whole(facts["skipped"])
+        memory.ring.start, rows, _ = map(_whole, facts["taps"])
+        if rows and not tap_width:
+            raise ValueError("taps for a drafter that takes none")
         if rows:
-            memory.ring.write(start, self.array("<f4", rows, _whole(tap_width - 1) + 1))
+            memory.ring.write(memory.ring.start, self.array("<f4", rows, tap_width))
 
     def skip(self, size: int) -> None:
         for done in range(0, size, _SKIPPED_BYTES_PER_READ):

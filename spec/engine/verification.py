@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from spec.adaptive.controller import Controller, FixedController, Lane
 from spec.drafters.draft_tree import ROOT
 from spec.engine.sampler import Sampler
+from spec.kernels.scores import Logits, as_logits
 from spec.kernels.stored import Floats
 from spec.support.errors import SpecError, unknown_choice
 
@@ -94,9 +95,11 @@ class ChainVerifier:
         self._random = np.random.default_rng([sampler.seed, choice])
         self._drawn: dict[tuple[int, ...], tuple[int, Distribution]] = {}  # by the drafted tokens before
 
-    def rank(self, logits: Floats, drafted: Sequence[int], required: Collection[int]) -> dict[int, float]:
+    def rank(
+        self, logits: Logits | Floats, drafted: Sequence[int], required: Collection[int]
+    ) -> dict[int, float]:
         """In place of the sampler's: one token, drawn from the drafter's distribution."""
-        if not np.isfinite(logits.max()):
+        if not as_logits(logits).usable():
             return {}
         if tuple(drafted) not in self._drawn:
             proposal = self._sampler.distribution(logits, drafted)

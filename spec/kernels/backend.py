@@ -1,132 +1,53 @@
 """What a back end provides. Model files use nothing else."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from spec.kernels.operations import (
+    F16_CACHE,
+    AttentionSpec,
+    CacheShape,
+    CacheTypes,
+    DeltaShape,
+    DeltaSpec,
+    ExpertsSpec,
+    LatentSpec,
+    MlpSpec,
+    Norm,
+    Operation,
+    Rope,
+    options_of,
+)
+from spec.kernels.scores import HostScores, Scores
 from spec.kernels.stored import Bytes, Floats, StoredTensor
-from spec.support.errors import SettingError
 
 # Each back end has its own types for these, and callers only pass them on.
 Rows: TypeAlias = Any  # activations, [rows, width]
 Matrix: TypeAlias = Any
 Batch: TypeAlias = Any
+Mlp: TypeAlias = Sequence[Matrix]  # gate, up and down
 
 CPU = "CPU"  # as a device's name
 
 
-@dataclass(frozen=True)
-class Norm:
-    """RMS normalisation."""
-
-    weight: Floats
-    epsilon: float
-
-
-@dataclass(frozen=True)
-class Heads:
-    query: int
-    key_value: int
-    size: int
-
-
-@dataclass(frozen=True)
-class Rope:
-    frequencies: tuple[float, ...]  # radians per position, for each pair of channels
-    magnitude: float = 1.0
-    axes: tuple[int, ...] = ()  # if rows have three positions: the one that turns each pair
-
-
-@dataclass(frozen=True)
-class Routing:
-    """How a router's logits choose a row's experts, and weigh them."""
-
-    used: int
-    sigmoid: bool = False  # else scores are a softmax
-    normalised: bool = True  # the chosen scores are made to add up to 1, before the scale
-    scale: float = 1.0
-    # Only the best groups are chosen from. They rank by their best score, or with `sigmoid` their best two.
-    groups: int = 1
-    groups_used: int = 1
-    bias: Floats | None = None  # added to the scores for the choice, but not for the weights
-
-
-class DeltaShape(NamedTuple):
-    """A gated delta net's sizes. Value head j uses key head j % key_heads."""
-
-    key_heads: int
-    value_heads: int
-    key_size: int
-    value_size: int
-    taps: int  # of the convolution
-
-    @property
-    def channels(self) -> int:
-        """Of the queries, keys and values."""
-        return 2 * self.key_heads * self.key_size + self.value_heads * self.value_size
-
-    @property
-    def state_size(self) -> int:
-        return self.value_heads * self.key_size * self.value_size + (self.taps - 1) * self.channels
-
-
-@dataclass(frozen=True)
-class Mask:
-    """What a row sees. Unless it is `CAUSAL`, a sequence's rows must be a chain."""
-
-    window: int = 0  # only this many positions up to its own; 0 for all
-    sees_later: bool = False  # also the rows after it in the pass
-
-
-CAUSAL = Mask()
-CACHE_BITS = {"f16": 16, "q8_0": 8, "q4_0": 4}
-
-
-class CacheTypes(NamedTuple):
-    """Among `CACHE_BITS`."""
-
-    keys: str = "f16"
-    values: str = "f16"
-
-    def check(self, setting: str = "cache_type") -> "CacheTypes":
-        for suffix, name in zip("kv", self, strict=True):
-            if name not in CACHE_BITS:
-                raise SettingError(
-                    f"{setting}_{suffix}", f"must be {', '.join(CACHE_BITS)}, not {name!r:.40}"
-                )
-        return self
-
-
-F16_CACHE = CacheTypes()
-
-
 class Cache(Protocol):
-    """One sequence's keys and values, by slot."""
+    """One sequence's keys and values, by seat."""
 
     def keep(self, first: int, path: Sequence[int], /) -> None:
-        """Move slot `first + path[i]` to `first + i`. Later slots are no longer needed."""
+        """Move seat `first + path[i]` to `first + i`. Later seats are no longer needed."""
 
-    def fork(self, slots: int, /) -> "Cache":
-        """An independent cache that starts with this one's first `slots`, which must be committed."""
+    def fork(self, seats: int, /) -> "Cache":
+        """An independent cache that starts with this one's first `seats`, which must be committed."""
 
-    def drop(
-        self,
-        first: int,
-        count: int,
-        slots: int,
-        frequencies: Sequence[float],
-        channel: int,
-        adjacent_pairs: bool,
-        /,
-    ) -> None:
-        """Remove `count` of the first `slots`, and turn the later keys back, from `channel` on."""
+    def drop(self, first: int, count: int, seats: int, ropes: Sequence[Rope | None], /) -> None:
+        """Remove `count` of the first `seats`, and turn each layer's later keys back by its rope."""
 
     @property
-    def slot_bytes(self) -> int:
-        """In one layer: every head's key, and then every head's value."""
+    def seat_bytes(self) -> Sequence[int]:
+        """The size of an entry in each layer: every head's key, and then every head's value."""
 
-    # Entries are [slots, slot_bytes].
+    # Entries are [seats, seat_bytes].
     def read_layer(self, layer: int, out: Bytes, /) -> None: ...
 
     def write_layer(self, layer: int, entries: Bytes, /) -> None: ...
@@ -143,10 +64,10 @@ class Recurrent(Protocol):
         """Apply these pending rows, and forget them all. No weights are read."""
 
     def copy(self) -> "Recurrent":
-        """Of the committed state."""
+        """A copy of the committed state."""
 
     def blank(self) -> "Recurrent":
-        """One of this size, to be filled."""
+        """A state of this size, to be filled."""
 
     @property
     def nbytes(self) -> int: ...
@@ -162,7 +83,7 @@ class RecurrentSpan(NamedTuple):
 
 
 class Span(NamedTuple):
-    """One sequence's part of a pass. Uncommitted row i has slot `committed + i`."""
+    """One sequence's part of a pass. Uncommitted row i has seat `committed + i`."""
 
     cache: Cache
     committed: int
@@ -180,7 +101,7 @@ class Projection(Protocol):
 
 class Attention(Protocol):
     def __call__(self, qkv: Rows, batch: Batch, /) -> Rows:
-        """Takes queries, keys and values side by side, and writes the last two to the rows' slots."""
+        """Takes queries, keys and values side by side, and writes the last two to the rows' seats."""
 
     def inject(self, keys_and_values: Rows, batch: Batch, /) -> None:
         """Only writes, by the same path."""
@@ -189,7 +110,7 @@ class Attention(Protocol):
 class Pass(NamedTuple):
     tokens: Sequence[int]
     spans: Sequence[Span]
-    rope: Rope
+    ropes: Sequence[Rope]  # all that its layers use
     scored: Sequence[int]  # rows
     taps: tuple[int, ...] = ()
     repeatable: bool = True  # its operations follow from its sizes and taps, and none visits the host
@@ -197,7 +118,7 @@ class Pass(NamedTuple):
 
 # (batch, tokens, scored rows) -> the scored rows' logits, and then each tap. It hands the indices to `take`.
 Forward = Callable[[Batch, Any, Any], list[Rows]]
-Passes = Callable[[Forward, Pass], list[Floats]]
+Passes = Callable[[Forward, Pass], list[Rows]]
 
 
 class Backend(ABC):
@@ -205,15 +126,23 @@ class Backend(ABC):
 
     name: str
     threads: int
-    weight_types: Sequence[str]
     maps_weights = False  # it can run a tensor from its `map`
+    runs: Mapping[type[Operation], Collection[str]]  # the records that it has kernels for, and their options
+
+    def lacks(self, operation: Operation) -> str | None:
+        """The name of whatever keeps it from running an operation."""
+        record = type(operation)
+        if record not in self.runs:
+            return record.__name__
+        missing = (option for option in options_of(operation) if option not in self.runs[record])
+        return next((f"{record.__name__}.{option}" for option in missing), None)
 
     @abstractmethod
     def memory_for(self, tensor: StoredTensor) -> int:
         """About how many bytes the tensor takes once loaded."""
 
     def host_memory_for(self, name: str, tensor: StoredTensor) -> int:
-        """How much of that is in the machine's own memory."""
+        """How many of a loaded tensor's bytes are in the machine's own memory."""
         return self.memory_for(tensor)
 
     def read_bandwidth(self, size: int, repeats: int = 5) -> float | None:
@@ -221,12 +150,15 @@ class Backend(ABC):
         return None
 
     def passes(self) -> Passes:
-        """Runs one model's passes. A back end may record and replay them."""
+        """What runs one model's passes. It may record and replay them, but their outputs are the caller's."""
         return self.run_pass
 
-    def run_pass(self, forward: Forward, work: Pass) -> list[Floats]:
-        outputs = forward(self.batch(work.spans, work.rope), work.tokens, work.scored)
-        return [self.to_numpy(rows) for rows in outputs]
+    def run_pass(self, forward: Forward, work: Pass) -> list[Rows]:
+        return forward(self.batch(work.spans, work.ropes), work.tokens, work.scored)
+
+    def scores(self, logits: Rows, tokens: int) -> Scores:
+        """A handle on the first `tokens` columns. When this returns, the pass that made them has ended."""
+        return HostScores(self.to_numpy(logits)[:, :tokens])
 
     @abstractmethod
     def matrix(self, tensor: StoredTensor, mapped: bool = False) -> Matrix: ...
@@ -246,83 +178,47 @@ class Backend(ABC):
         return self.projection([head], norm)
 
     @abstractmethod
-    def gated_mlp(self, norm: Norm, gate: Matrix, up: Matrix, down: Matrix) -> Callable[[Rows], Rows]:
-        """`x + down(silu(gate(norm(x))) * up(norm(x)))`."""
+    def normalisation(self, norm: Norm) -> Projection:
+        """`norm(x)`, plus the residual."""
+
+    @abstractmethod
+    def gated_mlp(self, spec: MlpSpec, gate: Matrix, up: Matrix, down: Matrix) -> Callable[[Rows], Rows]: ...
 
     @abstractmethod
     def experts(
-        self,
-        norm: Norm,
-        router: Matrix,
-        routing: Routing,
-        routed: Sequence[Sequence[Matrix]],
-        shared: Sequence[Sequence[Matrix]],
-        shared_gate: Floats | None,
-    ) -> Callable[[Rows], Rows]:
-        """`x` plus a weighted sum of gated MLPs of `norm(x)`. Each is its gate, up and down.
-
-        The `shared` ones serve every row, with the weight `sigmoid(shared_gate . norm(x))` or else 1.
-        """
+        self, spec: ExpertsSpec, router: Matrix, routed: Sequence[Mlp], shared: Sequence[Mlp]
+    ) -> Callable[[Rows], Rows]: ...
 
     @abstractmethod
     def head_projection(self, heads: Sequence[Matrix], passed: int = 0) -> Callable[[Rows], Rows]:
         """Each head times a matrix of its own, but its last `passed` values follow as they are."""
 
-    @abstractmethod
-    def latent_attention(
-        self, layer: int, heads: int, norm: Norm, scale: float
-    ) -> Callable[[Rows, Rows, Batch], Rows]:
-        """Takes queries and each row's one entry, and gives each head a blend of latents.
-
-        Both are a latent, which in an entry gets the `norm`, and then rope's channels in adjacent pairs.
-        """
+    # In the next three, `layer` counts among the layers that keep the same kind of state.
 
     @abstractmethod
-    def delta_net(
-        self,
-        layer: int,
-        shape: DeltaShape,
-        convolution: Floats,
-        decay_rates: Floats,
-        decay_biases: Floats,
-        norm: Norm,
-    ) -> Callable[[Rows, Batch], Rows]:
-        """A row is the queries, keys, values and output gates, and then each value head's a, and its b.
+    def attention(self, layer: int, spec: AttentionSpec) -> Attention: ...
 
-        The first three are convolved by [channels, taps], and pass through SiLU. A head's matrix decays by
-        `exp(rate * softplus(a + bias))`, and moves `sigmoid(b)` of the way to giving the value for the key.
-        """
+    @abstractmethod
+    def latent_attention(self, layer: int, spec: LatentSpec) -> Callable[[Rows, Rows, Batch], Rows]:
+        """The operation takes queries and each row's entry, and gives each head a blend of latents."""
+
+    @abstractmethod
+    def delta_net(self, layer: int, spec: DeltaSpec) -> Callable[[Rows, Batch], Rows]:
+        """A row is the queries, keys, values and output gates, and then each value head's a, and its b."""
 
     @abstractmethod
     def recurrent_state(self, layers: int, shape: DeltaShape) -> Recurrent: ...
 
     @abstractmethod
-    def attention(
-        self,
-        layer: int,
-        heads: Heads,
-        adjacent_pairs: bool,
-        query_norm: Norm | None,
-        key_norm: Norm | None,
-        mask: Mask = CAUSAL,
-        gated: bool = False,
-    ) -> Attention:
-        """A row sees the committed text, its ancestors and itself, as far as the `mask` agrees.
-
-        Rope pairs each channel with its neighbour if `adjacent_pairs`, or else with its match in the other
-        half. If `gated`, each query is followed by a sigmoid gate for its head's output.
-        """
-
-    @abstractmethod
-    def cache(self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE, latent: bool = False) -> Cache:
-        """A `latent` one has no values apart from its keys."""
+    def cache(self, shapes: Sequence[CacheShape], types: CacheTypes = F16_CACHE) -> Cache:
+        """An empty cache, with a layer of each shape. A latent takes the keys' type."""
 
     def cache_format(self, types: CacheTypes) -> str:
         """Names the bytes of a cache's entries."""
         return types.keys if types.keys == types.values else "/".join(types)
 
     @abstractmethod
-    def batch(self, spans: Sequence[Span], rope: Rope) -> Batch: ...
+    def batch(self, spans: Sequence[Span], ropes: Sequence[Rope]) -> Batch: ...
 
     @abstractmethod
     def take(self, source: Matrix | Rows, indices: Sequence[int]) -> Rows:
@@ -333,3 +229,7 @@ class Backend(ABC):
 
     @abstractmethod
     def to_numpy(self, rows: Rows) -> Floats: ...
+
+    def all_to_numpy(self, several: Sequence[Rows]) -> list[Floats]:
+        """Like `to_numpy` for each, but a device waits only once."""
+        return list(map(self.to_numpy, several))

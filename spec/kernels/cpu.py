@@ -7,21 +7,22 @@ from collections.abc import Callable, Sequence
 import gguf
 import numpy as np
 
-from spec.kernels.backend import (
+from spec.kernels.backend import Backend, Mlp, Span
+from spec.kernels.native import native
+from spec.kernels.operations import (
     CACHE_BITS,
-    CAUSAL,
     F16_CACHE,
-    Backend,
+    AttentionSpec,
+    CacheShape,
     CacheTypes,
     DeltaShape,
-    Heads,
-    Mask,
+    DeltaSpec,
+    ExpertsSpec,
+    LatentSpec,
+    MlpSpec,
     Norm,
     Rope,
-    Routing,
-    Span,
 )
-from spec.kernels.native import native
 from spec.kernels.stored import Bytes, Floats, StoredTensor
 from spec.support.errors import SpecError
 
@@ -46,7 +47,7 @@ def _grid(type_name: str) -> list[int]:
 
 
 def _norm(norm: Norm | None) -> native.Norm | None:
-    return None if norm is None else native.Norm(norm.weight, norm.epsilon)
+    return None if norm is None else native.Norm(norm)
 
 
 def _listed(values: Floats | None) -> list[float]:
@@ -55,6 +56,15 @@ def _listed(values: Floats | None) -> list[float]:
 
 class CpuBackend(Backend):
     maps_weights = True
+    runs = {  # noqa: RUF012 (never changed)
+        AttentionSpec: (
+            "rope", "query_norm", "key_norm", "scale", "soft_cap", "sinks", "window", "sees_later", "gated",
+        ),
+        LatentSpec: (),
+        DeltaSpec: (),
+        MlpSpec: ("activation=gelu", "output_norm"),
+        ExpertsSpec: ("shared_gate",),
+    }  # fmt: skip
 
     def __init__(self, threads: int, instruction_set: str | None = None) -> None:
         usable = native.instruction_sets()
@@ -65,7 +75,6 @@ class CpuBackend(Backend):
             )
         self.name = f"cpu ({instruction_set})"
         self.threads = threads
-        self.weight_types = native.weight_types()
         self._device = native.Device(instruction_set, threads)
 
     def memory_for(self, tensor: StoredTensor) -> int:
@@ -102,79 +111,55 @@ class CpuBackend(Backend):
             return self.projection([head], norm)
         return native.DraftHead(self._device, head, _norm(norm))
 
+    def normalisation(self, norm: Norm) -> native.Normalisation:
+        return native.Normalisation(self._device, native.Norm(norm))
+
     def gated_mlp(
-        self, norm: Norm, gate: native.Matrix, up: native.Matrix, down: native.Matrix
+        self, spec: MlpSpec, gate: native.Matrix, up: native.Matrix, down: native.Matrix
     ) -> native.GatedMlp:
-        return native.GatedMlp(self._device, _norm(norm), gate, up, down)
+        return native.GatedMlp(self._device, native.MlpSpec(spec), gate, up, down)
 
     def experts(
-        self,
-        norm: Norm,
-        router: native.Matrix,
-        routing: Routing,
-        routed: Sequence[Sequence[native.Matrix]],
-        shared: Sequence[Sequence[native.Matrix]],
-        shared_gate: Floats | None,
+        self, spec: ExpertsSpec, router: native.Matrix, routed: Sequence[Mlp], shared: Sequence[Mlp]
     ) -> native.Experts:
+        routing, shared_gate = spec.routing, _listed(spec.shared_gate)
         scoring = routing.used, routing.sigmoid, routing.normalised, routing.scale
         rule = native.Routing(*scoring, routing.groups, routing.groups_used, _listed(routing.bias))
-        return native.Experts(self._device, _norm(norm), router, rule, routed, shared, _listed(shared_gate))
+        return native.Experts(self._device, _norm(spec.norm), router, rule, routed, shared, shared_gate)
 
     def head_projection(self, heads: Sequence[native.Matrix], passed: int = 0) -> native.HeadProjection:
         return native.HeadProjection(self._device, heads, passed)
 
-    def latent_attention(self, layer: int, heads: int, norm: Norm, scale: float) -> native.LatentAttention:
-        return native.LatentAttention(self._device, layer, heads, _norm(norm), scale)
+    def attention(self, layer: int, spec: AttentionSpec) -> native.Attention:
+        return native.Attention(self._device, layer, native.AttentionSpec(spec))
 
-    def delta_net(
-        self,
-        layer: int,
-        shape: DeltaShape,
-        convolution: Floats,
-        decay_rates: Floats,
-        decay_biases: Floats,
-        norm: Norm,
-    ) -> native.DeltaNet:
-        weights = _listed(convolution), _listed(decay_rates), _listed(decay_biases)
-        return native.DeltaNet(self._device, layer, native.DeltaShape(*shape), *weights, _norm(norm))
+    def latent_attention(self, layer: int, spec: LatentSpec) -> native.LatentAttention:
+        norm, rope = native.Norm(spec.norm), native.Rope(spec.rope)
+        return native.LatentAttention(self._device, layer, spec.heads, norm, rope, spec.scale)
+
+    def delta_net(self, layer: int, spec: DeltaSpec) -> native.DeltaNet:
+        weights = _listed(spec.convolution), _listed(spec.decay_rates), _listed(spec.decay_biases)
+        return native.DeltaNet(
+            self._device, layer, native.DeltaShape(*spec.shape), *weights, _norm(spec.norm)
+        )
 
     def recurrent_state(self, layers: int, shape: DeltaShape) -> native.RecurrentState:
         return native.RecurrentState(self._device, layers, native.DeltaShape(*shape))
 
-    def attention(
-        self,
-        layer: int,
-        heads: Heads,
-        adjacent_pairs: bool,
-        query_norm: Norm | None,
-        key_norm: Norm | None,
-        mask: Mask = CAUSAL,
-        gated: bool = False,
-    ) -> native.Attention:
-        shape = heads.query, heads.key_value, heads.size
-        return native.Attention(
-            self._device,
-            layer,
-            *shape,
-            adjacent_pairs,
-            _norm(query_norm),
-            _norm(key_norm),
-            native.Mask(mask.window, mask.sees_later),
-            gated,
-        )
-
-    def cache(
-        self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE, latent: bool = False
-    ) -> native.KvCache:
+    def cache(self, shapes: Sequence[CacheShape], types: CacheTypes = F16_CACHE) -> native.KvCache:
         keys, values = CACHE_BITS[types.keys], CACHE_BITS[types.values]
-        bits = (0, keys) if latent else (keys, values)
-        return native.KvCache(self._device, layers, heads.key_value, heads.size, *bits)
+        # The kernels keep a latent as a value that has no key.
+        layers = [
+            (heads, size, 0, keys) if latent_rank else (heads, size, keys, values)
+            for heads, size, latent_rank in shapes
+        ]
+        return native.KvCache(self._device, layers)
 
     def read_bandwidth(self, size: int, repeats: int = 5) -> float:
         return native.read_bandwidth(self._device, size, repeats)
 
-    def batch(self, spans: Sequence[Span], rope: Rope) -> native.Batch:
-        return native.Batch(spans, rope.frequencies, rope.magnitude, rope.axes)
+    def batch(self, spans: Sequence[Span], ropes: Sequence[Rope]) -> native.Batch:
+        return native.Batch(spans)
 
     def take(self, source: native.Matrix | native.Rows, indices: Sequence[int]) -> native.Rows:
         return source.take(indices)

@@ -116,5 +116,12 @@ class StoredTensor:
         return cls(type_name, shape, lambda first, count: rows[first : first + count])
 
     @classmethod
+    def zeros(cls, type_name: str, shape: tuple[int, ...]) -> "StoredTensor":
+        """A tensor that takes no memory until it is read."""
+        return cls(
+            type_name, shape, lambda _, count: np.zeros((count, row_bytes(type_name, shape[-1])), np.uint8)
+        )
+
+    @classmethod
     def from_floats(cls, values: Floats) -> "StoredTensor":
         return cls.from_bytes("F32", values.shape, np.ascontiguousarray(values, np.float32).view(np.uint8))

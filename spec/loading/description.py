@@ -7,16 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from spec.kernels import create_backend
+from spec.drafters.registry import kind_of
 from spec.support.errors import SpecError
-from spec.target.architectures.config import DFLASH, Config
+from spec.target.architectures.parts.config import Config, read_config
+from spec.target.architectures.registry import ARCHITECTURES
 from spec.target.files.model_file import ModelFile
-from spec.target.model import check_loadable
 from spec.target.tokenizer.tokenizer import Tokenizer
 
 
-def describe(file: ModelFile) -> dict[str, Any]:
-    """Plain values. Sizes that the header does not give are left out."""
+def _config(file: ModelFile) -> Config:
+    """An architecture that we do not run still has the usual keys."""
+    kind = kind_of(file)
+    return (
+        read_config(file) if kind.runs_alone and file.architecture not in ARCHITECTURES else kind.config(file)
+    )
+
+
+def describe(file: ModelFile, remote_bytes: int = 0) -> dict[str, Any]:
+    """The facts, as plain values. Sizes that the header does not give are left out."""
     values = file.metadata.values
     parameters: Counter[str] = Counter()
     for tensor in file.tensors.values():
@@ -24,7 +32,7 @@ def describe(file: ModelFile) -> dict[str, Any]:
     facts: dict[str, Any] = {
         "name": plain(values.get("general.name", file.name)),
         "architecture": plain(values.get("general.architecture")),
-        "bytes": sum(path.stat().st_size for path in file.paths),
+        "bytes": remote_bytes or sum(path.stat().st_size for path in file.paths),
         "tensors": len(file.tensors),
         "parameters": parameters.total(),
         "parameters_by_type": dict(parameters.most_common()),
@@ -34,7 +42,7 @@ def describe(file: ModelFile) -> dict[str, Any]:
         "problem": None,
     }
     with contextlib.suppress(SpecError):
-        config = Config.of(file)
+        config = _config(file)
         facts |= {
             "layers": config.layers,
             "width": config.width,
@@ -46,13 +54,13 @@ def describe(file: ModelFile) -> dict[str, Any]:
             "cache_bytes_per_token": config.cache_bytes_per_token,
             "recurrent_layers": len(config.recurrent_layers),
             "recurrent_bytes": config.recurrent_bytes,
-            "latent_rank": config.latent and config.latent.rank,
+            "latent_rank": config.latent_rank or None,
             "experts": config.experts and config.experts.count,
             "experts_used": config.experts and config.experts.routing.used,
         }
     try:
-        check_loadable(file, create_backend(threads=1), may_be_dflash=True)
-        if file.architecture != DFLASH:
+        (kind := kind_of(file)).operations(file)
+        if kind.runs_alone:
             Tokenizer(file)
     except SpecError as error:
         facts["problem"] = str(error)

@@ -1,19 +1,22 @@
-"""From what a user typed to an open model file."""
+"""From what a user typed to a model's header, and then to its weights."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from spec.drafters.registry import kind_of, kind_of_checkpoint
+from spec.kernels.stored import StoredTensor
 from spec.loading import hub
-from spec.support.errors import SpecError
+from spec.support.errors import SettingError, SpecError
 from spec.target.conversion.conversion_cache import quantized
-from spec.target.conversion.hf_folder import read_folder
 from spec.target.conversion.quantize import QUANT_TYPES, quant_type, stored_types
-from spec.target.files.dflash_layouts import translate_dflash_gguf
-from spec.target.files.gguf_reader import read_gguf
+from spec.target.files.checkpoint import Checkpoint
+from spec.target.files.gguf_reader import read_gguf, read_remote_gguf
 from spec.target.files.model_file import ModelFile, unreadable
-from spec.target.files.variants import standardised
+
+log = logging.getLogger(__name__)
 
 ModelName = str | os.PathLike[str]
 
@@ -22,63 +25,100 @@ ModelName = str | os.PathLike[str]
 class Source:
     """A model as it is stored, and the type that its name asks to quantize it to."""
 
-    stored: ModelFile
-    quantize: str | None
-
-    def open(self) -> ModelFile:
-        return quantized(self.stored, self.quantize) if self.quantize else self.stored
+    stored: ModelFile  # only a header, if it is still on the hub
+    quantize: str | None = None
+    origin: hub.HubModel | None = None
 
     def header(self) -> ModelFile:
-        """With the types that `open` would give, and nothing converted. Its matrices must not be read."""
+        """The model with the types that `open` would give. Nothing is downloaded or converted."""
         if not self.quantize:
             return self.stored
         types, tensors = stored_types(self.stored, quant_type(self.quantize)), self.stored.tensors
-        changed = {
-            name: replace(each, type=types[name]) for name, each in tensors.items() if types[name] != "F32"
-        }
-        return replace(self.stored, tensors=tensors | changed)
+        tensors = {name: StoredTensor.zeros(types[name], each.shape) for name, each in tensors.items()}
+        return replace(self.stored, tensors=tensors, header_only=True)
+
+    def open(self) -> ModelFile:
+        (local,) = downloaded([self])
+        if not self.quantize:
+            return local.stored
+        kind_of(local.stored).operations(local.stored)  # what cannot run is not worth converting
+        return quantized(local.stored, self.quantize)
 
 
-def _locate(name: str) -> tuple[Path, str | None] | hub.HubModel:
-    if not name:
-        raise SpecError("the model's name is empty; give a GGUF file, a safetensors folder or a hub name")
-    base, _, tag = name.rpartition(":")
-    try:
-        if (path := Path(name).expanduser()).exists():
-            return path, None
-        if base and (path := Path(base).expanduser()).exists():
-            if tag.upper() not in QUANT_TYPES:
-                raise SpecError(
-                    f"{base} cannot be quantized to {tag} on load; choose from {', '.join(QUANT_TYPES)}"
-                )
-            return path, tag
-    except OSError as error:
-        raise unreadable(Path(name), error) from error
-    if hub.HUB_NAME.fullmatch(name) and not name.partition(":")[0].endswith((".gguf", ".safetensors")):
-        return hub.locate(name)
-    raise SpecError(
-        f"{name} does not exist; give a GGUF file, a safetensors folder or a hub name like owner/model"
-    )
+def _from_gguf(file: ModelFile) -> ModelFile:
+    return kind_of(file).from_gguf(file)
+
+
+def _from_checkpoint(checkpoint: Checkpoint) -> ModelFile:
+    return kind_of_checkpoint(checkpoint.config).from_checkpoint(checkpoint)
 
 
 def _read(path: Path, name: str) -> ModelFile:
     if path.is_file():
-        return standardised(translate_dflash_gguf(read_gguf(path, name)))
+        return _from_gguf(read_gguf(path, name))
     if (path / "config.json").is_file():
-        return read_folder(path, name)
+        return _from_checkpoint(Checkpoint(path, name))
     if inside := sorted(path.glob("*.gguf")):
         raise SpecError(f"{path} is a folder; name a file in it, such as {inside[0]}")
     raise SpecError(f"{path} is neither a GGUF file nor a folder with config.json; check the path")
 
 
-def find_models(names: Sequence[ModelName]) -> list[Source]:
-    """Read the models' headers. If any must be downloaded, the total size is logged first."""
-    places = [_locate(os.fspath(name)) for name in names]
-    hub.announce([place for place in places if isinstance(place, hub.HubModel)])
-    sources = []
-    for place in places:
-        if isinstance(place, hub.HubModel):
-            sources.append(Source(_read(hub.download(place), place.repo), place.quantize))
-        else:
-            sources.append(Source(_read(place[0], str(place[0])), place[1]))
-    return sources
+def _on_hub(model: hub.HubModel, name: str, tag: str | None = None) -> Source:
+    if model.folder:
+        file = _read(hub.download(model), name)
+    elif model.gguf:
+        file = _from_gguf(read_remote_gguf(hub.remote_weights(model), name))
+    else:
+        file = _from_checkpoint(Checkpoint(hub.download_small_files(model), name, hub.remote_weights(model)))
+    return Source(file, None if model.gguf else tag, model)
+
+
+def _local_path(name: str) -> tuple[Path, str | None] | None:
+    """The path that a name means, if it exists, and the type after its colon."""
+    base, _, tag = name.rpartition(":")
+    try:
+        if (path := Path(name).expanduser()).exists():
+            return path, None
+        if not base or not (path := Path(base).expanduser()).exists():
+            return None
+    except OSError as error:
+        raise unreadable(Path(name), error) from error
+    if tag.upper() not in QUANT_TYPES:
+        raise SpecError(f"{base} cannot be quantized to {tag} on load; choose from {', '.join(QUANT_TYPES)}")
+    return path, tag
+
+
+def find_model(given: ModelName, hub_file: str | None = None, or_drafters: bool = True) -> Source:
+    """Read a model's header. Without `or_drafters`, a repository's drafters are passed over."""
+    if not (name := os.fspath(given)):
+        raise SpecError("the model's name is empty; give a GGUF file, a safetensors folder or a hub name")
+    if local := _local_path(name):
+        if hub_file is not None:
+            raise SettingError("hf_file", f"chooses a file on the hub, but {local[0]} is here; leave it out")
+        return Source(_read(local[0], str(local[0])), local[1])
+    parts = hub.HUB_NAME.fullmatch(name)
+    if not parts or parts["repo"].endswith((".gguf", ".safetensors")):
+        raise SpecError(
+            f"{name} does not exist; give a GGUF file, a safetensors folder or a hub name like owner/model"
+        )
+    if hub_file is not None and parts["tag"]:
+        log.warning(":%s has no effect: -hff chooses the file", parts["tag"])
+    return _on_hub(
+        hub.locate(parts["repo"], parts["tag"], hub_file, or_drafters), parts["repo"], parts["tag"]
+    )
+
+
+def find_projector(model: Source) -> Source | None:
+    """The image encoder that the hub has beside a model's GGUF."""
+    found = model.origin and model.origin.gguf and hub.locate_projector(model.origin)
+    return _on_hub(found, f"{found.repo}/{found.gguf}") if found else None
+
+
+def downloaded(sources: Sequence[Source]) -> list[Source]:
+    """The same models, on this machine. The total size of any downloads is logged first."""
+    remote = [each.origin if each.stored.header_only else None for each in sources]
+    hub.announce(list(filter(None, remote)))
+    return [
+        replace(source, stored=_read(hub.download(origin), source.stored.name)) if origin else source
+        for source, origin in zip(sources, remote, strict=True)
+    ]

@@ -10,7 +10,7 @@ from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 from spec.engine.engine import MAX_DRAFT
 from spec.engine.generation import MAX_SHIFTED_REPLY, Request
 from spec.engine.sampling import MAX_LOGPROBS, Sampling
-from spec.loading.steps import drafter_kinds
+from spec.loading.speculation import speculation_types
 from spec.server.bodies import Body, Integer, Object, check_text_size, whole_if_exact
 from spec.server.service import Service
 from spec.server.settings import MAX_CHOICES, MAX_REPLIES
@@ -134,7 +134,7 @@ class Generating(Body):
         loaded = [drafter.name for drafter in service.engine.drafters]
         names = [name for text in self.draft_types for name in text.split(",")]
         try:
-            kinds = {*names} & {*loaded} | drafter_kinds([name for name in names if name not in loaded])
+            kinds = {*names} & {*loaded} | speculation_types([name for name in names if name not in loaded])
         except SpecError as error:
             raise SettingError("speculative.types", f"is wrong: {error}") from error
         for kind in kinds.difference(loaded, ["auto"]):

@@ -1,11 +1,13 @@
 """The errors that users are meant to read."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class SpecError(Exception):
     """Bad input or a missing resource. The message is one line with the cause and the cure."""
+
+    others: Sequence["SpecError"] = ()  # further problems that the same check found
 
 
 class SettingError(SpecError):

@@ -7,9 +7,9 @@ from typing import Any
 from spec.support.errors import SettingError
 
 
-def within(default: float | None, least: float, most: float) -> Any:
+def within(default: float | None, least: float, most: float, **metadata: Any) -> Any:
     """A dataclass's field for a number; a whole one if `least` is."""
-    return dataclasses.field(default=default, metadata={"range": (least, most)})
+    return dataclasses.field(default=default, metadata={"range": (least, most), **metadata})
 
 
 def check_number(name: str, value: object, least: float, most: float) -> None:
@@ -22,11 +22,15 @@ def check_number(name: str, value: object, least: float, most: float) -> None:
         )
 
 
+def check_field(settings: Any, field: dataclasses.Field[Any]) -> None:
+    """Check a switch, or a number that comes from `within`."""
+    value = getattr(settings, field.name)
+    if "range" in field.metadata and not (value is None and field.default is None):
+        check_number(field.name, value, *field.metadata["range"])
+    elif isinstance(field.default, bool) and not isinstance(value, bool):
+        raise SettingError(field.name, f"must be true or false, not {value!r:.40}")
+
+
 def check_ranges(settings: Any) -> None:
-    """Check a dataclass's flags, and its fields that come from `within`."""
-    for each in dataclasses.fields(settings):
-        value = getattr(settings, each.name)
-        if "range" in each.metadata and not (value is None and each.default is None):
-            check_number(each.name, value, *each.metadata["range"])
-        elif isinstance(each.default, bool) and not isinstance(value, bool):
-            raise SettingError(each.name, f"must be true or false, not {value!r:.40}")
+    for field in dataclasses.fields(settings):
+        check_field(settings, field)

@@ -1,4 +1,4 @@
-"""Safetensors files that are written whole or not at all."""
+"""Safetensors files of torch's tensors, which are written whole or not at all."""
 
 from pathlib import Path
 

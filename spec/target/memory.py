@@ -1,15 +1,13 @@
 """Whether models fit in memory, and which weights stay in their file if not."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 
 from spec.kernels.backend import Backend
 from spec.kernels.cpu import WIDENED_TYPES
-from spec.kernels.stored import row_bytes
 from spec.support.errors import SettingError, SpecError
 from spec.support.host import available_memory
 from spec.support.text import byte_size
-from spec.target.architectures.config import DFLASH
 from spec.target.files.model_file import ModelFile
 
 log = logging.getLogger(__name__)
@@ -24,35 +22,25 @@ def _resident(file: ModelFile, backend: Backend, mapped: Collection[str] = ()) -
     return sum(backend.host_memory_for(*pair) for pair in file.tensors.items() if pair[0] not in mapped)
 
 
-def _resident_draft(file: ModelFile, backend: Backend) -> int:
-    """A draft model has a 4-bit copy of its head, which has the embedding's shape."""
-    size = sum(map(backend.memory_for, file.tensors.values()))
-    return (
-        size
-        if file.architecture == DFLASH
-        else size + row_bytes("Q4_0", file.tensors["token_embd.weight"].size)
-    )
-
-
-def require_memory(files: Sequence[ModelFile], backend: Backend, mapped: Collection[str] = ()) -> None:
-    """`mapped` names tensors of the first file."""
-    needed = (
-        _WORKING_BYTES
-        + _resident(files[0], backend, mapped)
-        + sum(_resident_draft(f, backend) for f in files[1:])
-    )
+def require_memory(
+    file: ModelFile, backend: Backend, mapped: Collection[str] = (), drafters: Mapping[str, int] | None = None
+) -> None:
+    """`mapped` names some of the file's tensors. `drafters` gives each one's bytes, by its name."""
+    drafters = drafters or {}
+    needed = _WORKING_BYTES + _resident(file, backend, mapped) + sum(drafters.values())
     if needed > (available := available_memory()):
         raise SpecError(
-            f"loading {' and '.join(file.name for file in files)} needs {byte_size(needed)} of memory, "
+            f"loading {' and '.join([file.name, *drafters])} needs {byte_size(needed)} of memory, "
             f"but only {byte_size(available)} is available; "
             "close other programs, or choose a smaller or more quantized model"
         )
 
 
-def choose_mapped(files: Sequence[ModelFile], backend: Backend, allowed: bool, limit: int | None) -> set[str]:
-    """The matrices of the first file to leave there, so that the rest fit in memory and in `limit` bytes."""
-    target, size = files[0], _resident(files[0], backend)
-    room = available_memory() - _WORKING_BYTES - sum(_resident_draft(file, backend) for file in files[1:])
+def choose_mapped(
+    target: ModelFile, backend: Backend, allowed: bool, limit: int | None, reserved: int
+) -> set[str]:
+    """The matrices to leave in the file, so that the rest fit in `limit` bytes and leave `reserved` free."""
+    size, room = _resident(target, backend), available_memory() - _WORKING_BYTES - reserved
     if not allowed or not backend.maps_weights:
         if limit is not None and size > limit:
             raise SettingError(

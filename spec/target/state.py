@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
-from spec.kernels.backend import Backend, Cache, CacheTypes, Recurrent, RecurrentSpan, Snapshots, Span
-from spec.target.architectures.config import Config
+from spec.kernels.backend import Backend, Cache, Recurrent, RecurrentSpan, Snapshots, Span
+from spec.kernels.operations import CacheTypes
+from spec.target.architectures.parts.config import Config
 from spec.target.vision.places import ImagePlace, first_difference, position
 
 
@@ -17,8 +18,9 @@ class SequenceState:
     whenever the committed text reaches one of the `marks`.
     """
 
-    def __init__(self, cache: Cache, layers: int = 0, recurrent: Recurrent | None = None) -> None:
-        self.cache, self.layers, self.recurrent = cache, layers, recurrent  # `layers` are the cache's
+    def __init__(self, cache: Cache, recurrent: Recurrent | None = None) -> None:
+        self.cache, self.recurrent = cache, recurrent
+        self.token_bytes = sum(cache.seat_bytes)
         self.tokens: list[int] = []
         self.images: Sequence[ImagePlace] = ()  # of the text, perhaps beyond what has been read
         self.marks: Collection[int] = ()
@@ -29,19 +31,15 @@ class SequenceState:
 
     @classmethod
     def empty(cls, backend: Backend, config: Config, types: CacheTypes) -> "SequenceState":
-        cache = backend.cache(config.cached_layers, config.cached_heads, types, config.latent is not None)
+        cache = backend.cache(config.caches, types)
         recurrent = (
             backend.recurrent_state(len(config.recurrent_layers), config.delta) if config.delta else None
         )
-        return cls(cache, config.cached_layers, recurrent)
+        return cls(cache, recurrent)
 
     @property
     def pending(self) -> int:
         return len(self._pending_tokens)
-
-    @property
-    def token_bytes(self) -> int:
-        return self.layers * self.cache.slot_bytes
 
     @property
     def snapshot_bytes(self) -> int:
@@ -73,7 +71,7 @@ class SequenceState:
         return [position(self.images, index) for index in indices]
 
     def _blanks(self, rows: int) -> Snapshots:
-        """For the marks among the next rows."""
+        """Snapshots to fill, for the marks among the next rows."""
         length, recurrent = len(self.tokens), self.recurrent
         return [
             (at - length, recurrent.blank()) for at in self.marks if recurrent and 0 < at - length <= rows
@@ -153,7 +151,7 @@ class SequenceState:
     def fork(self, length: int) -> "SequenceState":
         """An independent state for the `restorable` prefix."""
         length = self.restorable(length)
-        forked = SequenceState(self.cache.fork(length), self.layers, self._recurrent_at(length))
+        forked = SequenceState(self.cache.fork(length), self._recurrent_at(length))
         forked.tokens, forked.images = self.tokens[:length], self.images
         forked.snapshots = {at: snapshot for at, snapshot in self.snapshots.items() if at <= length}
         forked.marks = frozenset(forked.snapshots)

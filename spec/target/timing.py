@@ -38,12 +38,12 @@ class Timer:
 
     def _pass(self, rows: int, scored: int, drafted: bool = False) -> None:
         tokens = self._random.choices(range(len(self._model.vocabulary)), k=rows)
-        self._model.forward([Segment(self._state, tokens, scored=scored, certain=not drafted)])
+        self._model.score([Segment(self._state, tokens, scored=scored, certain=not drafted)])
         if drafted:
             self._state.commit(range(rows))
 
     def _run(self, test: Test) -> float:
-        """Seconds. The context is brought to the test's depth first, untimed."""
+        """Time a test, in seconds. The context is brought to the test's depth first, untimed."""
         needed = (sum(test) - len(self._state.tokens)) * self._model.cache_bytes_per_token
         if needed > (free := available_memory()):
             raise SpecError(
@@ -67,7 +67,7 @@ class Timer:
         return [self._run(test) for _ in range(repeats)]
 
     def verify(self, rows: int) -> float:
-        """Seconds. Unlike a prompt's rows, all need logits, and they are committed after the pass."""
+        """Time a draft's pass. Unlike a prompt's rows, all need logits, and they are committed afterwards."""
         self._state.truncate(0)
         self._state.mark([])
         start = self._clock()

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from spec.drafters.dflash.training.network import Network
 from spec.support.errors import SpecError
 from spec.support.tensor_files import Tensors, read_tensors, write_tensors
 from spec.support.text_input import json_object
@@ -44,7 +43,7 @@ class Checkpoint:
         self,
         path: Path,
         settings: Mapping[str, Any],
-        network: Network,
+        network: torch.nn.Module,
         optimizer: torch.optim.AdamW,
         ranks: Ranks,
     ) -> None:

@@ -1,4 +1,4 @@
-"""From a target and prompts to a trained DFlash drafter."""
+"""From a target and prompts to a trained drafter."""
 
 import hashlib
 import logging
@@ -7,25 +7,25 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from spec.chat.prompt_file import FilePrompt, read_prompts
-from spec.drafters.dflash.training.export import export
-from spec.drafters.dflash.training.network import Network
-from spec.drafters.dflash.training.recipe import Recipe, choose_taps
+from spec.drafters.learning import Training
+from spec.drafters.recipe import Recipe
 from spec.drafters.replies import TAP_BYTES, write_reply
 from spec.engine.engine import MAX_SLOTS
 from spec.engine.generation import Request
 from spec.engine.recording import record
 from spec.engine.sampling import Sampling
-from spec.loading.steps import load
-from spec.support.errors import SpecError, first_line
+from spec.loading.load import load
+from spec.support.errors import SettingError, SpecError, first_line
 from spec.support.host import available_memory, default_threads
 from spec.support.progress import Pace
 from spec.support.ranges import check_ranges, within
 from spec.support.text import byte_size
+from spec.target.architectures.parts.config import Config
 from spec.target.model import Model
 from spec.training.checkpoint import require_same_run
 from spec.training.folder import TrainingFolder, digest, fingerprint
@@ -63,6 +63,20 @@ class Job:
 
     def __post_init__(self) -> None:
         check_ranges(self)
+
+
+class Trained(NamedTuple):
+    file: Path
+    acceptance: list[float]  # on the held-out replies, by position
+
+
+def choose_taps(target: Config, recipe: Recipe, wanted: tuple[int, ...] | None) -> tuple[int, ...]:
+    taps = recipe.default_taps(target) if wanted is None else wanted
+    if not taps or len(set(taps)) < len(taps) or not all(0 <= tap <= target.layers for tap in taps):
+        raise SettingError(
+            "taps", f"must be different layers of the target, from 0 to {target.layers}, its final norm"
+        )
+    return taps
 
 
 def _training_prompts(job: Job) -> list[FilePrompt]:
@@ -109,11 +123,11 @@ def _split(
 
 
 def _require_resources(
-    job: Job, recipe: Recipe, model: Model, taps: int, prompts: list[Tokens], ranks: Ranks
+    job: Job, method: Training, recipe: Recipe, model: Model, taps: int, prompts: list[Tokens], ranks: Ranks
 ) -> None:
     config, folder = model.config, TrainingFolder(job.output)
     with torch.device("meta"):
-        parameters = sum(weight.numel() for weight in Network(config, taps, recipe).parameters())
+        parameters = sum(weight.numel() for weight in method.network(config, taps, recipe).parameters())
 
     def disk(prompts: list[Tokens]) -> int:
         tokens = sum(min(len(prompt) + job.max_tokens, config.context_length) for prompt in prompts)
@@ -155,11 +169,11 @@ def _generate(job: Job, model: Model, taps: Sequence[int], prompts: list[Tokens]
             log.info("Reply %s", progress)
 
 
-def _run(job: Job, recipe: Recipe, ranks: Ranks) -> list[float]:
+def _run(job: Job, method: Training, recipe: Recipe, ranks: Ranks) -> Trained | None:
     prompts, folder = _training_prompts(job), TrainingFolder(job.output)
     threads = job.threads or max(1, default_threads() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-    model = load(job.model, spec_type="none", threads=threads, backend="cpu").model
-    target, taps = model.file, choose_taps(model.config, job.taps)
+    model = load(job.model, spec_type="none", threads=threads, backend="cpu", mmproj_auto=False).model
+    target, taps = model.file, choose_taps(model.config, recipe, job.taps)
     torch.set_num_threads(threads)
     training, held_out = _split(prompts, model, job, ranks.count)
 
@@ -169,31 +183,30 @@ def _run(job: Job, recipe: Recipe, ranks: Ranks) -> list[float]:
     of_weights = asdict(recipe) | {"prompts": prompts_digest, "ranks": ranks.count}
     folder.check(of_replies)
     require_same_run(folder.checkpoint, of_weights)
-    _require_resources(job, recipe, model, len(taps), held_out + training, ranks)
+    _require_resources(job, method, recipe, model, len(taps), held_out + training, ranks)
 
     with folder.opened(of_replies, ranks):
         training, held_out = (each[ranks.index :: ranks.count] for each in (training, held_out))
         _generate(job, model, taps, held_out + training)
         del model  # its memory is the trainer's now
         paths = ([folder.reply(prompt) for prompt in each] for each in (training, held_out))
-        trainer = Trainer(target, len(taps), recipe, ranks, *paths)
+        trainer = Trainer(method, target, len(taps), recipe, ranks, *paths)
         rates = trainer.run(folder.checkpoint, of_weights, job.save_every)
-        if ranks.index == 0:
-            export(folder.path, trainer.network, target, taps, recipe)
-    return rates
+        if ranks.index:
+            return None
+        return Trained(method.export(folder.path, trainer.network, target, taps, recipe), rates)
 
 
-def distil(job: Job, recipe: Recipe) -> list[float] | None:
-    """Returns the held-out acceptance by position, on the first rank."""
+def distil(job: Job, method: Training, recipe: Recipe) -> Trained | None:
+    """Only the first rank has a result."""
     with joined(job.device) as ranks:
         if ranks.index:
             logging.getLogger("spec").setLevel(logging.ERROR)
         try:
-            rates = _run(job, recipe, ranks)
+            return _run(job, method, recipe, ranks)
         except RuntimeError as error:
             if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
                 raise
             raise SpecError(
                 f"out of memory ({first_line(error)}); train afresh with a lower --batch or --anchors"
             ) from error
-        return None if ranks.index else rates

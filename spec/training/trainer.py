@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from spec.drafters.dflash.training.network import Network
-from spec.drafters.dflash.training.objective import Objective
-from spec.drafters.dflash.training.recipe import Recipe
+from spec.drafters.learning import Survey, Training
+from spec.drafters.recipe import Recipe
 from spec.drafters.replies import Reply, read_reply
 from spec.support.errors import SpecError
 from spec.support.progress import Pace
-from spec.target.architectures.config import Config
+from spec.target.architectures.registry import config_of
 from spec.target.files.model_file import ModelFile
 from spec.target.tokenizer.vocabulary import Vocabulary
 from spec.training.checkpoint import Checkpoint
@@ -26,17 +25,12 @@ log = logging.getLogger(__name__)
 _LARGEST_GRADIENT = 1.0
 
 
-def _mask_token(vocabulary: Vocabulary, counts: torch.Tensor) -> int:
-    """The rarest token, and of several, a control token that ends no reply."""
-    spare = set(vocabulary.control.values()) - vocabulary.end_tokens
-    return max((counts == counts.min()).nonzero().ravel().tolist(), key=lambda token: (token in spare, token))  # type: ignore[no-any-return]
-
-
 class Trainer:
     """`training` and `held_out` are this rank's files of replies."""
 
     def __init__(
         self,
+        method: Training,
         target: ModelFile,
         taps: int,
         recipe: Recipe,
@@ -44,16 +38,13 @@ class Trainer:
         training: Sequence[Path],
         held_out: Sequence[Path],
     ) -> None:
-        config, self._vocabulary = Config.of(target), Vocabulary(target.metadata)
+        config, self._vocabulary = config_of(target), Vocabulary(target.metadata)
         self._recipe, self._ranks, self._held_out = recipe, ranks, held_out
         self._tap_width = taps * config.width
         torch.manual_seed(recipe.seed)
-        self.network = network = Network(config, taps, recipe).to(ranks.device)
-        self._training, counts, scales = self._survey(training)
-        network.tap_scales.copy_(scales)
-        network.mask_token.fill_(_mask_token(self._vocabulary, counts))
-        self._objective = Objective(network, target, recipe, counts)
-
+        self.network = network = method.network(config, taps, recipe).to(ranks.device)
+        self._training, survey = self._survey(training)
+        self._objective = method.objective(network, target, recipe, survey)
         replies = torch.tensor([len(self._training)])
         ranks.add_up([replies])
         self.steps = math.ceil(recipe.epochs * int(replies) / (recipe.batch * ranks.count))
@@ -61,8 +52,8 @@ class Trainer:
     def _read(self, path: Path) -> Reply:
         return read_reply(path, len(self._vocabulary), self._tap_width)
 
-    def _survey(self, paths: Sequence[Path]) -> tuple[list[Path], torch.Tensor, torch.Tensor]:
-        """The replies with an anchor; and over all ranks, each token's count and each channel's scale."""
+    def _survey(self, paths: Sequence[Path]) -> tuple[list[Path], Survey]:
+        """The replies with an anchor, and the survey of all ranks' replies."""
         usable, counts = [], torch.zeros(len(self._vocabulary), dtype=torch.int64)
         squares, rows = torch.zeros(self._tap_width, dtype=torch.float64), torch.zeros(1, dtype=torch.float64)
         for path in paths:
@@ -77,7 +68,7 @@ class Trainer:
         self._ranks.add_up([counts])
         self._ranks.add_up([squares, rows])
         mean = squares / rows
-        return usable, counts, (mean + 1e-4 * mean.median() + 1e-12).rsqrt()
+        return usable, Survey(counts, (mean + 1e-4 * mean.median() + 1e-12).rsqrt())
 
     def _batch(self, step: int) -> list[Reply]:
         recipe, size, replies = self._recipe, len(self._training), []
@@ -104,7 +95,7 @@ class Trainer:
         return float(loss)
 
     def acceptance(self) -> list[float]:
-        """For each position, the share of held-out blocks that are right up to it."""
+        """For each position, the share of held-out drafts that are right up to it."""
         tally, random = torch.zeros(2, self._recipe.depth, dtype=torch.int64), np.random.default_rng(0)
         for reply in map(self._read, self._held_out):
             if reply.anchors:

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from support.scripted import ScriptedModel
 
-from spec.bench import results, timing
+from spec.bench import results
 from spec.bench.comparison import compare
+from spec.target import timing
 
 SAVED = Path(__file__).parents[1] / "data" / "bench-v1.json"
 

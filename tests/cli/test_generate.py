@@ -142,7 +142,7 @@ def test_running_out_of_memory_is_one_line(generate, monkeypatch):
     def exhausted(*args):
         raise MemoryError
 
-    monkeypatch.setattr("spec.target.model.Model.forward_tapped", exhausted)
+    monkeypatch.setattr("spec.target.model.Model.score", exhausted)
     assert "out of memory" in generate("Hi").error
 
 

@@ -34,8 +34,8 @@ def test_a_dry_run_gives_each_flags_verdict(cli, monkeypatch):
     line += " --lora a.gguf --top-p 7 --dry-run"
     verdicts, refusals = cli("serve", *line.split()).out.split("A real start would refuse:")
     assert re.findall(r"^(.{9}) +([^:]+):", verdicts, re.MULTILINE) == [
-        ("honoured ", "-c 9 (from LLAMA_ARG_CTX_SIZE)"),
         ("honoured ", "--no-mmap (from LLAMA_ARG_NO_MMAP)"),
+        ("honoured ", "-c 9 (from LLAMA_ARG_CTX_SIZE)"),
         ("honoured ", "--no-slots (from LLAMA_ARG_ENDPOINT_SLOTS)"),
         ("honoured ", "-m absent.gguf"),
         ("honoured ", "--port 2"),
@@ -59,7 +59,7 @@ def test_a_dry_run_gives_each_flags_verdict(cli, monkeypatch):
         ("-ngl", "-ngl needs a value"),
         ("--metrics=1", "takes no value"),
         ("model.gguf", "goes after -m"),
-        ("--mmproj-url x", "--mmproj-url x: spec fetches no"),
+        ("--mmproj-url x", "--mmproj-url x: spec follows no"),
         ("--context-shift=maybe", "with on or off"),
         ("--cache-ram -2", "--cache-ram must be"),
         ("-np 0", "--parallel must be"),

@@ -219,7 +219,7 @@ def test_damaged_files_are_named(cli, trained, tmp_path):
     [
         ("\n \n", [], "holds no prompts"),
         ("One\nOne", [], "at least 2 different prompts, not 1"),
-        ("One\nTwo", ["--taps", "1,4"], "--taps must be different layers of the target, from 0 to 3"),
+        ("One\nTwo", ["--taps", "1,6"], "--taps must be different layers of the target, from 0 to 5"),
         ("One\nTwo", ["--taps", "x"], "not like 1,9,17"),
         ("One\nTwo", ["--block-size", 1], "--block-size must be a whole number from 2"),
         ("One\nTwo", ["--window", 3], "at least the block size"),

@@ -12,7 +12,7 @@ from spec.drafters import tap_ring
 from spec.drafters.dflash.drafter import DFlashDrafter
 from spec.drafters.ngram import NgramDrafter
 from spec.kernels import create_backend
-from spec.kernels.backend import CacheTypes
+from spec.kernels.operations import CacheTypes
 from spec.kernels.stored import StoredTensor
 from spec.loading.description import describe
 from spec.target.conversion.quantize import write_quantized
@@ -245,7 +245,7 @@ def own(**changes):
     ("options", "message"),
     [
         ({"num_target_layers": 36}, "trained on 36 layers, and the target has 4"),
-        (own(target_layer_ids=[0, 3]), "taps layer 3, and the target's taps are 0 to 2"),
+        (own(target_layer_ids=[0, 5]), "taps layer 5, and the target's taps are 0 to 4"),
         (own(target_layer_ids=[0]), r"fc.weight in the shape \[64, 128\], not \[64, 64\]"),
         (own(target_layer_ids=[-1, "x"]), "target_layer_ids is"),
         (own(mask_token_id=248070), "its mask token is 248070"),

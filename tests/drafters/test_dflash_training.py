@@ -9,12 +9,13 @@ from spec.drafters.dflash.drafter import DFlashDrafter
 from spec.drafters.dflash.training.export import export
 from spec.drafters.dflash.training.network import Network
 from spec.drafters.dflash.training.objective import Objective
-from spec.drafters.dflash.training.recipe import Recipe, choose_taps
+from spec.drafters.dflash.training.recipe import BlockRecipe
 from spec.drafters.replies import Reply
 from spec.engine.generation import Request
 from spec.engine.recording import record
-from spec.target.architectures.config import Config
+from spec.target.architectures.parts.config import Config
 from spec.target.model import Model
+from spec.training.distillation import choose_taps
 
 TAPS = (3, 0)
 
@@ -49,7 +50,7 @@ def random_network(target, recipe):
 @pytest.mark.parametrize("options", [{}, {"window": 6}, {"markov_rank": 32}], ids=str)
 def test_the_loss_is_that_of_the_exported_drafter_s_blocks_one_by_one(target, replies, tmp_path, options):
     """So no block sees another, or its anchor's taps, and rows past the end weigh nothing."""
-    recipe = Recipe(block_size=4, negatives=0, **options)
+    recipe = BlockRecipe(block_size=4, negatives=0, **options)
     network = random_network(target, recipe)
     export(tmp_path, network, target.file, TAPS, recipe)
     drafter, losses, weights = DFlashDrafter(tiny.open_model(tmp_path), target), [], []
@@ -72,7 +73,7 @@ def test_the_loss_is_that_of_the_exported_drafter_s_blocks_one_by_one(target, re
 
 def test_sampled_negatives_estimate_the_whole_softmax(target, replies):
     def loss(negatives, seed):
-        recipe = Recipe(negatives=negatives)
+        recipe = BlockRecipe(negatives=negatives)
         objective = Objective(random_network(target, recipe), target.file, recipe, torch.zeros(tiny.TOKENS))
         return objective.loss(replies, np.random.default_rng(seed)).item()
 
@@ -94,9 +95,9 @@ def test_recording_changes_no_token(target, replies):
     [(24, (1, 6, 11, 16, 21)), (36, (1, 9, 17, 25, 33)), (64, (1, 16, 31, 46, 61)), (3, (0, 1)), (2, (0,))],
 )
 def test_the_default_taps_are_the_published_ones(layers, taps):
-    assert choose_taps(Config(layers, *[None] * 6), None) == taps
+    assert choose_taps(Config(*[None] * 6, stores=[None] * layers), BlockRecipe(), None) == taps
 
 
 def test_the_schedule_warms_up_and_decays():
-    rates = [Recipe(learning_rate=1.0).rate_at(step, 100) for step in (0, 3, 50, 99)]
+    rates = [BlockRecipe(learning_rate=1.0).rate_at(step, 100) for step in (0, 3, 50, 99)]
     assert rates == pytest.approx([0.25, 1, 0.5, 0], abs=0.005)

@@ -24,9 +24,9 @@ class Counted:
     def __getattr__(self, name):
         return getattr(self.model, name)
 
-    def forward(self, segments):
+    def score(self, segments):
         self.rows += sum(len(segment.tokens) for segment in segments)
-        return self.model.forward(segments)
+        return self.model.score(segments)
 
 
 @pytest.mark.parametrize(

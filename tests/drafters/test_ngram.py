@@ -13,6 +13,7 @@ from spec.drafters.corpus import Corpus
 from spec.drafters.ngram import NgramDrafter
 from spec.drafters.suffix_index import LONGEST_MATCH, MOST_PLACES, SuffixIndex
 from spec.engine.generation import Request
+from spec.kernels.scores import HostLogits, HostScores
 
 texts = st.lists(st.integers(0, 4), min_size=1, max_size=40)
 
@@ -120,7 +121,7 @@ def test_a_copy_goes_on_from_another_drafter_s_guess(vocabulary):
 def test_predictions_are_recycled_from_rejected_rows_too():
     drafter = NgramDrafter(lasting=True)
     draft = proposal(drafter, [1, 2, 1], depth=1)
-    drafter.learn(draft, [ROOT, draft.tree.children[ROOT][2]], favouring(70, 80))
+    drafter.learn(draft, [ROOT, draft.tree.children[ROOT][2]], HostScores(favouring(70, 80)))
     assert drafted([5, 1], drafter=drafter) == [70]
     assert drafted([5, 2], drafter=drafter) == [80]
     assert (
@@ -134,8 +135,8 @@ def test_the_recycled_table_is_bounded_and_averages(monkeypatch):
     monkeypatch.setattr(recycling, "CAPACITY", 10)
     table = recycling.Recycled()
     for token, row in enumerate(favouring(*[70, 70, 70, 80] * 4)):
-        table.learn("", (token, 1), row)
-    table.learn("", (99, 1), np.full(1000, np.nan, np.float32))
+        table.learn("", (token, 1), HostLogits(row))
+    table.learn("", (99, 1), HostLogits(np.full(1000, np.nan, np.float32)))
     assert len(table) == 10
     assert table.recall("", (0, 1)) == [(16, pytest.approx({70: 0.75, 80: 0.25}, abs=1e-3)), (0, {})]
 
@@ -204,7 +205,7 @@ def test_bad_sources(gguf_file, options, message):
 
 @pytest.mark.parametrize("size", [60, 1000])
 def test_too_much_text_is_refused(gguf_file, tmp_path, monkeypatch, size):
-    monkeypatch.setattr("spec.loading.steps.MAX_CORPUS_TOKENS", 20)
+    monkeypatch.setattr("spec.loading.build.MAX_CORPUS_TOKENS", 20)
     (tmp_path / "a.txt").write_text("q7" * size)
     with pytest.raises(SpecError, match="holds over 20 tokens"):
         spec.load(gguf_file, ngram_corpus=[tmp_path / "a.txt"])

@@ -5,7 +5,7 @@ from support.scripted import Everything, random_reply
 
 from spec import Engine
 from spec.kernels import create_backend
-from spec.kernels.backend import CacheTypes
+from spec.kernels.operations import CacheTypes
 from spec.target.model import Model, Segment
 
 SAMPLING = {"seed": 4, "max_tokens": 150, "ignore_eos": True}

@@ -17,7 +17,7 @@ from spec.engine.cached_text import CachedText
 from spec.engine.generation import Request
 from spec.engine.slot_file import SlotFiles
 from spec.kernels import create_backend
-from spec.kernels.backend import CacheTypes
+from spec.kernels.operations import CacheTypes
 from spec.target.model import Model, Segment
 
 GREEDY = {"temperature": 0, "max_tokens": 12, "ignore_eos": True}

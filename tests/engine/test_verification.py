@@ -24,11 +24,12 @@ def row(table, before, size):
 
 
 class Markov(ScriptedModel):
-    def forward_tapped(self, segments, layers):
-        logits, taps = super().forward_tapped(segments, layers)
-        for rows, segment in zip(logits, segments, strict=True):
+    def score(self, segments, layers=()):
+        outputs = super().score(segments, layers)
+        for output, segment in zip(outputs, segments, strict=True):
+            rows = output.scores.numpy()
             rows[:] = [row(TARGET, token, rows.shape[1]) for token in segment.tokens[-len(rows) :]]
-        return logits, taps
+        return outputs
 
 
 class Sampled(Drafter):

@@ -195,7 +195,7 @@ def test_a_folder_takes_only_its_own_study(cli, finished, tmp_path):
     ],
 )
 def test_mistakes_are_refused_before_any_model_is_sought(cli, tmp_path, monkeypatch, text, message):
-    monkeypatch.delattr(loaded, "find_models")
+    monkeypatch.delattr(loaded, "resolve")
     (tmp_path / "s.toml").write_text(text)
     assert message in cli("experiment", "run", tmp_path / "s.toml", "-o", tmp_path / "out").error
     assert not (tmp_path / "out").exists()

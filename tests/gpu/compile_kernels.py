@@ -1,6 +1,8 @@
 """Compiles every kernel for one compute capability, at real models' sizes, and fails if any spills.
 
 It needs a process without TRITON_INTERPRET, and no GPU: a driver that only names its target is enough.
+
+    PYTHONPATH=tests python tests/gpu/compile_kernels.py 90 [--all]
 """
 
 import os
@@ -9,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 
+from support import operations
+
 os.environ.pop("TRITON_INTERPRET", None)
 
 import numpy as np
@@ -16,9 +20,9 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from spec.kernels.backend import CacheTypes, DeltaShape, Heads, Routing
 from spec.kernels.cpu import CpuBackend
 from spec.kernels.native import native
+from spec.kernels.operations import CacheTypes, DeltaShape, Routing
 from spec.kernels.stored import StoredTensor, row_bytes
 from spec.kernels.triton import TritonBackend
 from spec.kernels.triton import self_check as check
@@ -76,10 +80,12 @@ def run_everything(backend, every_tile):
     f16, q8 = CacheTypes(), CacheTypes("q8_0", "q8_0")
     backend.take(backend.gpu.empty(2, 2048), [0])
     for case in (
-        check.mlp_case,
+        check.mlp_case(operations.PLAIN_MLP),
+        check.mlp_case(operations.GELU_MLP),
         check.experts_case(Routing(8, True, groups=8, groups_used=4, bias=np.zeros(256, np.float32)), 256),
-        check.attention_case(Heads(32, 8, 128), f16),
-        check.attention_case(Heads(24, 4, 256), q8, gated=True),
+        check.attention_case(operations.attention(32, 8, 128), f16),
+        check.attention_case(operations.attention(4, 2, 128, soft_cap=30, sinks=np.ones(4, np.float32)), f16),
+        check.attention_case(operations.attention(24, 4, 256, gated=True), q8),
         check.latent_case(f16, 512, 16),
         check.latent_case(q8, 512, 16),
         check.delta_case(DeltaShape(16, 48, 128, 128, 4)),

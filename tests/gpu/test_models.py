@@ -52,7 +52,7 @@ def test_outside_reference_models(shared, gpu, name):
 
 
 @pytest.mark.parametrize("name", ["qwen35moe", "deepseek2"])
-def test_replayed_passes_match_the_reference_and_wait_once(family, gpu, backend, reference, name):
+def test_replayed_passes_match_the_reference(family, gpu, backend, reference, name):
     file = tiny.open_model(family(name).folder)
     device = TritonBackend(TapeGpu(), backend) if INTERPRETED else gpu
     model = Model(file, device)
@@ -63,7 +63,8 @@ def test_replayed_passes_match_the_reference_and_wait_once(family, gpu, backend,
     again = tree_logits(model, context=10)
     for logits, context in (first, 11), (again, 10):
         assert abs(logits - tree_logits(Model(file, reference), context=context)).max() < 0.03
-    assert not INTERPRETED or (device.gpu.waits, device.gpu.replays) == (4, 4)
+    # One wait for each pass, and one for its whole logits.
+    assert not INTERPRETED or (device.gpu.waits, device.gpu.replays) == (8, 4)
 
 
 def test_rows_do_not_depend_on_what_shares_their_pass(hybrid, gpu):
@@ -108,6 +109,7 @@ def test_split_models_and_drafters(family, name, drafter, placement):
         spec.load(kin.folder, kin.drafter_folders[drafter], **options, **more)
         for more in ({"backend": "triton", "placement": flags}, {"backend": "reference"})
     ]
+    assert "triton" in engines[0].model.backend.name
     assert ("+" in engines[0].model.backend.name) == bool(placement)
     ours, right = (each.generate("the quick brown", raw=True, max_tokens=5, **GREEDY) for each in engines)
     assert ours.ids == right.ids
@@ -162,7 +164,7 @@ def test_checkpoints_and_saved_slots(hybrid, tmp_path, layers):
 
 @pytest.mark.parametrize("kind", ["f16", "q8_0"])
 def test_forks_and_shifts(gguf_file, gpu, reference, kind):
-    from spec.kernels.backend import CacheTypes
+    from spec.kernels.operations import CacheTypes
 
     def logits(backend):
         model = Model(tiny.open_model(gguf_file), backend, CacheTypes(kind, kind))

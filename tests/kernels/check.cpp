@@ -107,7 +107,7 @@ std::vector<float> three_passes(std::shared_ptr<KvCache> cache, std::shared_ptr<
     for (int row = 0; row < count; row++) parents[row] = count == 75 ? row - 1 : row / 2 - 1;
     std::optional<RecurrentSpan> recurrent;
     if (state) recurrent.emplace(state, count == 75, Snapshots{});
-    const Rows out = layer(count, Batch({{cache, committed, parents, count, {}, recurrent}}, {1.0f, 0.1f}, 1.0f));
+    const Rows out = layer(count, Batch({{cache, committed, parents, count, {}, recurrent}}));
     results.insert(results.end(), out.row(0), out.row(count));
     for (int row = count - 1; row >= 0; row = parents[row]) path.insert(path.begin(), row);
     cache->keep(committed, path);
@@ -126,19 +126,23 @@ std::vector<float> mlp_and_experts(const DevicePtr& device) {
   const auto& [gate, up, down] = all[0];
   const Experts experts(device, plain_norm(width), float_matrix(device, 6, width), {2, true, true, 1, 3, 2, {}},
                         {all.begin() + 1, all.end()}, {all[0]}, std::vector<float>(width, 0.1f));
-  const Rows out = experts.apply(GatedMlp(device, plain_norm(width), gate, up, down).apply(random_rows(19, width, 0.01f)));
+  const GatedMlp silu(device, {plain_norm(width)}, gate, up, down);
+  const GatedMlp gelu(device, {plain_norm(width), Activation::Gelu, plain_norm(width)}, gate, up, down);
+  const Rows out = experts.apply(gelu.apply(silu.apply(random_rows(19, width, 0.01f))));
   return {out.row(0), out.row(out.count)};
 }
 
 std::vector<float> attention(const DevicePtr& device, int size, int key_bits, int value_bits) {
-  const Attention layer(device, 0, 6, 2, size, false, std::nullopt, std::nullopt);
-  return three_passes(std::make_shared<KvCache>(device, 1, 2, size, key_bits, value_bits), nullptr,
+  AttentionSpec spec{6, 2, size, {{1.0f, 0.1f}}};
+  if (key_bits == 16) spec.soft_cap = 2, spec.sinks.assign(6, 0.5f), spec.window = 9;
+  const Attention layer(device, 0, spec);
+  return three_passes(std::make_shared<KvCache>(device, std::vector<CacheShape>{{2, size, key_bits, value_bits}}), nullptr,
                       [&](int rows, const Batch& batch) { return layer.apply(random_rows(rows, 10 * size, 0.01f), batch); });
 }
 
 std::vector<float> latent_attention(const DevicePtr& device, int rank, int bits) {
-  const LatentAttention layer(device, 0, 5, plain_norm(rank), 0.1f);
-  return three_passes(std::make_shared<KvCache>(device, 1, 1, rank + 4, 0, bits), nullptr, [&](int rows, const Batch& batch) {
+  const LatentAttention layer(device, 0, 5, plain_norm(rank), {{1.0f, 0.1f}, 1, {}, true, rank}, 0.1f);
+  return three_passes(std::make_shared<KvCache>(device, std::vector<CacheShape>{{1, rank + 4, 0, bits}}), nullptr, [&](int rows, const Batch& batch) {
     const Rows queries = random_rows(rows, 5 * (rank + 4), 0.01f);
     return layer.apply(queries, random_rows(rows, rank + 4, 0.01f), batch);
   });
@@ -150,7 +154,7 @@ std::vector<float> delta_net(const DevicePtr& device, int key_size, int value_si
   const Rows taps = random_rows(channels, 4, 0.005f);
   const DeltaNet layer(device, 0, shape, {taps.row(0), taps.row(channels)}, std::vector<float>(4, -0.3f),
                        std::vector<float>(4, 0.1f), plain_norm(value_size));
-  return three_passes(std::make_shared<KvCache>(device, 0, 1, 8, 16, 16), std::make_shared<RecurrentState>(device, 1, shape),
+  return three_passes(std::make_shared<KvCache>(device, std::vector<CacheShape>{}), std::make_shared<RecurrentState>(device, 1, shape),
                       [&](int rows, const Batch& batch) {
                         return layer.apply(random_rows(rows, channels + 4 * value_size + 8, 0.01f), batch);
                       });

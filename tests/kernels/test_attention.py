@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from spec.kernels import create_backend
-from spec.kernels.backend import CacheTypes, Heads, Norm, Rope, Span
+from spec.kernels.backend import Span
 from spec.kernels.cpu import CpuBackend
 from spec.kernels.native import native
+from spec.kernels.operations import AttentionSpec, CacheShape, CacheTypes, Heads, Norm, Rope
 
 
 @pytest.mark.parametrize("isa", native.instruction_sets())
@@ -26,13 +27,16 @@ def test_a_prompt_then_trees_match_the_reference(isa, types, heads, pairs, adjac
         norms = [
             Norm(np.float32(random.uniform(0.5, 1.5, heads.size)), 1e-6) if normed else None for _ in "qk"
         ]
-        attend = backend.attention(1, heads, adjacent, *norms)
-        rope = Rope(tuple(100.0 ** -np.linspace(0, 1, pairs)), 1.1)
-        cache, committed = backend.cache(2, heads, CacheTypes(*types)), 0
+        rope = Rope(tuple(100.0 ** -np.linspace(0, 1, pairs)), 1.1, adjacent_pairs=adjacent)
+        attend = backend.attention(1, AttentionSpec(heads, rope, *norms))
+        cache, committed = (
+            backend.cache([CacheShape(3, 16), CacheShape(heads.key_value, heads.size)], CacheTypes(*types)),
+            0,
+        )
         for rows, branches in ((123, False), (13, True), (1, False), (70, True), (2, False)):
             parents = [int(random.integers(-1, row)) if branches else row - 1 for row in range(rows)]
             qkv = np.float32(random.normal(size=(rows, (heads.query + 2 * heads.key_value) * heads.size)))
-            batch = backend.batch([Span(cache, committed, parents, rows)], rope)
+            batch = backend.batch([Span(cache, committed, parents, rows)], [rope])
             yield backend.to_numpy(attend(backend.from_numpy(qkv), batch))
             path = [rows - 1]
             while parents[path[0]] >= 0:

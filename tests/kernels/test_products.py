@@ -7,9 +7,9 @@ import safetensors.numpy
 from support.weights import dequantized, random_tensor
 
 from spec.kernels import create_backend
-from spec.kernels.backend import Norm
 from spec.kernels.cpu import CpuBackend
 from spec.kernels.native import native
+from spec.kernels.operations import MlpSpec, Norm
 from spec.kernels.stored import FLOAT_TYPES, StoredTensor
 
 TYPES = native.weight_types()
@@ -135,7 +135,7 @@ def test_fused_operations_match_the_reference(isa, types, width, inner):
     def results(backend):
         matrices = [backend.matrix(tensor) for tensor in (gate, up, down)]
         projected = run(backend, backend.projection(matrices[:2], norm, bias), x, residual) - residual - bias
-        return projected, run(backend, backend.gated_mlp(norm, *matrices), x) - x
+        return projected, run(backend, backend.gated_mlp(MlpSpec(norm), *matrices), x) - x
 
     share = 1e-5 if types[0] == "F32" else 0.03
     for ours, wanted in zip(

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from spec import SpecError
-from spec.loading.hub import choose_files
+from spec.loading.hub_files import choose_files
 
 COMMIT = "a" * 40
 GGUFS = [

@@ -6,6 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from spec import ROOT, Controller, Drafter, Engine
+from spec.kernels.scores import HostScores
+from spec.target.model import Output
 from spec.target.state import SequenceState
 
 PROMPT = [5, 6, 7]
@@ -32,13 +34,13 @@ class ScriptedModel:
         self.passes = []  # (position, rows)
 
     def new_state(self, cache_types=None):
-        cache = SimpleNamespace(keep=lambda first, path: None, fork=lambda slots: cache, slot_bytes=0)
+        cache = SimpleNamespace(keep=lambda first, path: None, fork=lambda slots: cache, seat_bytes=[])
         return SequenceState(cache)
 
     def forward(self, segments):
-        return self.forward_tapped(segments, ())[0]
+        return [output.scores.numpy() for output in self.score(segments)]
 
-    def forward_tapped(self, segments, layers):
+    def score(self, segments, layers=()):
         results, position = [], len(segments[0].state.tokens)
         for state, tokens, parents, scored, certain, _ in segments:
             span = state.span(tokens, parents, certain)
@@ -53,7 +55,7 @@ class ScriptedModel:
         rows = sum(len(each.tokens) for each in segments)
         self.passes.append((position, rows))
         self.clock.now += self.cost(rows, position)
-        return results, [{}] * len(segments)
+        return [Output(HostScores(logits), None) for logits in results]
 
     def engine(self, drafters=(), controller="adaptive", **options):
         return Engine(self, drafters, controller, clock=self.clock, **options)

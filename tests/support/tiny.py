@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 import tokenizers
 
-from spec.loading.sources import find_models
+from spec.loading.sources import find_model
 from spec.target.conversion.quantize import _add_value
 
 CORPUS = [
@@ -94,7 +94,7 @@ def make_folder(
 
 
 def open_model(name):
-    return find_models([name])[0].open()
+    return find_model(name).open()
 
 
 def rewrite_gguf(source, path, metadata=None, tensors=None, **writer_options):

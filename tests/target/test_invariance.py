@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import tiny
 
-from spec.kernels.backend import CacheTypes
 from spec.kernels.cpu import CpuBackend
 from spec.kernels.native import native
+from spec.kernels.operations import CacheTypes
 from spec.target.model import Model, Segment
 
 tokens = st.integers(0, tiny.TOKENS - 1)

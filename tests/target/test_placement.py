@@ -7,22 +7,23 @@ from support import headers
 from support.studies import EXAMPLES
 
 from spec import Placement
-from spec.cli.options import placement_from
+from spec.cli.engine_options import placement_from
 from spec.cli.plan import plan as plan_command
-from spec.kernels.backend import F16_CACHE
+from spec.kernels.operations import F16_CACHE
 from spec.loading.sources import Source
+from spec.target.architectures.registry import config_of
 from spec.target.placement.described import read_machine
 from spec.target.placement.hardware import Hardware
 from spec.target.placement.planner import Needs, Planner
 from spec.target.placement.report import equivalent_flags
-from spec.target.placement.sizes import Group, ModelSizes
+from spec.target.placement.sizes import DrafterSizes, Group, ModelSizes
 
 DESKTOP_FILE = EXAMPLES / "machines/7950x-rtx4080.toml"
 DESKTOP, SERVER = (
     read_machine(str(each)) for each in (DESKTOP_FILE, EXAMPLES / "machines/2x9115-rtx3090.toml")
 )
 DENSE, SMALL, MOE, DEEPSEEK = (
-    ModelSizes(file, F16_CACHE)
+    ModelSizes(file, config_of(file), F16_CACHE)
     for file in (
         headers.qwen3_dense(),
         headers.qwen3_dense(12, 1024),
@@ -36,8 +37,12 @@ def machine(*gib):
     return Hardware(DESKTOP.cpu, [DESKTOP.gpus[0].model_copy(update={"memory_gib": each}) for each in gib])
 
 
+def drafters(sizes):
+    return [DrafterSizes(sizes, graph_rows=16)] if sizes else []
+
+
 def plan(sizes, hardware, context=4096, drafter=None, slots=1, **options):
-    return Planner(Needs(sizes, drafter, context, slots), Placement(**options), hardware).plan()
+    return Planner(Needs(sizes, drafters(drafter), context, slots), Placement(**options), hardware).plan()
 
 
 def on_cpu(planned, kind):
@@ -46,7 +51,7 @@ def on_cpu(planned, kind):
 
 def prefill_rates(sizes, hardware, rows):
     """Without copying, and with it."""
-    planner = Planner(Needs(sizes, None, 4096), Placement(cpu_moe=True), hardware)
+    planner = Planner(Needs(sizes, (), 4096), Placement(cpu_moe=True), hardware)
     places = planner.plan().places
     return [
         rows / sum(planner.speeds.of_pass(places, rows, rows // 2, {"experts": least}).values())
@@ -102,7 +107,7 @@ def test_the_drafter_and_every_slots_cache_count():
 
 
 def test_checkpoints_count(hybrid):
-    sizes = ModelSizes(hybrid.model.file, F16_CACHE)
+    sizes = ModelSizes(hybrid.model.file, hybrid.model.config, F16_CACHE)
     counted = plan(sizes, machine(8), 64, slots=2).memory["CUDA0"]["checkpoints"]
     assert counted == 2 * 4 * hybrid.model.new_state().snapshot_bytes
 
@@ -118,7 +123,7 @@ def test_plans_fit_fill_the_gpus_and_come_back_from_their_flags(sizes, gib, draf
     flags = [word for word in equivalent_flags(planned) if word != "--no-op-offload"]
     values = plan_command.make_context("plan", flags[:2] + flags[4:]).params
     again = Planner(
-        Needs(sizes, drafter, 4096), placement_from(values, batch=values["batch"]), hardware
+        Needs(sizes, drafters(drafter), 4096), placement_from(values, batch=values["batch"]), hardware
     ).plan()
     assert again.places == planned.places
 

@@ -6,18 +6,19 @@ from dataclasses import replace
 from typing import Any
 
 from spec.drafters.dflash.fit import require_made_for
+from spec.drafters.dflash.network import BlockNetwork, block_config, block_operations
 from spec.drafters.draft_tree import ROOT
 from spec.drafters.drafter import Draft, DraftJob
 from spec.drafters.model_drafter import ModelDrafter, ModelMemory
 from spec.drafters.window import restart_point
-from spec.kernels.backend import F16_CACHE, Backend, CacheTypes
+from spec.kernels.backend import Backend
+from spec.kernels.operations import F16_CACHE, CacheTypes
 from spec.kernels.stored import Floats
 from spec.support.progress import progress_bar
-from spec.target.architectures.dflash import BlockNetwork
-from spec.target.architectures.weights import Weights
+from spec.target.architectures.parts.weights import Weights
 from spec.target.files.model_file import ModelFile
 from spec.target.memory import note_widened_types
-from spec.target.model import Model, check_loadable
+from spec.target.model import Model, require_kernels
 
 _ROWS_PER_INJECTION = 256
 _MOST_NODES_PER_DEPTH = 8
@@ -25,9 +26,6 @@ _MOST_NODES_PER_DEPTH = 8
 
 class DFlashDrafter(ModelDrafter):
     name = "dflash"
-    suspects = (
-        "check that it was trained for this very model, not another size or fine-tune, and on such text"
-    )
 
     def __init__(
         self,
@@ -38,20 +36,20 @@ class DFlashDrafter(ModelDrafter):
     ) -> None:
         """A `backend` of its own must be able to run the target's matrices."""
         backend = backend or target.backend
-        check_loadable(file, backend, may_be_dflash=True)
+        require_kernels(file.name, block_operations(file), backend)
         require_made_for(target.file, file)
         note_widened_types(file, backend)
-        super().__init__(file, backend, cache_types)
+        super().__init__(file, config := block_config(file), backend, cache_types)
         with progress_bar(f"Loading {file.name}", sum(t.nbytes for t in file.tensors.values())) as advance:
-            self.network = BlockNetwork(Weights(file, backend, advance), target.decoder)
-        self.taps = self.network.settings.taps
+            self.network = BlockNetwork(Weights(file, config, backend, advance), target.decoder)
+        self.taps, self.max_depth = self.network.settings.taps, self.network.settings.depth
 
     def changed(self, **settings: Any) -> "DFlashDrafter":
         """A drafter on the same weights, with other `taps` or `from_anchor`."""
         other = copy.copy(self)
         other.network = copy.copy(self.network)
         other.network.settings = replace(self.network.settings, **settings)
-        other.taps = other.network.settings.taps
+        other.taps, other.max_depth = other.network.settings.taps, other.network.settings.depth
         return other
 
     def begin(self, memory: ModelMemory | None, prompt: Sequence[int]) -> ModelMemory:

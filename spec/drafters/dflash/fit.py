@@ -1,9 +1,9 @@
 """Whether a DFlash drafter can have been trained for a target, as far as their headers tell."""
 
+from spec.drafters.dflash.network import DFLASH, BlockSettings, block_config
 from spec.drafters.draft_model import require_same_vocabulary
 from spec.support.errors import SpecError
-from spec.target.architectures.config import DFLASH, Config
-from spec.target.architectures.dflash import BlockSettings
+from spec.target.architectures.registry import config_of
 from spec.target.files.model_file import ModelFile
 from spec.target.tokenizer.vocabulary import Vocabulary
 
@@ -11,7 +11,7 @@ _MOST_PADDING = 1024  # rows
 
 
 def require_made_for(target: ModelFile, draft: ModelFile) -> None:
-    theirs, ours, block = Config.of(target), Config.of(draft), BlockSettings.of(draft)
+    theirs, ours, block = config_of(target), block_config(draft), BlockSettings.of(draft)
     vocabulary = Vocabulary(target.metadata)
     layers = draft.metadata.integer(f"{DFLASH}.target_block_count", theirs.layers)
     rows = min(ours.vocabulary_rows, theirs.vocabulary_rows)
@@ -19,8 +19,8 @@ def require_made_for(target: ModelFile, draft: ModelFile) -> None:
         (ours.width != theirs.width, f"its width is {ours.width} and the target's {theirs.width}"),
         (layers != theirs.layers, f"it was trained on {layers} layers, and the target has {theirs.layers}"),
         (
-            max(block.taps) >= theirs.layers - 1,
-            f"it taps layer {max(block.taps)}, and the target's taps are 0 to {theirs.layers - 2}",
+            max(block.taps) > theirs.layers,
+            f"it taps layer {max(block.taps)}, and the target's taps are 0 to {theirs.layers}",
         ),
         (
             not len(vocabulary) <= ours.vocabulary_rows <= theirs.vocabulary_rows + _MOST_PADDING,

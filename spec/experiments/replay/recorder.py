@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from spec.adaptive.controller import Continued, Controller, DrafterRun, Round
 from spec.drafters.draft_tree import DraftTree
 from spec.drafters.drafter import Drafter
-from spec.engine.engine import Engine
 from spec.engine.generation import Request
 from spec.experiments.replay.costs import Costs, DrafterCosts, median_curve
 from spec.experiments.replay.trace import Guesses, Manner, Trace, path_key
 from spec.experiments.results import Row
+from spec.loading.build import Models
 from spec.target.model import Model, Segment
 from spec.target.state import SequenceState
 
@@ -90,7 +90,7 @@ def _pass_curve(model: Model, state: SequenceState, tokens: Sequence[int]) -> di
 
     def milliseconds(rows: int) -> float:
         start = time.perf_counter()
-        model.forward([Segment(state, [tokens[row % len(tokens)] for row in range(rows)])])
+        model.score([Segment(state, [tokens[row % len(tokens)] for row in range(rows)])])
         state.commit([])
         return 1e3 * (time.perf_counter() - start)
 
@@ -102,10 +102,10 @@ def _pass_curve(model: Model, state: SequenceState, tokens: Sequence[int]) -> di
     return {rows: ratio * statistics.median(single) for rows, ratio in ratios.items()}
 
 
-def record(model: Model, drafters: Sequence[Drafter], request: Request, depth: int, plain: Row) -> Trace:
+def record(models: Models, drafters: Sequence[Drafter], request: Request, depth: int, plain: Row) -> Trace:
     """`plain` is the row of the same request without speculation."""
-    recorder = _Recorder()
-    engine = Engine(model, drafters, recorder, draft_max=depth, cache_ram=0, ctx_checkpoints=0)
+    recorder, model = _Recorder(), models.target
+    engine = models.engine(drafters, recorder, draft_max=depth, slots=1)
     generation = engine.prepare(request)
     reply, rounds = [token.id for token in generation], recorder.rounds
     manners = {drafter.name: _manner(drafter, rounds) for drafter in drafters}

@@ -10,10 +10,10 @@ from pydantic import Field
 
 from spec.engine.engine import MAX_DRAFT, MAX_SLOTS
 from spec.engine.sampling import Sampling
-from spec.kernels import check_backend
-from spec.kernels.backend import CacheTypes
+from spec.experiments.study.engine_keys import IN_THE_GRID, EngineKeys, settings_of
 from spec.support.errors import SpecError
 from spec.support.toml_file import Several, Table, checked, read_toml
+from spec.target.tokenizer.chat_template import RESERVED_VARIABLES
 
 Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 Positive = Annotated[int, Field(ge=1, le=1 << 24)]
@@ -46,11 +46,12 @@ class Grid(Table):
     plain_server: Text | None = None
 
 
-class Definition(Table):
+class Definition(EngineKeys):
     name: Text | None = None
     max_tokens: Annotated[int, Field(ge=2, le=1 << 20)] = 128
     seed: Annotated[int, Field(ge=0, lt=1 << 31)] = 0
     threads: Positive | None = None
+    # A stored definition has these three even if its file did not.
     backend: Text = "auto"
     cache_type_k: Text = "f16"
     cache_type_v: Text = "f16"
@@ -61,10 +62,6 @@ class Definition(Table):
     drafters: dict[Text, Text] = {}
     workload: Several[Workload] = [Workload()]
     grid: Several[Grid]
-
-    @property
-    def cache_types(self) -> CacheTypes:
-        return CacheTypes(self.cache_type_k, self.cache_type_v)
 
     def sampling_for(self, temperature: float, seed: int) -> Sampling:
         settings = dict(self.sampling)
@@ -83,15 +80,17 @@ def under(place: str) -> Iterator[None]:
 
 
 def read_definition(path: Path) -> Definition:
-    definition = checked(Definition, read_toml(str(path)), str(path))
+    values = read_toml(str(path))
+    for key in values.keys() & IN_THE_GRID.keys() - Definition.model_fields.keys() - Grid.model_fields.keys():
+        raise SpecError(f"{path}: unknown key {key}; a study sets that with {IN_THE_GRID[key]}, under [grid]")
+    definition = checked(Definition, values, str(path))
     with under(str(path)):
-        check_backend(definition.backend, definition.threads)
-        definition.cache_types.check()
+        settings_of(definition, model="")
         for key in _SET_ELSEWHERE.keys() & definition.sampling.keys():
             raise SpecError(f"sampling.{key} belongs {_SET_ELSEWHERE[key]}; move it there")
         with under("sampling"):
             definition.sampling_for(0.0, 0)
-        for key in {"self", "messages", "add_generation_prompt"} & definition.chat_template_kwargs.keys():
+        for key in RESERVED_VARIABLES.intersection(definition.chat_template_kwargs):
             raise SpecError(f"chat_template_kwargs.{key} is not a variable that can be set; leave it out")
         try:
             json.dumps([definition.sampling, definition.chat_template_kwargs], allow_nan=False)

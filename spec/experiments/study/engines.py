@@ -9,7 +9,7 @@ import numpy as np
 
 from spec.adaptive.controller import Round
 from spec.chat.prompt_file import FilePrompt
-from spec.engine.engine import DEFAULT_DRAFT_MAX, PROMPT_ROWS, Engine
+from spec.engine.engine import DEFAULT_DRAFT_MAX, PROMPT_ROWS
 from spec.engine.generation import Generation, Request
 from spec.engine.prompts import encode_text
 from spec.experiments.results import CALIBRATION_BINS, Entrant, Reply, Setting
@@ -34,15 +34,12 @@ class _Runner:
 
     def __init__(self, loaded: Loaded, entrant: Entrant | None, slots: int) -> None:
         self._seconds = self._resumed = 0.0
-        self.engine = Engine(
-            loaded.model,
+        self.engine = loaded.models.engine(
             loaded.team(entrant.drafter) if entrant else (),
             loaded.controller(entrant.controller if entrant else "fixed"),
             draft_max=(entrant and entrant.depth) or DEFAULT_DRAFT_MAX,
             verification=entrant.verification if entrant else "keyed",
             slots=slots,
-            cache_ram=0,
-            ctx_checkpoints=0,
             clock=lambda: self._seconds + time.perf_counter() - self._resumed,
         )
         self._rounds: list[tuple[list[Generation], Round]] = []
@@ -123,7 +120,7 @@ class EngineContest:
     def __init__(self, loaded: Loaded, setting: Setting, entrants: Sequence[Entrant]) -> None:
         self.loaded, self._model = loaded, loaded.model
         self._runners = {each: _Runner(loaded, each, setting.concurrency) for each in (None, *entrants)}
-        self.sources = loaded.sources
+        self.sources, self.context_size = loaded.sources, self._runners[None].engine.context_size
         sampling = loaded.study.definition.sampling_for(setting.temperature, 0)
         job = Job(self.encode(self.render(WARM_UP)), sampling.replace(max_tokens=WARM_UP_TOKENS))
         self.race([*self._runners], [job] * setting.concurrency)

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from spec.adaptive import CONTROLLER_PLUGINS
 from spec.drafters.registry import DRAFTERS
-from spec.engine.engine import DEFAULT_DRAFT_MAX
+from spec.engine.engine import DEFAULT_DRAFT_MAX, MAX_SLOTS
 from spec.engine.verification import KEYED, find_rule
 from spec.experiments.records import Record
 from spec.experiments.results import Cell, Entrant, Setting
 from spec.experiments.study.definition import Definition, Grid, read_definition, under
+from spec.experiments.study.engine_keys import WITHOUT_EFFECT, given_keys
 from spec.experiments.study.servers import SERVER, api_key, check_url
 from spec.experiments.study.workloads import Prompt, digest, filler_for, read_workloads
 from spec.support.errors import SpecError, unknown_choice
@@ -49,6 +50,14 @@ class Study(Record):
         return source.rpartition(":")[2].upper() in QUANT_TYPES or not DRAFTERS.knows(source)
 
 
+class Load(Record):
+    """What is loaded once for all the settings with one target."""
+
+    model: str
+    drafters: list[str]  # those that are models
+    sequences: int  # the most that its engines hold at once
+
+
 class Unit(Record):
     """One paired comparison: plain decoding and every entrant of a setting, on one wave of prompts."""
 
@@ -58,6 +67,7 @@ class Unit(Record):
     entrants: list[Entrant]
     prompts: list[Prompt]
     fillers: list[str]
+    load: Load
 
 
 class Plan(NamedTuple):
@@ -68,9 +78,19 @@ class Plan(NamedTuple):
     def size(self) -> int:
         return sum(len(self.prompts) // setting.concurrency for setting in self.settings)
 
+    def load_for(self, model: str) -> Load:
+        settings = {
+            setting: entrants for setting, entrants in self.settings.items() if setting.model == model
+        }
+        names = (name for entrants in settings.values() for each in entrants for name in each.team)
+        sequences = max(setting.concurrency * (1 + len(entrants)) for setting, entrants in settings.items())
+        drafters = list(filter(self.study.is_model, dict.fromkeys(names)))
+        return Load(model=model, drafters=drafters, sequences=min(sequences, MAX_SLOTS))
+
     def units(self) -> Iterator[Unit]:
         for setting, entrants in self.settings.items():
             size, name = setting.concurrency, digest(setting.model_dump())[:8]
+            load = self.load_for(setting.model)
             for number in range(len(self.prompts) // size):
                 wave = self.prompts[number * size : (number + 1) * size]
                 yield Unit(
@@ -79,6 +99,7 @@ class Plan(NamedTuple):
                     setting=setting,
                     entrants=entrants,
                     prompts=wave,
+                    load=load,
                     fillers=[
                         filler_for(p, self.prompts, setting.context) if setting.context else "" for p in wave
                     ],
@@ -158,11 +179,13 @@ def _warn_of_unused(plan: Plan) -> None:
     used = {name for entrants in plan.settings.values() for each in entrants for name in each.team}
     unused = [f"drafters.{name}" for name in definition.drafters if name not in used]
     if all(setting.is_server for setting in plan.settings):
-        unused += sorted(definition.model_fields_set & {"threads", "backend", "cache_type_k", "cache_type_v"})
+        unused += sorted(definition.model_fields_set & given_keys(definition).keys())
     elif definition.api_key_variable and not any(setting.is_server for setting in plan.settings):
         unused.append("api_key_variable")
     for key in unused:
         log.warning("%s has no effect: no grid uses it", key)
+    for key in sorted(WITHOUT_EFFECT.keys() & given_keys(definition).keys() - {*unused}):
+        log.warning("%s has no effect: %s", key, WITHOUT_EFFECT[key])
     for size in sorted({setting.concurrency for setting in plan.settings}):
         if spare := len(plan.prompts) % size:
             log.warning("a concurrency of %d leaves out the prompts that fill no wave: %d", size, spare)

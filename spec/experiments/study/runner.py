@@ -7,22 +7,24 @@ from pathlib import Path
 
 from spec.experiments.study.cluster import run_on_ray
 from spec.experiments.study.folder import RunFolder, facts_of
-from spec.experiments.study.loaded import find_sources
+from spec.experiments.study.loaded import resolved
 from spec.experiments.study.plan import Plan, Unit, make_plan
 from spec.experiments.study.worker import Outcome, Worker
 from spec.support.errors import SpecError
 from spec.support.progress import Pace
+from spec.target.architectures.registry import config_of
 
 log = logging.getLogger(__name__)
 
 
-def _check_models(plan: Plan, worker: Worker) -> None:
+def _check_models(plan: Plan) -> None:
     """The last grid's wrong name should not wait for the first grid's hours."""
-    for setting, entrants in plan.settings.items():
-        if not setting.is_server:
-            target = find_sources(plan.study, setting.model, entrants, worker.backend)[""].stored
-            size = target.metadata.integer(f"{target.architecture}.context_length")
-            if setting.context and setting.context >= size:
+    local = [setting for setting in plan.settings if not setting.is_server]
+    for model in dict.fromkeys(setting.model for setting in local):
+        found = resolved(plan.study, plan.load_for(model))
+        size = found.settings.context_size or config_of(found.target.source.stored).context_length
+        for setting in local:
+            if setting.model == model and setting.context and setting.context >= size:
                 raise SpecError(f"{setting.target} holds {size} tokens with its reply; lower grid.context")
 
 
@@ -35,7 +37,7 @@ def run_study(path: Path, output: Path, on_ray: bool = False, ray_address: str |
     plan = make_plan(path)
     folder, worker, total = RunFolder(output, facts_of(plan, path.stem)), Worker(plan.study), plan.size()
     if len({row.unit for row in folder.check()}) < total and not ray_address:
-        _check_models(plan, worker)
+        _check_models(plan)
     with folder.opened():
         cells = sum(map(len, plan.settings.values()))
         resumed = f", of which {len(folder.done)} are done" if folder.done else ""

@@ -1,6 +1,5 @@
 """Carries out units, on this machine or on one of a cluster."""
 
-import functools
 import gc
 import itertools
 from typing import Any
@@ -20,8 +19,6 @@ from spec.experiments.study.plan import Study, Unit, traced_teams
 from spec.experiments.study.provenance import machine_facts
 from spec.experiments.study.servers import ServerContest
 from spec.experiments.study.workloads import Messages, Prompt, digest, padded
-from spec.kernels import create_backend
-from spec.kernels.backend import Backend
 from spec.support.errors import ContextOverflowError
 
 
@@ -57,28 +54,24 @@ class Worker:
         self._loaded: Loaded | None = None
         self._contests: dict[Setting, Contest] = {}
 
-    @functools.cached_property
-    def backend(self) -> Backend:
-        return create_backend(self._definition.backend, self._definition.threads)
-
     def _contest(self, unit: Unit) -> Contest:
         if (setting := unit.setting) not in self._contests:
             self._contests.clear()
-            if self._loaded and self._loaded.name != setting.model:
+            if self._loaded and self._loaded.load != unit.load:
                 self._loaded = None
             gc.collect()  # engines refer to themselves, and hold the weights
             if setting.is_server:
                 self._contests[setting] = ServerContest(self._definition, setting, unit.entrants)
             else:
-                self._loaded = self._loaded or Loaded(self._study, setting.model, self.backend)
+                self._loaded = self._loaded or Loaded(self._study, unit.load)
                 self._contests[setting] = EngineContest(self._loaded, setting, unit.entrants)
         return self._contests[setting]
 
     def _job(self, contest: Contest, unit: Unit, prompt: Prompt, messages: Messages) -> Job:
         with under(prompt.place):
             tokens = contest.encode(contest.render(messages))
-            if self._loaded and len(tokens) >= (size := self._loaded.model.config.context_length):
-                raise ContextOverflowError(len(tokens), size)
+            if isinstance(contest, EngineContest) and len(tokens) >= contest.context_size:
+                raise ContextOverflowError(len(tokens), contest.context_size)
         seed = int(digest(self._definition.seed, prompt.id, len(messages))[:7], 16)
         return Job(tokens, self._definition.sampling_for(unit.setting.temperature, seed))
 
@@ -96,12 +89,13 @@ class Worker:
             return []
         depth = max(DEFAULT_DRAFT_MAX, *(each.depth or 0 for each in unit.entrants))
         request, loaded = Request(*job, cache_prompt=False), self._loaded
-        return [record(loaded.model, loaded.team(team), request, depth, plain) for team in teams]
+        return [record(loaded.models, loaded.team(team), request, depth, plain) for team in teams]
 
     def run(self, unit: Unit) -> Outcome:
         contest, facts = self._contest(unit), machine_facts()
-        if not unit.setting.is_server:
-            facts |= {"backend": self.backend.name, "threads": self.backend.threads}
+        if isinstance(contest, EngineContest):
+            backend = contest.loaded.model.backend
+            facts |= {"backend": backend.name, "threads": backend.threads}
         machine = digest(facts)[:8]
         size = (1 + len(unit.entrants)) * sum(1 + len(prompt.later_turns) for prompt in unit.prompts)
         chats = list(zip(unit.prompts, self._first_messages(contest, unit), strict=True))

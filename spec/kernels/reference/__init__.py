@@ -5,21 +5,25 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from spec.kernels.backend import (
-    CAUSAL,
+from spec.kernels.backend import Backend, Mlp, Projection, Span
+from spec.kernels.native import native as native
+from spec.kernels.operations import CACHE_BITS as CACHE_BITS
+from spec.kernels.operations import (
     F16_CACHE,
-    Backend,
+    AttentionSpec,
+    CacheShape,
     CacheTypes,
     DeltaShape,
-    Heads,
-    Mask,
+    DeltaSpec,
+    ExpertsSpec,
+    LatentSpec,
+    MlpSpec,
     Norm,
-    Projection,
     Rope,
-    Routing,
-    Span,
 )
-from spec.kernels.native import native
+from spec.kernels.operations import Heads as Heads
+from spec.kernels.operations import Routing as Routing
+from spec.kernels.operations import options_of as options_of
 from spec.kernels.reference.attention import Attention, LatentAttention, ReferenceCache, SequenceRows
 from spec.kernels.reference.delta_net import DeltaNet, ReferenceRecurrent
 from spec.kernels.reference.rowwise import mlp, rms_norm, route
@@ -28,7 +32,15 @@ from spec.kernels.stored import Floats, StoredTensor
 
 class ReferenceBackend(Backend):
     name = "reference"
-    weight_types = native.weight_types()
+    runs = {  # noqa: RUF012 (never changed)
+        AttentionSpec: (
+            "rope", "query_norm", "key_norm", "scale", "soft_cap", "sinks", "window", "sees_later", "gated",
+        ),
+        LatentSpec: (),
+        DeltaSpec: (),
+        MlpSpec: ("activation=gelu", "output_norm"),
+        ExpertsSpec: ("shared_gate",),
+    }  # fmt: skip
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -52,25 +64,31 @@ class ReferenceBackend(Backend):
 
         return project
 
-    def gated_mlp(self, norm: Norm, gate: Tensor, up: Tensor, down: Tensor) -> Callable[[Tensor], Tensor]:
-        return lambda x: x + mlp(rms_norm(x, norm), (gate, up, down))
+    def normalisation(self, norm: Norm) -> Projection:
+        def normalise(x: Tensor, residual: Tensor | None = None) -> Tensor:
+            return rms_norm(x, norm) if residual is None else residual + rms_norm(x, norm)
+
+        return normalise
+
+    def gated_mlp(self, spec: MlpSpec, gate: Tensor, up: Tensor, down: Tensor) -> Callable[[Tensor], Tensor]:
+        def add(x: Tensor) -> Tensor:
+            return x + rms_norm(
+                mlp(rms_norm(x, spec.norm), (gate, up, down), spec.activation), spec.output_norm
+            )
+
+        return add
 
     def experts(
-        self,
-        norm: Norm,
-        router: Tensor,
-        routing: Routing,
-        routed: Sequence[Sequence[Tensor]],
-        shared: Sequence[Sequence[Tensor]],
-        shared_gate: Floats | None,
+        self, spec: ExpertsSpec, router: Tensor, routed: Sequence[Mlp], shared: Sequence[Mlp]
     ) -> Callable[[Tensor], Tensor]:
         def mix(x: Tensor) -> Tensor:
-            normed, out = rms_norm(x, norm), x.clone()
-            chosen, weights = route(normed @ router.T, routing)
+            normed, out = rms_norm(x, spec.norm), x.clone()
+            chosen, weights = route(normed @ router.T, spec.routing)
             for expert in sorted(set(chosen.flatten().tolist())):
                 rows, places = torch.where(chosen == expert)
                 out[rows] += weights[rows, places, None] * mlp(normed[rows], routed[expert])
-            weight = 1 if shared_gate is None else (normed @ torch.tensor(shared_gate)).sigmoid()[:, None]
+            gate = spec.shared_gate
+            weight = 1 if gate is None else (normed @ torch.tensor(gate)).sigmoid()[:, None]
             for matrices in shared:
                 out += weight * mlp(normed, matrices)
             return out
@@ -86,46 +104,29 @@ class ReferenceBackend(Backend):
 
         return project
 
-    def latent_attention(self, layer: int, heads: int, norm: Norm, scale: float) -> LatentAttention:
-        return LatentAttention(layer, heads, norm, scale)
+    def attention(self, layer: int, spec: AttentionSpec) -> Attention:
+        return Attention(layer, spec)
 
-    def delta_net(
-        self,
-        layer: int,
-        shape: DeltaShape,
-        convolution: Floats,
-        decay_rates: Floats,
-        decay_biases: Floats,
-        norm: Norm,
-    ) -> DeltaNet:
-        weights = torch.tensor(convolution), torch.tensor(decay_rates), torch.tensor(decay_biases)
-        return DeltaNet(layer, shape, *weights, norm)
+    def latent_attention(self, layer: int, spec: LatentSpec) -> LatentAttention:
+        return LatentAttention(layer, spec)
+
+    def delta_net(self, layer: int, spec: DeltaSpec) -> DeltaNet:
+        convolution, rates, biases = map(
+            torch.tensor, (spec.convolution, spec.decay_rates, spec.decay_biases)
+        )
+        return DeltaNet(layer, spec.shape, convolution, rates, biases, spec.norm)
 
     def recurrent_state(self, layers: int, shape: DeltaShape) -> ReferenceRecurrent:
         return ReferenceRecurrent(torch.zeros(layers, shape.state_size))
 
-    def attention(
-        self,
-        layer: int,
-        heads: Heads,
-        adjacent_pairs: bool,
-        query_norm: Norm | None,
-        key_norm: Norm | None,
-        mask: Mask = CAUSAL,
-        gated: bool = False,
-    ) -> Attention:
-        return Attention(layer, heads, adjacent_pairs, query_norm, key_norm, mask, gated)
-
-    def cache(
-        self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE, latent: bool = False
-    ) -> ReferenceCache:
-        return ReferenceCache(layers, heads, types, latent)
+    def cache(self, shapes: Sequence[CacheShape], types: CacheTypes = F16_CACHE) -> ReferenceCache:
+        return ReferenceCache(shapes, types)
 
     def cache_format(self, types: CacheTypes) -> str:
         return "f32" if types == F16_CACHE else f"f32 from {super().cache_format(types)}"
 
-    def batch(self, spans: Sequence[Span], rope: Rope) -> list[SequenceRows]:
-        return [SequenceRows.of(span, rope) for span in spans]
+    def batch(self, spans: Sequence[Span], ropes: Sequence[Rope]) -> list[SequenceRows]:
+        return [SequenceRows.of(span) for span in spans]
 
     def take(self, source: Tensor, indices: Sequence[int]) -> Tensor:
         return source[list(indices)]

@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spec.kernels.backend import CacheTypes, Heads, Mask, Norm, Rope, Span
-from spec.kernels.reference.rowwise import rms_norm, rotate
+from spec.kernels.backend import Span
+from spec.kernels.operations import AttentionSpec, CacheShape, CacheTypes, LatentSpec, Rope
+from spec.kernels.reference.rowwise import rms_norm, rotate, turned_back
 from spec.kernels.stored import Bytes
 
 
 def as_cached(x: Tensor, cache_type: str) -> Tensor:
-    """Rounded as a quantized cache rounds each head. Float16's rounding is left out."""
+    """Round each head as a quantized cache does. Float16's rounding is left out."""
     if cache_type == "f16":
         return x
     kind, size = gguf.GGMLQuantizationType[cache_type.upper()], x.shape[-1]
@@ -26,37 +27,26 @@ def as_cached(x: Tensor, cache_type: str) -> Tensor:
 
 
 class ReferenceCache:
-    def __init__(self, layers: int, heads: Heads, types: CacheTypes, latent: bool) -> None:
-        self.types = types[:1] if latent else types[:]
-        self.slot_bytes = len(self.types) * heads.key_value * heads.size * 4
-        # For each layer, [slots, key or value, heads, size].
-        self.entries = [torch.empty(0, len(self.types), heads.key_value, heads.size) for _ in range(layers)]
+    def __init__(self, shapes: Sequence[CacheShape], types: CacheTypes) -> None:
+        self.types = types
+        self.seat_bytes = [4 * shape.parts * shape.heads * shape.size for shape in shapes]
+        # For each layer, [seats, key or value, heads, size].
+        self.entries = [torch.empty(0, shape.parts, shape.heads, shape.size) for shape in shapes]
 
     def keep(self, first: int, path: Sequence[int], /) -> None:
-        slots = [*range(first), *(first + row for row in path)]
-        self.entries = [layer[slots] if len(layer) else layer for layer in self.entries]
+        seats = [*range(first), *(first + row for row in path)]
+        self.entries = [layer[seats] if len(layer) else layer for layer in self.entries]
 
-    def fork(self, slots: int, /) -> "ReferenceCache":
+    def fork(self, seats: int, /) -> "ReferenceCache":
         forked = copy.copy(self)
-        forked.entries = [layer[:slots] for layer in self.entries]  # no tensor is ever changed in place
+        forked.entries = [layer[:seats] for layer in self.entries]  # no tensor is ever changed in place
         return forked
 
-    def drop(
-        self,
-        first: int,
-        count: int,
-        slots: int,
-        frequencies: Sequence[float],
-        channel: int,
-        adjacent_pairs: bool,
-        /,
-    ) -> None:
-        back = -count * torch.tensor(frequencies)
-        for index, layer in enumerate(self.entries):
-            moved = layer[first + count : slots].clone()
-            keys = moved[:, 0]
-            keys[..., channel:] = rotate(keys[..., channel:], back.cos(), back.sin(), adjacent_pairs)
-            keys[:] = as_cached(keys, self.types[0])
+    def drop(self, first: int, count: int, seats: int, ropes: Sequence[Rope | None], /) -> None:
+        for index, (layer, rope) in enumerate(zip(self.entries, ropes, strict=True)):
+            moved = layer[first + count : seats].clone()
+            if rope:
+                moved[:, 0] = as_cached(turned_back(moved[:, 0], rope, count), self.types.keys)
             self.entries[index] = torch.cat([layer[:first], moved])
 
     def read_layer(self, layer: int, out: Bytes, /) -> None:
@@ -70,13 +60,12 @@ class ReferenceCache:
 @dataclass(frozen=True)
 class SequenceRows:
     span: Span
-    first_slot: int
-    visible: Tensor  # [rows, slots]
-    cosine: Tensor
-    sine: Tensor
+    first_seat: int
+    visible: Tensor  # [rows, seats]
+    positions: Tensor  # [rows, 3]
 
     @classmethod
-    def of(cls, span: Span, rope: Rope) -> "SequenceRows":
+    def of(cls, span: Span) -> "SequenceRows":
         pending = len(span.parents)
         ancestors = torch.eye(pending, dtype=torch.bool)
         for row, parent in enumerate(span.parents):
@@ -84,19 +73,15 @@ class SequenceRows:
                 ancestors[row] |= ancestors[parent]
         committed = torch.ones(span.fresh, span.committed, dtype=torch.bool)
         visible = torch.cat([committed, ancestors[-span.fresh :]], dim=1)
-        if span.positions:
-            positions = torch.tensor(span.positions)[:, list(rope.axes)]
-        else:
-            positions = visible.sum(dim=1, keepdim=True) - 1
-        angles = positions[:, None] * torch.tensor(rope.frequencies)
-        cosine, sine = angles.cos() * rope.magnitude, angles.sin() * rope.magnitude
-        return cls(span, span.committed + pending - span.fresh, visible, cosine, sine)
+        in_text = (visible.sum(dim=1, keepdim=True) - 1).expand(-1, 3)
+        positions = torch.tensor(span.positions) if span.positions else in_text
+        return cls(span, span.committed + pending - span.fresh, visible, positions)
 
     def store(self, layer: int, parts: Sequence[Tensor]) -> Tensor:
         """Cache the rows' keys and any values. Returns all the layer's entries."""
         cache = cast(ReferenceCache, self.span.cache)
         fresh = torch.stack(list(map(as_cached, parts, cache.types)), dim=1)
-        cache.entries[layer] = torch.cat([cache.entries[layer][: self.first_slot], fresh])
+        cache.entries[layer] = torch.cat([cache.entries[layer][: self.first_seat], fresh])
         return cache.entries[layer]
 
 
@@ -111,60 +96,64 @@ def by_sequence(
 @dataclass(frozen=True)
 class Attention:
     layer: int
-    heads: Heads
-    adjacent_pairs: bool
-    query_norm: Norm | None
-    key_norm: Norm | None
-    mask: Mask
-    gated: bool
+    spec: AttentionSpec
 
     def _store(self, keys_and_values: Tensor, rows: SequenceRows) -> Tensor:
         key, value = keys_and_values.chunk(2, dim=1)
-        key = rotate(rms_norm(key, self.key_norm), rows.cosine, rows.sine, self.adjacent_pairs)
+        key = rotate(rms_norm(key, self.spec.key_norm), self.spec.rope, rows.positions)
         return rows.store(self.layer, [key, value])
 
-    def _attend(self, qkv: Tensor, rows: SequenceRows) -> Tensor:
-        heads, mask, step = self.heads, self.mask, 1 + self.gated
-        entries = self._store(qkv[:, step * heads.query :], rows)
-        query = rms_norm(qkv[:, : step * heads.query : step], self.query_norm)
-        query = rotate(query, rows.cosine, rows.sine, self.adjacent_pairs)
-        keys, values = entries.repeat_interleave(heads.query // heads.key_value, dim=2).unbind(1)
+    def _visible(self, rows: SequenceRows) -> Tensor:
+        visible = rows.visible | self.spec.sees_later
+        if self.spec.window:
+            # A seat's position along a row's own path, which in a tree is not its number.
+            positions = visible.cumsum(dim=1) - 1
+            visible &= positions >= rows.visible.sum(dim=1, keepdim=True) - self.spec.window
+        return visible
 
-        visible = rows.visible | mask.sees_later
-        if mask.window:
-            visible &= torch.arange(len(entries)) >= rows.visible.sum(dim=1, keepdim=True) - mask.window
-        scores = torch.einsum("rhd,shd->hrs", query, keys) / math.sqrt(heads.size)
-        weights = scores.masked_fill(~visible, -math.inf).softmax(dim=-1)
+    def _weights(self, scores: Tensor, rows: SequenceRows) -> Tensor:
+        """From scaled scores, [heads, rows, seats]."""
+        spec = self.spec
+        if spec.soft_cap:
+            scores = spec.soft_cap * torch.tanh(scores / spec.soft_cap)
+        scores = scores.masked_fill(~self._visible(rows), -math.inf)
+        if spec.sinks is None:
+            return scores.softmax(dim=-1)
+        sinks = torch.tensor(spec.sinks)[:, None, None].expand(-1, scores.shape[1], 1)
+        return torch.cat([scores, sinks], dim=-1).softmax(dim=-1)[..., :-1]
+
+    def _attend(self, qkv: Tensor, rows: SequenceRows) -> Tensor:
+        spec, heads, step = self.spec, self.spec.heads, 1 + self.spec.gated
+        entries = self._store(qkv[:, step * heads.query :], rows)
+        query = rms_norm(qkv[:, : step * heads.query : step], spec.query_norm)
+        query = rotate(query, spec.rope, rows.positions)
+        keys, values = entries.repeat_interleave(heads.query // heads.key_value, dim=2).unbind(1)
+        weights = self._weights(torch.einsum("rhd,shd->hrs", query, keys) * spec.score_scale, rows)
         out = torch.einsum("hrs,shd->rhd", weights, values)
-        return (out * qkv[:, 1 : 2 * heads.query : 2].sigmoid() if self.gated else out).flatten(1)
+        return (out * qkv[:, 1 : 2 * heads.query : 2].sigmoid() if spec.gated else out).flatten(1)
 
     def __call__(self, qkv: Tensor, batch: list[SequenceRows], /) -> Tensor:
-        return torch.cat([self._attend(*pair) for pair in by_sequence(qkv, self.heads.size, batch)])
+        return torch.cat([self._attend(*pair) for pair in by_sequence(qkv, self.spec.heads.size, batch)])
 
     def inject(self, keys_and_values: Tensor, batch: list[SequenceRows], /) -> None:
-        for pair in by_sequence(keys_and_values, self.heads.size, batch):
+        for pair in by_sequence(keys_and_values, self.spec.heads.size, batch):
             self._store(*pair)
 
 
 @dataclass(frozen=True)
 class LatentAttention:
     layer: int
-    heads: int
-    norm: Norm
-    scale: float
+    spec: LatentSpec
 
     def _attend(self, queries: Tensor, entries: Tensor, rows: SequenceRows) -> Tensor:
-        rank = len(self.norm.weight)
-
-        def positioned(latent: Tensor, x: Tensor) -> Tensor:
-            return torch.cat([latent, rotate(x[..., rank:], rows.cosine, rows.sine, True)], dim=-1)
-
-        fresh = positioned(rms_norm(entries[..., :rank], self.norm), entries)
-        cached = rows.store(self.layer, [fresh])[:, 0, 0]
-        scores = torch.einsum("rhd,sd->hrs", positioned(queries[..., :rank], queries), cached) * self.scale
+        spec, rank = self.spec, len(self.spec.norm.weight)
+        normed = torch.cat([rms_norm(entries[..., :rank], spec.norm), entries[..., rank:]], dim=-1)
+        cached = rows.store(self.layer, [rotate(normed, spec.rope, rows.positions)])[:, 0, 0]
+        scores = torch.einsum("rhd,sd->hrs", rotate(queries, spec.rope, rows.positions), cached) * spec.scale
         weights = scores.masked_fill(~rows.visible, -math.inf).softmax(dim=-1)
         return torch.einsum("hrs,sd->rhd", weights, cached[:, :rank]).flatten(1)
 
     def __call__(self, queries: Tensor, entries: Tensor, batch: list[SequenceRows], /) -> Tensor:
+        heads = self.spec.heads
         parts = by_sequence(torch.cat([queries, entries], dim=1), entries.shape[1], batch)
-        return torch.cat([self._attend(x[:, : self.heads], x[:, self.heads :], rows) for x, rows in parts])
+        return torch.cat([self._attend(x[:, :heads], x[:, heads:], rows) for x, rows in parts])

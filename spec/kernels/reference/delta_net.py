@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu, softplus
 
-from spec.kernels.backend import DeltaShape, Norm, RecurrentSpan, Snapshots, Span
+from spec.kernels.backend import RecurrentSpan, Snapshots, Span
+from spec.kernels.operations import DeltaShape, Norm
 from spec.kernels.reference.attention import SequenceRows
 from spec.kernels.reference.rowwise import rms_norm
 from spec.kernels.stored import Floats
@@ -44,18 +45,18 @@ def _unit(x: Tensor) -> Tensor:
 class DeltaNet:
     layer: int
     shape: DeltaShape
-    convolution: Tensor  # [channels, taps]
+    convolution: Tensor  # [channels, filter_size]
     decay_rates: Tensor
     decay_biases: Tensor
     norm: Norm
 
     def _step(self, row: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """The output, and the next state."""
-        key_heads, heads, key_size, value_size, taps = self.shape
+        key_heads, heads, key_size, value_size, filter_size = self.shape
         channels = self.shape.channels
         inputs, gate, decay, strength = torch.split(row, [channels, heads * value_size, heads, heads])
-        matrices, history = torch.split(state, [heads * key_size * value_size, (taps - 1) * channels])
-        window = torch.cat([history, inputs]).reshape(taps, channels)
+        matrices, history = torch.split(state, [heads * key_size * value_size, (filter_size - 1) * channels])
+        window = torch.cat([history, inputs]).reshape(filter_size, channels)
         mixed = silu((window * self.convolution.T).sum(dim=0))
         query, key, value = torch.split(
             mixed, [key_heads * key_size, key_heads * key_size, heads * value_size]

@@ -1,12 +1,17 @@
 """Operations that take each row by itself."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import silu
+from torch.nn.functional import gelu, silu
 
-from spec.kernels.backend import Norm, Routing
+from spec.kernels.operations import (
+    Norm,
+    Rope,
+    Routing,
+)
 
 
 def rms_norm(x: Tensor, norm: Norm | None) -> Tensor:
@@ -15,20 +20,31 @@ def rms_norm(x: Tensor, norm: Norm | None) -> Tensor:
     return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + norm.epsilon) * torch.tensor(norm.weight)
 
 
-def rotate(x: Tensor, cosine: Tensor, sine: Tensor, adjacent_pairs: bool) -> Tensor:
-    """x is [rows, heads, size]; cosine and sine are [rows, 1, pairs]."""
-    pairs = cosine.shape[-1]
-    first = slice(0, 2 * pairs, 2) if adjacent_pairs else slice(0, pairs)
-    second = slice(1, 2 * pairs, 2) if adjacent_pairs else slice(pairs, 2 * pairs)
+def rotate(x: Tensor, rope: Rope | None, positions: Tensor) -> Tensor:
+    """`x` is [rows, heads, size], and `positions` is each row's time, row and column."""
+    if rope is None:
+        return x
+    pairs, start = len(rope.frequencies), rope.first_channel
+    angles = positions[:, None, list(rope.axes or [0])] * torch.tensor(rope.frequencies, device=x.device)
+    cosine, sine = angles.cos() * rope.magnitude, angles.sin() * rope.magnitude
+    end = start + 2 * pairs
+    first = slice(start, end, 2) if rope.adjacent_pairs else slice(start, start + pairs)
+    second = slice(start + 1, end, 2) if rope.adjacent_pairs else slice(start + pairs, end)
     turned = x.clone()
     turned[..., first] = x[..., first] * cosine - x[..., second] * sine
     turned[..., second] = x[..., first] * sine + x[..., second] * cosine
     return turned
 
 
-def mlp(x: Tensor, matrices: Sequence[Tensor]) -> Tensor:
+def turned_back(keys: Tensor, rope: Rope, count: int) -> Tensor:
+    """Cached keys as they would be `count` positions earlier."""
+    return rotate(keys, replace(rope, magnitude=1.0), torch.full((1, 3), -count, device=keys.device))
+
+
+def mlp(x: Tensor, matrices: Sequence[Tensor], activation: str = "silu") -> Tensor:
     gate, up, down = matrices
-    return (silu(x @ gate.T) * (x @ up.T)) @ down.T
+    gates = gelu(x @ gate.T, approximate="tanh") if activation == "gelu" else silu(x @ gate.T)
+    return (gates * (x @ up.T)) @ down.T
 
 
 def route(logits: Tensor, routing: Routing) -> tuple[Tensor, Tensor]:

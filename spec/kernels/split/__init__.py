@@ -3,29 +3,30 @@
 import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
-from spec.kernels.backend import (
-    CAUSAL,
-    CPU,
+from spec.kernels.backend import CPU, Attention, Backend, Batch, Forward, Matrix, Mlp, Pass, Rows, Span
+from spec.kernels.operations import CACHE_BITS as CACHE_BITS
+from spec.kernels.operations import (
     F16_CACHE,
-    Attention,
-    Backend,
-    Batch,
+    AttentionSpec,
+    CacheShape,
     CacheTypes,
     DeltaShape,
-    Forward,
-    Heads,
-    Mask,
-    Matrix,
+    DeltaSpec,
+    ExpertsSpec,
+    LatentSpec,
+    MlpSpec,
     Norm,
-    Pass,
+    Operation,
     Rope,
-    Routing,
-    Rows,
-    Span,
 )
-from spec.kernels.split.state import SplitCache, SplitRecurrent, local_layer, span_on
+from spec.kernels.operations import Heads as Heads
+from spec.kernels.operations import Routing as Routing
+from spec.kernels.operations import options_of as options_of
+from spec.kernels.scores import Scores
+from spec.kernels.split.state import SplitCache, SplitRecurrent, local_layer, on_device, span_on
 from spec.kernels.stored import Floats, StoredTensor
 from spec.kernels.triton import TritonBackend
 
@@ -53,13 +54,13 @@ class Held(NamedTuple):
     lent: Matrix | None  # the main GPU's view of it, if it is ever copied there
 
 
-Operation = Callable[..., Located]
+Step = Callable[..., Located]
 Batches = Callable[[str], Batch]
 
 
 class _Attention(NamedTuple):
-    attend: Operation
-    inject: Operation
+    attend: Step
+    inject: Step
 
     def __call__(self, qkv: Located, batch: Batches, /) -> Located:
         return self.attend(qkv, batch)
@@ -72,8 +73,11 @@ class SplitBackend(Backend):
         """The `flags` that give these `places` go into its name, and so into benchmarks' results."""
         self.devices, self._places, self._host = devices, places, devices[CPU]
         self.name = " + ".join(each.name for each in devices.values()) + f" with {flags}"
-        self.threads, self.weight_types = self._host.threads, self._host.weight_types
+        self.threads = self._host.threads
         self._prompt_rows = 0  # of the present pass
+
+    def lacks(self, operation: Operation) -> str | None:
+        return next(filter(None, (device.lacks(operation) for device in self.devices.values())), None)
 
     def memory_for(self, tensor: StoredTensor) -> int:
         return self._host.memory_for(tensor)
@@ -81,12 +85,15 @@ class SplitBackend(Backend):
     def host_memory_for(self, name: str, tensor: StoredTensor) -> int:
         return self.memory_for(tensor) if self._places.tensor(name) == CPU else 0
 
-    def run_pass(self, forward: Forward, work: Pass) -> list[Floats]:
+    def run_pass(self, forward: Forward, work: Pass) -> list[Located]:
         self._prompt_rows = len(work.tokens) - len(work.scored)  # every row of a draft is scored
         try:
             return super().run_pass(forward, work)
         finally:
             self._prompt_rows = 0
+
+    def scores(self, logits: Located, tokens: int) -> Scores:
+        return self.devices[logits.place].scores(logits.rows, tokens)
 
     def _moved(self, x: Located, place: str) -> Rows:
         if x.place == place:
@@ -95,7 +102,7 @@ class SplitBackend(Backend):
             return self.devices[place].from_numpy(self.to_numpy(x))
         return x.rows.to(cast(TritonBackend, self.devices[place]).gpu.where)
 
-    def _at(self, place: str, operation: Callable[..., Rows]) -> Operation:
+    def _at(self, place: str, operation: Callable[..., Rows]) -> Step:
         def run(*arguments: Located | Batches | None) -> Located:
             given = (each for each in arguments if each is not None)
             return Located(
@@ -107,7 +114,7 @@ class SplitBackend(Backend):
 
     def _weighted(
         self, weights: Sequence[Held], build: Callable[[Backend, list[Matrix]], Any], experts: bool = False
-    ) -> Operation:
+    ) -> Step:
         (place,), main = {each.place for each in weights}, self._places.main_gpu
         usual = self._at(place, build(self.devices[place], [each.matrix for each in weights]))
         least = self._places.copy_experts_from if experts else self._places.copy_dense_from
@@ -135,72 +142,47 @@ class SplitBackend(Backend):
         views = gpu.lent(tensor, matrices) if place == CPU else [None] * len(matrices)
         return [Held(place, *pair) for pair in zip(matrices, views, strict=True)]
 
-    def projection(
-        self, parts: Sequence[Held], norm: Norm | None = None, bias: Floats | None = None
-    ) -> Operation:
+    def projection(self, parts: Sequence[Held], norm: Norm | None = None, bias: Floats | None = None) -> Step:
         return self._weighted(parts, lambda device, own: device.projection(own, norm, bias))
 
-    def gated_mlp(self, norm: Norm, gate: Held, up: Held, down: Held) -> Operation:
-        return self._weighted([gate, up, down], lambda device, own: device.gated_mlp(norm, *own))
+    def normalisation(self, norm: Norm) -> Step:
+        by_place = {place: self._at(place, each.normalisation(norm)) for place, each in self.devices.items()}
+        return lambda x, residual=None: by_place[x.place](x, residual)
 
-    def head_projection(self, heads: Sequence[Held], passed: int = 0) -> Operation:
+    def gated_mlp(self, spec: MlpSpec, gate: Held, up: Held, down: Held) -> Step:
+        return self._weighted([gate, up, down], lambda device, own: device.gated_mlp(spec, *own))
+
+    def head_projection(self, heads: Sequence[Held], passed: int = 0) -> Step:
         return self._weighted(heads, lambda device, own: device.head_projection(own, passed))
 
-    def experts(
-        self,
-        norm: Norm,
-        router: Held,
-        routing: Routing,
-        routed: Sequence[Sequence[Held]],
-        shared: Sequence[Sequence[Held]],
-        shared_gate: Floats | None,
-    ) -> Operation:
+    def experts(self, spec: ExpertsSpec, router: Held, routed: Sequence[Mlp], shared: Sequence[Mlp]) -> Step:
         together = all(each.place == router.place for mlp in shared for each in mlp)
 
         def build(device: Backend, own: list[Matrix]) -> Callable[[Rows], Rows]:
             mlps = [own[first : first + 3] for first in range(1, len(own), 3)]
-            gate = shared_gate if together else None
-            return device.experts(norm, own[0], routing, mlps[: len(routed)], mlps[len(routed) :], gate)
+            own_spec = spec if together else replace(spec, shared_gate=None)
+            return device.experts(own_spec, own[0], mlps[: len(routed)], mlps[len(routed) :])
 
         weights = [router, *(each for mlp in [*routed, *(shared if together else ())] for each in mlp)]
         mix = self._weighted(weights, build, experts=True)
         if together:
             return mix
         place, own = shared[0][0].place, [[each.matrix for each in mlp] for mlp in shared]
-        add = self._at(place, cast(TritonBackend, self.devices[place]).shared_experts(norm, own, shared_gate))
+        add = self._at(place, cast(TritonBackend, self.devices[place]).shared_experts(spec, own))
         return lambda x: add(x, mix(x))
 
-    def attention(
-        self,
-        layer: int,
-        heads: Heads,
-        adjacent_pairs: bool,
-        query_norm: Norm | None,
-        key_norm: Norm | None,
-        mask: Mask = CAUSAL,
-        gated: bool = False,
-    ) -> Attention:
+    def attention(self, layer: int, spec: AttentionSpec) -> Attention:
         place, index = local_layer(self._places.caches, layer)
-        own = self.devices[place].attention(index, heads, adjacent_pairs, query_norm, key_norm, mask, gated)
+        own = self.devices[place].attention(index, spec)
         return cast(Attention, _Attention(self._at(place, own), self._at(place, own.inject)))
 
-    def latent_attention(self, layer: int, heads: int, norm: Norm, scale: float) -> Operation:
+    def latent_attention(self, layer: int, spec: LatentSpec) -> Step:
         place, index = local_layer(self._places.caches, layer)
-        return self._at(place, self.devices[place].latent_attention(index, heads, norm, scale))
+        return self._at(place, self.devices[place].latent_attention(index, spec))
 
-    def delta_net(
-        self,
-        layer: int,
-        shape: DeltaShape,
-        convolution: Floats,
-        decay_rates: Floats,
-        decay_biases: Floats,
-        norm: Norm,
-    ) -> Operation:
+    def delta_net(self, layer: int, spec: DeltaSpec) -> Step:
         place, index = local_layer(self._places.recurrent, layer)
-        return self._at(
-            place, self.devices[place].delta_net(index, shape, convolution, decay_rates, decay_biases, norm)
-        )
+        return self._at(place, self.devices[place].delta_net(index, spec))
 
     def recurrent_state(self, layers: int, shape: DeltaShape) -> SplitRecurrent:
         counts = Counter(self._places.recurrent).items()
@@ -208,15 +190,16 @@ class SplitBackend(Backend):
             {place: self.devices[place].recurrent_state(count, shape) for place, count in counts}
         )
 
-    def cache(
-        self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE, latent: bool = False
-    ) -> SplitCache:
+    def cache(self, shapes: Sequence[CacheShape], types: CacheTypes = F16_CACHE) -> SplitCache:
+        places = self._places.caches
         # A batch needs a cache even on a device whose layers are all recurrent.
-        counts = Counter(self._places.caches) | Counter(set(self._places.recurrent))
+        devices = {place: self.devices[place] for place in (*places, *self._places.recurrent)}
         parts = {
-            place: self.devices[place].cache(count, heads, types, latent) for place, count in counts.items()
+            place: each.cache(on_device(place, places, shapes), types) for place, each in devices.items()
         }
-        return SplitCache(parts, self._places.caches)
+        # Devices pad their entries differently. Saved slots hold every layer at the largest of those sizes.
+        sizes = (each.cache(shapes, types).seat_bytes for each in devices.values())
+        return SplitCache(parts, places, [max(layer) for layer in zip(*sizes, strict=True)])
 
     def cache_format(self, types: CacheTypes) -> str:
         layers = Counter([*self._places.caches, *self._places.recurrent])
@@ -224,9 +207,9 @@ class SplitBackend(Backend):
             f"{n} on {place}" for place, n in layers.items()
         )
 
-    def batch(self, spans: Sequence[Span], rope: Rope) -> Batches:
+    def batch(self, spans: Sequence[Span], ropes: Sequence[Rope]) -> Batches:
         return functools.cache(
-            lambda place: self.devices[place].batch([span_on(place, each) for each in spans], rope)
+            lambda place: self.devices[place].batch([span_on(place, each) for each in spans], ropes)
         )
 
     def take(self, source: Held | Located, indices: Sequence[int]) -> Located:

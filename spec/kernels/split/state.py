@@ -1,12 +1,15 @@
 """A sequence's state when its layers are on several devices. Each device holds its own layers'."""
 
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import TypeVar, cast
 
 import numpy as np
 
 from spec.kernels.backend import Cache, Recurrent, Snapshots, Span
+from spec.kernels.operations import Rope
 from spec.kernels.stored import Bytes, Floats
+
+Item = TypeVar("Item")
 
 
 def local_layer(places: Sequence[str], layer: int) -> tuple[str, int]:
@@ -14,45 +17,38 @@ def local_layer(places: Sequence[str], layer: int) -> tuple[str, int]:
     return places[layer], places[:layer].count(places[layer])
 
 
+def on_device(place: str, places: Sequence[str], by_layer: Sequence[Item]) -> list[Item]:
+    return [item for item, own in zip(by_layer, places, strict=True) if own == place]
+
+
 class SplitCache:
-    def __init__(self, parts: Mapping[str, Cache], places: Sequence[str]) -> None:
-        self.parts, self._places = parts, places
-        # Devices pad their entries differently, so the shorter ones get zeros after them.
-        self.slot_bytes = max(part.slot_bytes for part in parts.values())
+    def __init__(self, parts: Mapping[str, Cache], places: Sequence[str], seat_bytes: Sequence[int]) -> None:
+        self.parts, self._places, self.seat_bytes = parts, places, seat_bytes
 
     def keep(self, first: int, path: Sequence[int], /) -> None:
         for place in set(self._places):
             self.parts[place].keep(first, path)
 
-    def fork(self, slots: int, /) -> "SplitCache":
+    def fork(self, seats: int, /) -> "SplitCache":
         parts = {
-            place: part.fork(slots if place in self._places else 0) for place, part in self.parts.items()
+            place: part.fork(seats if place in self._places else 0) for place, part in self.parts.items()
         }
-        return SplitCache(parts, self._places)
+        return SplitCache(parts, self._places, self.seat_bytes)
 
-    def drop(
-        self,
-        first: int,
-        count: int,
-        slots: int,
-        frequencies: Sequence[float],
-        channel: int,
-        adjacent_pairs: bool,
-        /,
-    ) -> None:
+    def drop(self, first: int, count: int, seats: int, ropes: Sequence[Rope | None], /) -> None:
         for place in set(self._places):
-            self.parts[place].drop(first, count, slots, frequencies, channel, adjacent_pairs)
+            self.parts[place].drop(first, count, seats, on_device(place, self._places, ropes))
 
     def read_layer(self, layer: int, out: Bytes, /) -> None:
         place, index = local_layer(self._places, layer)
-        self.parts[place].read_layer(
-            index, own := np.empty((len(out), self.parts[place].slot_bytes), np.uint8)
-        )
-        out[:] = np.pad(own, ((0, 0), (0, self.slot_bytes - own.shape[1])))
+        own = np.empty((len(out), self.parts[place].seat_bytes[index]), np.uint8)
+        self.parts[place].read_layer(index, own)
+        out[:] = np.pad(own, ((0, 0), (0, self.seat_bytes[layer] - own.shape[1])))
 
     def write_layer(self, layer: int, entries: Bytes, /) -> None:
         place, index = local_layer(self._places, layer)
-        self.parts[place].write_layer(index, np.ascontiguousarray(entries[:, : self.parts[place].slot_bytes]))
+        part = self.parts[place]
+        part.write_layer(index, np.ascontiguousarray(entries[:, : part.seat_bytes[index]]))
 
 
 class SplitRecurrent:

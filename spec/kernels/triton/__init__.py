@@ -2,29 +2,34 @@
 
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from spec.kernels.backend import (
-    CAUSAL,
-    F16_CACHE,
-    Backend,
-    CacheTypes,
-    DeltaShape,
-    Heads,
-    Mask,
-    Norm,
-    Passes,
-    Rope,
-    Routing,
-    Span,
-)
+from spec.kernels.backend import Backend, Mlp, Passes, Span
 from spec.kernels.cpu import CpuBackend
 from spec.kernels.native import native
+from spec.kernels.operations import CACHE_BITS as CACHE_BITS
+from spec.kernels.operations import (
+    F16_CACHE,
+    AttentionSpec,
+    CacheShape,
+    CacheTypes,
+    DeltaShape,
+    DeltaSpec,
+    ExpertsSpec,
+    LatentSpec,
+    MlpSpec,
+    Norm,
+    Rope,
+)
+from spec.kernels.operations import Heads as Heads
+from spec.kernels.operations import Routing as Routing
+from spec.kernels.operations import options_of as options_of
+from spec.kernels.scores import Scores
 from spec.kernels.stored import Floats, StoredTensor
 from spec.kernels.triton.attention import Attention, LatentAttention
 from spec.kernels.triton.batch import Batch, Sizes
@@ -33,8 +38,12 @@ from spec.kernels.triton.delta_net import DeltaNet, RecurrentState
 from spec.kernels.triton.device import Gpu
 from spec.kernels.triton.experts import Experts, SharedExperts
 from spec.kernels.triton.graphs import GraphedPasses, table_of
-from spec.kernels.triton.products import HeadProjection, Projection, add_mlp
-from spec.kernels.triton.rowwise import DeviceNorm, copy_rows, prepare
+from spec.kernels.triton.products import GatedMlp, HeadProjection, Projection
+from spec.kernels.triton.products import add_mlp as add_mlp
+from spec.kernels.triton.rowwise import DeviceNorm as DeviceNorm
+from spec.kernels.triton.rowwise import Normalisation, copy_rows
+from spec.kernels.triton.rowwise import prepare as prepare
+from spec.kernels.triton.scores import DeviceScores, PassLogits
 from spec.kernels.triton.weights import Matrix, Stack, embed
 
 log = logging.getLogger(__name__)
@@ -48,13 +57,23 @@ def _note_q4_cache() -> None:
 
 
 class TritonBackend(Backend):
+    runs = {  # noqa: RUF012 (never changed)
+        AttentionSpec: (
+            "rope", "query_norm", "key_norm", "scale", "soft_cap", "sinks", "window", "sees_later", "gated",
+        ),
+        LatentSpec: (),
+        DeltaSpec: (),
+        MlpSpec: ("activation=gelu", "output_norm"),
+        ExpertsSpec: ("shared_gate",),
+    }  # fmt: skip
+
     def __init__(self, gpu: Gpu, host: CpuBackend) -> None:
         """The `host` repacks the weights."""
-        self.gpu, self._host = gpu, host
-        self.name, self.threads, self.weight_types = f"triton ({gpu.name})", host.threads, host.weight_types
+        self.gpu, self.host = gpu, host
+        self.name, self.threads = f"triton ({gpu.name})", host.threads
 
     def memory_for(self, tensor: StoredTensor) -> int:
-        return self._host.memory_for(tensor)
+        return self.host.memory_for(tensor)
 
     def host_memory_for(self, name: str, tensor: StoredTensor) -> int:
         return 0
@@ -68,6 +87,9 @@ class TritonBackend(Backend):
     def passes(self) -> Passes:
         return GraphedPasses(self.gpu)
 
+    def scores(self, logits: Tensor, tokens: int) -> Scores:
+        return DeviceScores(PassLogits(self.gpu, logits[:, :tokens]), range(len(logits)))
+
     def matrix(self, tensor: StoredTensor, mapped: bool = False) -> Matrix:
         return self.matrices(tensor, 1)[0]
 
@@ -80,7 +102,7 @@ class TritonBackend(Backend):
             for chunk in part.chunks(_BYTES_PER_UPLOAD * part.size // part.nbytes, native.PANEL_ROWS):
                 size = native.packed_bytes(tensor.type, len(chunk), columns)
                 self.gpu.fill(
-                    data[first : first + size], self._host.borrowed(tensor.type, chunk, columns).read_panels
+                    data[first : first + size], self.host.borrowed(tensor.type, chunk, columns).read_panels
                 )
                 first += size
         self.gpu.wait()  # or pinned memory could pile up
@@ -97,72 +119,51 @@ class TritonBackend(Backend):
     ) -> Projection:
         return Projection(self.gpu, parts, norm, bias)
 
-    def gated_mlp(self, norm: Norm, gate: Matrix, up: Matrix, down: Matrix) -> Callable[[Tensor], Tensor]:
-        gpu, weight = self.gpu, DeviceNorm.of(self.gpu, norm)
-        return lambda x: add_mlp(gpu, (gate, up, down), prepare(gpu, x, weight), x)
+    def normalisation(self, norm: Norm) -> Normalisation:
+        return Normalisation(self.gpu, norm)
 
-    def shared_experts(
-        self, norm: Norm, shared: Sequence[Sequence[Matrix]], gate: Floats | None
-    ) -> SharedExperts:
-        row = None if gate is None else self.matrix(StoredTensor.from_floats(gate[None]))
-        return SharedExperts(self.gpu, norm, shared, row)
+    def gated_mlp(self, spec: MlpSpec, gate: Matrix, up: Matrix, down: Matrix) -> GatedMlp:
+        return GatedMlp(self.gpu, spec, (gate, up, down))
+
+    def shared_experts(self, spec: ExpertsSpec, shared: Sequence[Mlp]) -> SharedExperts:
+        gate = (
+            None
+            if spec.shared_gate is None
+            else self.matrix(StoredTensor.from_floats(spec.shared_gate[None]))
+        )
+        return SharedExperts(self.gpu, spec.norm, shared, gate)
 
     def experts(
-        self,
-        norm: Norm,
-        router: Matrix,
-        routing: Routing,
-        routed: Sequence[Sequence[Matrix]],
-        shared: Sequence[Sequence[Matrix]],
-        shared_gate: Floats | None,
+        self, spec: ExpertsSpec, router: Matrix, routed: Sequence[Mlp], shared: Sequence[Mlp]
     ) -> Experts:
-        return Experts(self.gpu, router, routing, routed, self.shared_experts(norm, shared, shared_gate))
+        return Experts(self.gpu, router, spec.routing, routed, self.shared_experts(spec, shared))
 
     def head_projection(self, heads: Sequence[Matrix], passed: int = 0) -> HeadProjection:
         return HeadProjection(self.gpu, heads, passed)
 
-    def latent_attention(self, layer: int, heads: int, norm: Norm, scale: float) -> LatentAttention:
-        return LatentAttention(self.gpu, layer, heads, norm, scale)
+    def attention(self, layer: int, spec: AttentionSpec) -> Attention:
+        return Attention(self.gpu, layer, spec)
 
-    def delta_net(
-        self,
-        layer: int,
-        shape: DeltaShape,
-        convolution: Floats,
-        decay_rates: Floats,
-        decay_biases: Floats,
-        norm: Norm,
-    ) -> DeltaNet:
-        return DeltaNet(self.gpu, layer, shape, (convolution, decay_rates, decay_biases), norm)
+    def latent_attention(self, layer: int, spec: LatentSpec) -> LatentAttention:
+        return LatentAttention(self.gpu, layer, spec)
+
+    def delta_net(self, layer: int, spec: DeltaSpec) -> DeltaNet:
+        return DeltaNet(self.gpu, layer, spec)
 
     def recurrent_state(self, layers: int, shape: DeltaShape) -> RecurrentState:
         return RecurrentState.zeros(self.gpu, layers, shape)
 
-    def attention(
-        self,
-        layer: int,
-        heads: Heads,
-        adjacent_pairs: bool,
-        query_norm: Norm | None,
-        key_norm: Norm | None,
-        mask: Mask = CAUSAL,
-        gated: bool = False,
-    ) -> Attention:
-        return Attention(self.gpu, layer, heads, adjacent_pairs, (query_norm, key_norm), mask, gated)
-
-    def cache(
-        self, layers: int, heads: Heads, types: CacheTypes = F16_CACHE, latent: bool = False
-    ) -> PagedCache:
+    def cache(self, shapes: Sequence[CacheShape], types: CacheTypes = F16_CACHE) -> PagedCache:
         if "q4_0" in types:
             _note_q4_cache()
-        return PagedCache(self.gpu, layers, heads, types, latent)
+        return PagedCache(self.gpu, shapes, types)
 
     def cache_format(self, types: CacheTypes) -> str:
         return f"triton {super().cache_format(types)}"
 
-    def batch(self, spans: Sequence[Span], rope: Rope) -> Batch:
-        table = table_of(spans, rope, Sizes.of(spans, rope, 0))
-        return Batch(self.gpu.send(table.words()), table, cast(PagedCache, spans[0].cache))
+    def batch(self, spans: Sequence[Span], ropes: Sequence[Rope]) -> Batch:
+        table = table_of(spans, Sizes.of(spans, ropes, 0))
+        return Batch(self.gpu.send(table.words()), table, cast(PagedCache, spans[0].cache).layers)
 
     def take(self, source: Matrix | Tensor, indices: Sequence[int] | Tensor) -> Tensor:
         """Indices that are on the GPU already have been checked."""
@@ -180,3 +181,6 @@ class TritonBackend(Backend):
 
     def to_numpy(self, rows: Tensor) -> Floats:
         return self.gpu.fetch([rows])[0]
+
+    def all_to_numpy(self, several: Sequence[Tensor]) -> list[Floats]:
+        return self.gpu.fetch(several)

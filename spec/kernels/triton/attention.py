@@ -4,14 +4,17 @@ Sums go over logical positions in fixed tiles and splits, with a node's ancestor
 have once committed. So a row's result does not depend on what shares its pass.
 """
 
-import math
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from spec.kernels.backend import Heads, Mask, Norm
+from spec.kernels.operations import (
+    AttentionSpec,
+    Heads,
+    LatentSpec,
+)
 from spec.kernels.triton.batch import (
     ANCESTORS,
     COMMITTED,
@@ -26,7 +29,7 @@ from spec.kernels.triton.batch import (
     TOTAL,
     Batch,
 )
-from spec.kernels.triton.cache import PAGE_SLOTS
+from spec.kernels.triton.cache import PAGE_SEATS, SeatFormat
 from spec.kernels.triton.device import Gpu, Pointer, Value, pieces, power_of_two
 from spec.kernels.triton.positioning import Positioner
 from spec.kernels.triton.rowwise import DeviceNorm, sigmoid
@@ -44,10 +47,11 @@ class Shape(NamedTuple):
     value_bits: int  # 0 for latents
     key_bytes: int  # of one head
     value_bytes: int
-    slot_bytes: int
-    page_slots: int
+    seat_bytes: int
+    page_seats: int
     split: int
     sight: int  # the field that says how many positions a row sees
+    soft_cap: float
 
 
 @triton.jit
@@ -71,10 +75,10 @@ def _entries(
     return values
 
 
-@triton.jit(do_not_specialize=["layer", "first_row", "end_row"])
+@triton.jit(do_not_specialize=["layer_offset", "first_row", "end_row"])
 def attend_kernel(
     QUERIES: Pointer, PARTS: Pointer, TOTALS: Pointer, SEQUENCES: Pointer, ROWS: Pointer, LISTS: Pointer,
-    layer: Value, first_row: Value, end_row: Value, scale: Value, window: Value,
+    layer_offset: Value, first_row: Value, end_row: Value, scale: Value, window: Value,
     S: tl.constexpr, PAIRS: tl.constexpr, POSITIONS: tl.constexpr, MAIN: tl.constexpr, TAIL: tl.constexpr,
 ) -> None:  # fmt: skip
     """One split of one key head, for some of a sequence's rows. TAIL is the rest of a latent's key."""
@@ -110,9 +114,9 @@ def attend_kernel(
                 valid = position < tl.where(common, limit, tl.load(own + LENGTH).to(tl.int32))
                 drafted = valid & (position >= tl.where(common, limit, committed))
                 path = tl.load(LISTS + tl.load(own + ANCESTORS) + position - committed, drafted, 0)
-                slot = tl.where(drafted, path, position)
-                entry = tl.load(pages + slot // S.page_slots, valid, 0)
-                entry += (layer * S.page_slots + slot % S.page_slots) * S.slot_bytes
+                seat = tl.where(drafted, path, position)
+                entry = tl.load(pages + seat // S.page_seats, valid, 0)
+                entry += layer_offset + seat % S.page_seats * S.seat_bytes
                 key = entry + key_head * S.key_bytes
                 keys = _entries(key, valid, 0, S.value_size, S.size, S.key_bits, MAIN)
                 scores = tl.dot(main, tl.trans(keys))
@@ -125,7 +129,10 @@ def attend_kernel(
                     values = _entries(value, valid, 0, S.size, S.size, S.value_bits, MAIN)
                 visible = (position[None, :] < sight[:, None]) & (position[None, :] >= earliest[:, None])
                 visible &= (row == tl.where(common, row, top + turn))[:, None]
-                scores = tl.where(visible, scores * scale, -1e30)
+                scores *= scale
+                if S.soft_cap > 0:
+                    scores = S.soft_cap * (2 * sigmoid(2 * scores / S.soft_cap) - 1)
+                scores = tl.where(visible, scores, -1e30)
                 raised = tl.maximum(best, tl.max(scores, 1))
                 weights, fading = (
                     tl.where(visible, tl.exp(scores - raised[:, None]), 0),
@@ -143,7 +150,7 @@ def attend_kernel(
 
 @triton.jit(do_not_specialize=["first_row", "end_row"])
 def merge_kernel(
-    PARTS: Pointer, TOTALS: Pointer, GATES: Pointer, OUT: Pointer, ROWS: Pointer,
+    PARTS: Pointer, TOTALS: Pointer, SINKS: Pointer, GATES: Pointer, OUT: Pointer, ROWS: Pointer,
     first_row: Value, end_row: Value, gate_stride: Value,
     S: tl.constexpr, PAIRS: tl.constexpr, MAIN: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -151,6 +158,8 @@ def merge_kernel(
     row, channel = (first_row + pair // S.heads).to(tl.int64), tl.arange(0, MAIN)[None, :]
     sight = tl.load(ROWS + row * ROW_WORDS + S.sight, pair < pairs, 0).to(tl.int32)
     best, total = tl.full((PAIRS,), -1e30, tl.float32), tl.full((PAIRS,), 0, tl.float32)
+    if SINKS is not None:
+        best, total = tl.load(SINKS + pair % S.heads), total + 1
     blend = tl.full((PAIRS, MAIN), 0, tl.float32)
     for first in range(0, tl.max(sight, 0), S.split):
         place, seen = pair.to(tl.int64) + first // S.split * pairs, first < sight
@@ -172,87 +181,89 @@ def merge_kernel(
     tl.store(OUT + ((row * S.heads + pair % S.heads) * S.value_size)[:, None] + channel, out, inside)
 
 
-def _attend(
-    gpu: Gpu,
-    queries: Tensor,
-    batch: Batch,
-    layer: int,
-    scale: float,
-    mask: Mask,
-    rank: int,
-    gates: Tensor | None,
-) -> Tensor:
-    """`rank` is 0, unless the cache holds latents."""
-    cache, sizes, heads = batch.cache, batch.sizes, batch.cache.heads
-    shape = Shape(
-        *(heads.query, heads.query // heads.key_value, heads.size, rank or heads.size),
-        *(cache.keys.bits, 0 if rank else cache.values.bits, cache.keys.nbytes, cache.values.nbytes),
-        *(cache.slot_bytes, PAGE_SLOTS, SPLIT_POSITIONS, (TOTAL if mask.sees_later else LENGTH).value),
-    )
-    main, tail = power_of_two(shape.value_size, 16), power_of_two(heads.size - rank, 16) if rank else 0
-    wide = main > 128  # such heads would not fit in the usual tile's registers
-    at_once = max(PARTIAL_BYTES // (4 * sizes.splits * heads.query * shape.value_size), 1)
-    out, merged = gpu.empty(sizes.rows, heads.query * shape.value_size), max(gpu.tiles.values // 4 // main, 1)
-    for first in range(0, sizes.rows, at_once):
-        rows = min(at_once, sizes.rows - first)
-        parts, totals = (gpu.empty(sizes.splits, rows * heads.query, each) for each in (shape.value_size, 2))
-        grid = pieces(rows * shape.group, _QUERIES), sizes.splits, sizes.sequences * heads.key_value
-        gpu.launch(
-            attend_kernel, grid,
-            queries, parts, totals, batch.sequences, batch.rows, batch.lists, layer, first, first + rows,
-            scale, mask.window or 1 << 30, shape, _QUERIES, gpu.tiles.positions // (1 + wide), main, tail,
-            num_warps=8 if wide else 4, num_stages=1, maxnreg=255,
-        )  # fmt: skip
-        gpu.launch(
-            merge_kernel, (pieces(rows * heads.query, merged),), parts, totals, gates, out, batch.rows,
-            first, first + rows, 0 if gates is None else gates.stride(0), shape, merged, main,
-        )  # fmt: skip
-    return out
+class _Attender:
+    """Launches the two kernels for one layer. Only `spec`'s options about scores matter here."""
+
+    def __init__(self, gpu: Gpu, layer: int, spec: AttentionSpec) -> None:
+        self._gpu, self._layer, self._spec = gpu, layer, spec
+        self._sinks = None if spec.sinks is None else gpu.send(spec.sinks)
+
+    def _shape(self, form: SeatFormat) -> Shape:
+        spec, heads, rank = self._spec, self._spec.heads, form.shape.latent_rank
+        return Shape(
+            heads=heads.query,
+            group=heads.query // heads.key_value,
+            size=heads.size,
+            value_size=rank or heads.size,
+            key_bits=form.keys.bits,
+            value_bits=0 if rank else form.values.bits,
+            key_bytes=form.keys.nbytes,
+            value_bytes=form.values.nbytes,
+            seat_bytes=form.nbytes,
+            page_seats=PAGE_SEATS,
+            split=SPLIT_POSITIONS,
+            sight=(TOTAL if spec.sees_later else LENGTH).value,
+            soft_cap=float(spec.soft_cap),
+        )
+
+    def __call__(self, queries: Tensor, batch: Batch, gates: Tensor | None = None) -> Tensor:
+        gpu, spec, heads, sizes = self._gpu, self._spec, self._spec.heads, batch.sizes
+        form, layer_offset = batch.layers[self._layer]
+        shape, rank = self._shape(form), form.shape.latent_rank
+        main, tail = power_of_two(shape.value_size, 16), power_of_two(heads.size - rank, 16) if rank else 0
+        wide = main > 128  # such heads would not fit in the usual tile's registers
+        at_once = max(PARTIAL_BYTES // (4 * sizes.splits * heads.query * shape.value_size), 1)
+        out, merged = (
+            gpu.empty(sizes.rows, heads.query * shape.value_size),
+            max(gpu.tiles.values // 4 // main, 1),
+        )
+        for first in range(0, sizes.rows, at_once):
+            rows = min(at_once, sizes.rows - first)
+            parts, totals = (
+                gpu.empty(sizes.splits, rows * heads.query, each) for each in (shape.value_size, 2)
+            )
+            grid = pieces(rows * shape.group, _QUERIES), sizes.splits, sizes.sequences * heads.key_value
+            gpu.launch(
+                attend_kernel, grid, queries, parts, totals, batch.sequences, batch.rows, batch.lists,
+                layer_offset, first, first + rows, spec.score_scale, spec.window or 1 << 30,
+                shape, _QUERIES, gpu.tiles.positions // (1 + wide), main, tail,
+                num_warps=8 if wide else 4, num_stages=1, maxnreg=255,
+            )  # fmt: skip
+            gpu.launch(
+                merge_kernel, (pieces(rows * heads.query, merged),), parts, totals, self._sinks, gates, out,
+                batch.rows, first, first + rows, 0 if gates is None else gates.stride(0), shape, merged, main,
+            )  # fmt: skip
+        return out
 
 
 class Attention:
-    def __init__(
-        self,
-        gpu: Gpu,
-        layer: int,
-        heads: Heads,
-        adjacent_pairs: bool,
-        norms: tuple[Norm | None, Norm | None],
-        mask: Mask,
-        gated: bool,
-    ) -> None:
-        self._gpu, self._layer, self._heads, self._mask, self._gated = gpu, layer, heads, mask, gated
-        self._queries, self._keys = (
-            Positioner(gpu, heads.size, DeviceNorm.of(gpu, norm), adjacent_pairs, 0) for norm in norms
-        )
-        self._values = Positioner(gpu, heads.size, None, adjacent_pairs, None)
+    def __init__(self, gpu: Gpu, layer: int, spec: AttentionSpec) -> None:
+        self._layer, self._spec, self._attend = layer, spec, _Attender(gpu, layer, spec)
+        self._queries = Positioner(gpu, DeviceNorm.of(gpu, spec.query_norm), spec.rope)
+        self._keys = Positioner(gpu, DeviceNorm.of(gpu, spec.key_norm), spec.rope)
+        self._values = Positioner(gpu)
 
     def inject(self, keys_and_values: Tensor, batch: Batch, /) -> None:
-        keys, values = keys_and_values.unflatten(1, (2, -1, self._heads.size)).unbind(1)
-        self._keys.store(keys, batch, self._layer, 0, batch.cache.keys)
-        self._values.store(values, batch, self._layer, batch.cache.key_bytes, batch.cache.values)
+        keys, values = keys_and_values.unflatten(1, (2, -1, self._spec.heads.size)).unbind(1)
+        self._keys.store(keys, batch, batch.layers[self._layer])
+        self._values.store(values, batch, batch.layers[self._layer], values=True)
 
     def __call__(self, qkv: Tensor, batch: Batch, /) -> Tensor:
-        heads, step = self._heads, 1 + self._gated
+        heads, step = self._spec.heads, 1 + self._spec.gated
         self.inject(qkv[:, step * heads.query * heads.size :], batch)
-        queries = self._queries.turned(
-            qkv.view(len(qkv), -1, heads.size)[:, : step * heads.query : step], batch
-        )
-        gates = qkv if self._gated else None
-        return _attend(
-            self._gpu, queries, batch, self._layer, 1 / math.sqrt(heads.size), self._mask, 0, gates
-        )
+        queries = qkv.view(len(qkv), -1, heads.size)[:, : step * heads.query : step]
+        return self._attend(self._queries.turned(queries, batch), batch, qkv if self._spec.gated else None)
 
 
 class LatentAttention:
-    def __init__(self, gpu: Gpu, layer: int, heads: int, norm: Norm, scale: float) -> None:
-        self._gpu, self._layer, self._heads, self._scale = gpu, layer, heads, scale
-        self._norm, self._rank = DeviceNorm.of(gpu, norm), len(norm.weight)
+    def __init__(self, gpu: Gpu, layer: int, spec: LatentSpec) -> None:
+        size = len(spec.norm.weight) + 2 * len(spec.rope.frequencies)
+        self._layer, self._heads = layer, Heads(spec.heads, 1, size)
+        self._attend = _Attender(gpu, layer, AttentionSpec(self._heads, scale=spec.scale))
+        self._queries = Positioner(gpu, None, spec.rope)
+        self._entries = Positioner(gpu, DeviceNorm.of(gpu, spec.norm), spec.rope)
 
     def __call__(self, queries: Tensor, entries: Tensor, batch: Batch, /) -> Tensor:
-        gpu, size, rank = self._gpu, entries.shape[1], self._rank
-        Positioner(gpu, size, self._norm, True, rank).store(
-            entries[:, None], batch, self._layer, 0, batch.cache.keys
-        )
-        turned = Positioner(gpu, size, None, True, rank).turned(queries.view(-1, self._heads, size), batch)
-        return _attend(gpu, turned, batch, self._layer, self._scale, Mask(), rank, None)
+        self._entries.store(entries[:, None], batch, batch.layers[self._layer])
+        by_head = queries.view(-1, self._heads.query, self._heads.size)
+        return self._attend(self._queries.turned(by_head, batch), batch)

@@ -1,7 +1,7 @@
 """Describes a pass in one table of 64-bit words, so that a recorded pass can run any other of its sizes.
 
-The table holds a record for each sequence and for each row, rope's angles, the tokens and the scored rows.
-After those come lists of any length, which the records point into. Caches are given by their addresses.
+The table holds a record for each sequence and for each row, each rope's angles, the tokens and the scored
+rows. Then come lists of any length, which the records point into. Caches are given by their addresses.
 """
 
 from collections.abc import Sequence
@@ -13,8 +13,9 @@ import triton.language as tl
 from numpy.typing import NDArray
 from torch import Tensor
 
-from spec.kernels.backend import Rope, Span
-from spec.kernels.triton.cache import PAGE_SLOTS, PagedCache
+from spec.kernels.backend import Span
+from spec.kernels.operations import Rope
+from spec.kernels.triton.cache import PAGE_SEATS, CacheLayer, PagedCache
 from spec.kernels.triton.device import pieces
 
 # A sequence's record: for attention, and then for recurrent layers.
@@ -22,7 +23,7 @@ FIRST_ROW, FRESH, COMMITTED, PAGES, IS_CHAIN = map(tl.constexpr, range(5))
 STATE, SAVED, SAVED_STRIDE, KNOWN, STEPS, STEP_COUNT, FINAL = map(tl.constexpr, range(5, 12))
 SEQUENCE_WORDS = tl.constexpr(12)
 # A row's. It sees LENGTH positions, or with the rows after it, TOTAL. A row that only pads has zeros.
-SEQUENCE, LENGTH, TOTAL, PAGE, SLOT, ANCESTORS, PENDING, WINDOW = map(tl.constexpr, range(8))
+SEQUENCE, LENGTH, TOTAL, PAGE, SEAT, ANCESTORS, PENDING, WINDOW = map(tl.constexpr, range(8))
 ROW_WORDS = tl.constexpr(8)
 
 SPLIT_POSITIONS = 512
@@ -35,30 +36,37 @@ class Sizes(NamedTuple):
     rows: int
     scored: int
     splits: int  # of the longest context
-    pairs: int  # that rope turns
+    ropes: tuple[Rope, ...]
 
     @classmethod
-    def of(cls, spans: Sequence[Span], rope: Rope, scored: int) -> "Sizes":
+    def of(cls, spans: Sequence[Span], ropes: Sequence[Rope], scored: int) -> "Sizes":
         longest = max(span.committed + len(span.parents) for span in spans)
         rows = sum(span.fresh for span in spans)
-        return cls(len(spans), rows, scored, pieces(longest, SPLIT_POSITIONS), len(rope.frequencies))
+        return cls(len(spans), rows, scored, pieces(longest, SPLIT_POSITIONS), tuple(ropes))
 
     @property
     def starts(self) -> list[int]:
-        """Of each part of the table, on 16-byte boundaries."""
-        parts = self.sequences * SEQUENCE_WORDS.value, self.rows * ROW_WORDS.value, self.rows * self.pairs
-        return [0, *np.cumsum([size + size % 2 for size in (*parts, self.rows, self.scored)]).tolist()]
+        """Where each part of the table starts, on 16-byte boundaries. The last is the lists."""
+        records = self.sequences * SEQUENCE_WORDS.value, self.rows * ROW_WORDS.value
+        angles = (self.rows * len(rope.frequencies) for rope in self.ropes)
+        return [
+            0,
+            *np.cumsum([size + size % 2 for size in (*records, *angles, self.rows, self.scored)]).tolist(),
+        ]
 
 
 class Table:
-    """Built on the host. `held` keeps memory alive that only the table points to."""
+    """A table as the host builds it. `held` keeps memory alive that only the table points to."""
 
     def __init__(self, sizes: Sizes) -> None:
         self.sizes, self.held = sizes, list[Tensor]()
         self._fixed = np.zeros(sizes.starts[-1], np.int64)
-        sequences, rows, angles, self.tokens, self.scored, _ = np.split(self._fixed, sizes.starts[1:])
+        sequences, rows, *angles, self.tokens, self.scored, _ = np.split(self._fixed, sizes.starts[1:])
         self.sequences, self.rows = sequences.reshape(sizes.sequences, -1), rows.reshape(-1, ROW_WORDS.value)
-        self._angles = angles[: sizes.rows * sizes.pairs].view(np.float32).reshape(sizes.rows, 2, sizes.pairs)
+        self._angles = {
+            rope: part[: sizes.rows * len(rope.frequencies)].view(np.float32).reshape(sizes.rows, 2, -1)
+            for rope, part in zip(sizes.ropes, angles, strict=True)
+        }
         self._lists = [0]
 
     def listed(self, words: Sequence[int]) -> int:
@@ -68,7 +76,7 @@ class Table:
     def words(self) -> NDArray[np.int64]:
         return np.concatenate([self._fixed, np.array(self._lists, np.int64)])
 
-    def add(self, index: int, first_row: int, span: Span, rope: Rope) -> None:
+    def add(self, index: int, first_row: int, span: Span) -> None:
         cache, parents, committed = cast(PagedCache, span.cache), span.parents, span.committed
         known, total = len(parents) - span.fresh, committed + len(parents)
         cache.reserve(committed + known, total)
@@ -76,24 +84,27 @@ class Table:
         self.sequences[index, : STATE.value] = first_row, span.fresh, committed, self.listed(pages), is_chain
 
         rows, pending = self.rows[first_row : first_row + span.fresh], np.arange(known, len(parents))
-        lengths, slots = committed + pending + 1, committed + pending
+        lengths, seats = committed + pending + 1, committed + pending
         if not is_chain:
             paths = [[committed + each for each in ancestry(parents, row)] for row in pending.tolist()]
             lengths = committed + np.array(list(map(len, paths)))
             rows[:, ANCESTORS.value] = list(map(self.listed, paths))
         for field, values in (
             *((SEQUENCE, index), (LENGTH, lengths), (TOTAL, total), (PENDING, pending)),
-            *((PAGE, np.array(pages)[slots // PAGE_SLOTS]), (SLOT, slots % PAGE_SLOTS)),
+            *((PAGE, np.array(pages)[seats // PAGE_SEATS]), (SEAT, seats % PAGE_SEATS)),
         ):
             rows[:, field.value] = values
-        positions = np.array(span.positions)[:, list(rope.axes)] if span.positions else lengths[:, None] - 1
-        angles = positions.astype(np.float32) * np.array(rope.frequencies, np.float32)
-        turns = np.stack([np.cos(angles), np.sin(angles)], axis=1)
-        self._angles[first_row : first_row + span.fresh] = rope.magnitude * turns
+        positions = np.array(span.positions) if span.positions else np.repeat(lengths[:, None] - 1, 3, axis=1)
+        for rope, table in self._angles.items():
+            angles = positions[:, rope.axes or [0]].astype(np.float32) * np.array(
+                rope.frequencies, np.float32
+            )
+            turns = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+            table[first_row : first_row + span.fresh] = rope.magnitude * turns
 
 
 def ancestry(parents: Sequence[int], row: int) -> list[int]:
-    """From the first pending row on its path, to the row itself."""
+    """A row's path, from its first pending ancestor to the row itself."""
     path = []
     while row >= 0:
         path.append(row)
@@ -102,12 +113,14 @@ def ancestry(parents: Sequence[int], row: int) -> list[int]:
 
 
 class Batch:
-    """A table on its GPU. `cache` shows the format that all the sequences' caches have."""
+    """A table on its GPU. `layers` has the formats that all the sequences' caches share."""
 
-    def __init__(self, words: Tensor, table: Table, cache: PagedCache | None) -> None:
-        self.words, self.sizes, self._held = words, table.sizes, table.held
-        parts = torch.tensor_split(words, table.sizes.starts[1:])
-        self.sequences, self.rows, self.lists = parts[0], parts[1], parts[5]
-        self.angles = parts[2].view(torch.float32)  # [rows, cosine or sine, pairs]
-        self.tokens, self.scored = parts[3][: table.sizes.rows], parts[4][: table.sizes.scored]
-        self.cache = cast(PagedCache, cache and cache.fork(0))
+    def __init__(self, words: Tensor, table: Table, layers: Sequence[CacheLayer] = ()) -> None:
+        sizes = table.sizes
+        self.words, self.sizes, self.layers, self._held = words, sizes, layers, table.held
+        self.sequences, self.rows, *angles, tokens, scored, self.lists = torch.tensor_split(
+            words, sizes.starts[1:]
+        )
+        # Each is [rows, cosine or sine, pairs].
+        self.angles = {rope: part.view(torch.float32) for rope, part in zip(sizes.ropes, angles, strict=True)}
+        self.tokens, self.scored = tokens[: sizes.rows], scored[: sizes.scored]

@@ -1,19 +1,19 @@
 """Keys and values in pages on a GPU. Forks share a page until one of them would write to it."""
 
 import copy
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from spec.kernels.backend import CacheTypes, Heads
-from spec.kernels.reference.rowwise import rotate
+from spec.kernels.operations import CacheShape, CacheTypes, Rope
+from spec.kernels.reference.rowwise import turned_back
 from spec.kernels.stored import Bytes
 from spec.kernels.triton.device import Gpu, pieces
 
-PAGE_SLOTS = 256
+PAGE_SEATS = 256
 
 
 class HeadFormat(NamedTuple):
@@ -28,7 +28,7 @@ class HeadFormat(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        """Whole 16-byte loads."""
+        """A head's size, in whole 16-byte loads."""
         return pieces(2 * self.size if self.bits == 16 else self.padded + self.padded // 16, 16) * 16
 
     def decode(self, data: Tensor) -> Tensor:
@@ -51,73 +51,99 @@ class HeadFormat(NamedTuple):
         data.view(torch.float16)[..., self.padded // 2 :][..., : self.padded // 32] = scales
 
 
-class PagedCache:
-    """A page is [layers, slots, slot_bytes]."""
+class SeatFormat(NamedTuple):
+    """One token's entry in one layer: every head's key, and then every head's value."""
 
-    def __init__(self, gpu: Gpu, layers: int, heads: Heads, types: CacheTypes, latent: bool) -> None:
-        self._gpu, self._layers, self.heads = gpu, layers, heads
-        self.keys, self.values = (HeadFormat(heads.size, 16 if name == "f16" else 8) for name in types)
-        self.key_bytes = heads.key_value * self.keys.nbytes
-        self.slot_bytes = self.key_bytes + (0 if latent else heads.key_value * self.values.nbytes)
+    shape: CacheShape
+    keys: HeadFormat
+    values: HeadFormat
+
+    @property
+    def key_bytes(self) -> int:
+        return self.shape.heads * self.keys.nbytes
+
+    @property
+    def nbytes(self) -> int:
+        return self.key_bytes + (0 if self.shape.latent_rank else self.shape.heads * self.values.nbytes)
+
+
+class CacheLayer(NamedTuple):
+    form: SeatFormat
+    offset: int  # of its seats in a page
+
+
+class PagedCache:
+    """A page has a block of [layers, seats, seat bytes] for each format among the layers."""
+
+    def __init__(self, gpu: Gpu, shapes: Sequence[CacheShape], types: CacheTypes) -> None:
+        key_bits, value_bits = (16 if name == "f16" else 8 for name in types)
+        forms = [SeatFormat(s, HeadFormat(s.size, key_bits), HeadFormat(s.size, value_bits)) for s in shapes]
+        self._gpu, self._blocks, self._page_bytes = gpu, Counter(forms), 0
+        offsets = {}
+        for block in self._blocks:
+            for layer in (layer for layer, form in enumerate(forms) if form == block):
+                offsets[layer] = self._page_bytes
+                self._page_bytes += PAGE_SEATS * block.nbytes
+        self.layers = tuple(CacheLayer(form, offsets[layer]) for layer, form in enumerate(forms))
+        self.types, self.seat_bytes = types, [form.nbytes for form in forms]
         self.pages: list[Tensor] = []
         self._shared: set[int] = set()
 
     def reserve(self, first: int, end: int) -> None:
-        """Make these slots its own to write."""
-        while len(self.pages) * PAGE_SLOTS < end:
+        """Make these seats its own to write."""
+        while len(self.pages) * PAGE_SEATS < end:
             self.pages.append(self._new_page())
-        for index in self._shared.intersection(range(first // PAGE_SLOTS, pieces(end, PAGE_SLOTS))):
+        for index in self._shared.intersection(range(first // PAGE_SEATS, pieces(end, PAGE_SEATS))):
             self.pages[index] = self._new_page().copy_(self.pages[index])
             self._shared.remove(index)
 
     def _new_page(self) -> Tensor:
-        return self._gpu.empty(self._layers, PAGE_SLOTS, self.slot_bytes, dtype=torch.uint8)
+        return self._gpu.empty(self._page_bytes, dtype=torch.uint8)
 
-    def _slot(self, slot: int) -> Tensor:
-        return self.pages[slot // PAGE_SLOTS][:, slot % PAGE_SLOTS]
+    def _seat(self, seat: int) -> list[Tensor]:
+        """A seat's entries in each block, [layers, seat bytes]."""
+        sizes = [layers * PAGE_SEATS * form.nbytes for form, layers in self._blocks.items()]
+        blocks = zip(torch.split(self.pages[seat // PAGE_SEATS], sizes), self._blocks.values(), strict=True)
+        return [block.view(layers, PAGE_SEATS, -1)[:, seat % PAGE_SEATS] for block, layers in blocks]
 
-    def _cut(self, slots: int) -> None:
-        self.pages = self.pages[: pieces(slots, PAGE_SLOTS)]
+    def _in_page(self, page: Tensor, layer: int) -> Tensor:
+        form, offset = self.layers[layer]
+        return page[offset : offset + PAGE_SEATS * form.nbytes].view(PAGE_SEATS, -1)
+
+    def _cut(self, seats: int) -> None:
+        self.pages = self.pages[: pieces(seats, PAGE_SEATS)]
         self._shared = {index for index in self._shared if index < len(self.pages)}
 
     def keep(self, first: int, path: Sequence[int], /) -> None:
-        for slot, row in enumerate(path, first):
-            if slot != first + row:
-                self.reserve(slot, slot + 1)
-                self._slot(slot).copy_(self._slot(first + row))
+        for seat, row in enumerate(path, first):
+            if seat != first + row and self.layers:
+                self.reserve(seat, seat + 1)
+                for target, source in zip(self._seat(seat), self._seat(first + row), strict=True):
+                    target.copy_(source)
         self._cut(first + len(path))
 
-    def fork(self, slots: int, /) -> "PagedCache":
-        self._shared.update(range(min(pieces(slots, PAGE_SLOTS), len(self.pages))))
+    def fork(self, seats: int, /) -> "PagedCache":
+        self._shared.update(range(min(pieces(seats, PAGE_SEATS), len(self.pages))))
         forked = copy.copy(self)
-        forked._cut(slots)
+        forked._cut(seats)
         return forked
 
-    def _read(self, layer: int, slots: int) -> Tensor:
-        return torch.cat([page[layer] for page in self.pages[: pieces(slots, PAGE_SLOTS)]])[:slots]
+    def _read(self, layer: int, seats: int) -> Tensor:
+        return torch.cat([self._in_page(page, layer) for page in self.pages[: pieces(seats, PAGE_SEATS)]])[
+            :seats
+        ]
 
     def _write(self, layer: int, entries: Tensor) -> None:
         self.reserve(0, len(entries))
-        for page, some in zip(self.pages, entries.split(PAGE_SLOTS), strict=False):
-            page[layer, : len(some)] = some
+        for page, some in zip(self.pages, entries.split(PAGE_SEATS), strict=False):
+            self._in_page(page, layer)[: len(some)] = some
 
-    def drop(
-        self,
-        first: int,
-        count: int,
-        slots: int,
-        frequencies: Sequence[float],
-        channel: int,
-        adjacent_pairs: bool,
-        /,
-    ) -> None:
-        back = self._gpu.send(-count * np.array(frequencies, np.float32))
-        for layer in range(self._layers):
-            entries = self._read(layer, slots)
-            stored = entries[first + count :, : self.key_bytes].unflatten(1, (-1, self.keys.nbytes))
-            keys = self.keys.decode(stored)
-            keys[..., channel:] = rotate(keys[..., channel:], back.cos(), back.sin(), adjacent_pairs)
-            self.keys.encode(keys, stored)
+    def drop(self, first: int, count: int, seats: int, ropes: Sequence[Rope | None], /) -> None:
+        for layer, rope in enumerate(ropes):
+            entries, form = self._read(layer, seats), self.layers[layer].form
+            if rope:
+                stored = entries[first + count :, : form.key_bytes].unflatten(1, (-1, form.keys.nbytes))
+                form.keys.encode(turned_back(form.keys.decode(stored), rope, count), stored)
             self._write(layer, torch.cat([entries[:first], entries[first + count :]]))
 
     def read_layer(self, layer: int, out: Bytes, /) -> None:

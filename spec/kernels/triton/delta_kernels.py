@@ -36,7 +36,7 @@ class Shape(NamedTuple):
     heads: int
     key_size: int
     value_size: int
-    taps: int
+    filter_size: int
     channels: int
     state_size: int  # the heads' matrices, and then the last inputs
     saved_size: int
@@ -50,7 +50,7 @@ def _floats_at(address: Value) -> Pointer:
 
 @triton.jit(do_not_specialize=["layer", "rows"])
 def convolve_kernel(
-    X: Pointer, TAPS: Pointer, RATES: Pointer, BIASES: Pointer,
+    X: Pointer, FILTERS: Pointer, RATES: Pointer, BIASES: Pointer,
     SEQUENCES: Pointer, ROWS: Pointer, LISTS: Pointer, layer: Value, rows: Value,
     S: tl.constexpr, TILE: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -65,11 +65,11 @@ def convolve_kernel(
     saved = _floats_at(tl.load(record + SAVED)) + layer * tl.load(record + SAVED_STRIDE)
     inputs = _floats_at(tl.load(record + STATE)) + (layer + 1).to(tl.int64) * S.state_size
     known, window = tl.load(record + KNOWN), LISTS + tl.load(own + WINDOW, live, 0)
-    inside, taps = live & (channel < S.channels), TAPS + channel * S.taps
+    inside, filters = live & (channel < S.channels), FILTERS + channel * S.filter_size
     raw = tl.load(X + row * S.input_size + channel, inside, 0)
-    mixed = raw * tl.load(taps + S.taps - 1, channel < S.channels, 0)
-    for tap in tl.static_range(S.taps - 1):
-        before = tl.load(window + tap, live, 0)
+    mixed = raw * tl.load(filters + S.filter_size - 1, channel < S.channels, 0)
+    for offset in tl.static_range(S.filter_size - 1):
+        before = tl.load(window + offset, live, 0)
         earlier = tl.load(inputs + before * S.channels + channel, inside & (before < 0), 0)
         earlier += tl.load(
             saved + before * S.saved_size + channel, inside & (before >= 0) & (before < known), 0
@@ -77,7 +77,7 @@ def convolve_kernel(
         earlier += tl.load(
             X + (row - pending + before) * S.input_size + channel, inside & (before >= known), 0
         )
-        mixed += earlier * tl.load(taps + tap, channel < S.channels, 0)
+        mixed += earlier * tl.load(filters + offset, channel < S.channels, 0)
     saved += pending * S.saved_size
     tl.store(saved + channel, raw, inside)
     tl.store(saved + S.channels + channel, mixed * sigmoid(mixed), inside)
@@ -150,7 +150,7 @@ def remember_kernel(
     for index in range(tl.where(tl.load(record + FINAL) != 0, count + 1, 0)):
         target = tl.where(index < count, tl.load(steps + index * STEP_WORDS + 3, index < count, 0), state)
         if target != 0:
-            for back in tl.static_range(1 - S.taps, 0):
+            for back in tl.static_range(1 - S.filter_size, 0):
                 before = tl.minimum(index + 1, count) + back
                 if before < 0:
                     values = tl.load(_floats_at(state) + ends + before * S.channels, inside)

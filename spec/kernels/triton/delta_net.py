@@ -6,7 +6,8 @@ from typing import cast
 
 from torch import Tensor
 
-from spec.kernels.backend import DeltaShape, Norm, RecurrentSpan, Snapshots, Span
+from spec.kernels.backend import RecurrentSpan, Snapshots, Span
+from spec.kernels.operations import DeltaShape, DeltaSpec
 from spec.kernels.stored import Floats
 from spec.kernels.triton.batch import STATE, WINDOW, Batch, Sizes, Table, ancestry
 from spec.kernels.triton.delta_kernels import (
@@ -88,10 +89,10 @@ class RecurrentState:
 
     def keep(self, path: Sequence[int], snapshots: Snapshots, /) -> None:
         if path:
-            table, targets = Table(Sizes(1, 0, 0, 0, 0)), _addresses(snapshots)
+            table, targets = Table(Sizes(1, 0, 0, 0, ())), _addresses(snapshots)
             steps = [(row, count == 1, -1, targets.get(count, 0)) for count, row in enumerate(path, 1)]
             self._describe(table, 0, self._saved, 0, steps, True)
-            batch = Batch(self._gpu.send(table.words()), table, None)
+            batch = Batch(self._gpu.send(table.words()), table)
             _step_through(self._gpu, self._shape, batch, self._saved, 0, self._layers)
 
     def add_to(self, table: Table, index: int, first_row: int, span: Span) -> None:
@@ -112,7 +113,7 @@ class RecurrentState:
             steps += [(each, restarts and each == path[0], -1, 0) for each in path[:-1]]
             steps.append((row, restarts and len(path) == 1, out_row, targets.get(row + 1, 0)))
             window = [row]
-            for _ in range(self._shape.taps - 1):
+            for _ in range(self._shape.filter_size - 1):
                 window.append(parents[window[-1]] if window[-1] >= 0 else window[-1] - 1)
             table.rows[out_row, WINDOW.value] = table.listed(window[:0:-1])
         self._describe(table, index, saved, known, steps, certain)
@@ -123,12 +124,10 @@ def _addresses(snapshots: Snapshots) -> dict[int, int]:
 
 
 class DeltaNet:
-    def __init__(
-        self, gpu: Gpu, layer: int, shape: DeltaShape, weights: Sequence[Floats], norm: Norm
-    ) -> None:
-        """`weights` are the convolution, and the decays' rates and biases."""
-        self._gpu, self._layer, self._shape, self._epsilon = gpu, layer, _shape(shape), norm.epsilon
-        *self._weights, self._norm = map(gpu.send, (*weights, norm.weight))
+    def __init__(self, gpu: Gpu, layer: int, spec: DeltaSpec) -> None:
+        self._gpu, self._layer, self._shape, self._epsilon = gpu, layer, _shape(spec.shape), spec.norm.epsilon
+        self._weights = [gpu.send(each) for each in (spec.convolution, spec.decay_rates, spec.decay_biases)]
+        self._norm = gpu.send(spec.norm.weight)
 
     def __call__(self, x: Tensor, batch: Batch, /) -> Tensor:
         gpu, shape, rows = self._gpu, self._shape, len(x)

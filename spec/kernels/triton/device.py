@@ -88,7 +88,7 @@ class Gpu:
         return into.copy_(staged.pin_memory() if self.real else staged, non_blocking=True)
 
     def fill(self, into: Tensor, write: Callable[[Bytes], None]) -> None:
-        """The same for bytes that `write` makes, which spares a copy."""
+        """Like `send`, for bytes that `write` makes, which spares a copy."""
         staged = torch.empty(len(into), dtype=torch.uint8, pin_memory=self.real)
         write(staged.numpy())
         into.copy_(staged, non_blocking=True)
@@ -98,7 +98,7 @@ class Gpu:
             torch.cuda.current_stream(self.index).synchronize()
 
     def fetch(self, tensors: Sequence[Tensor]) -> list[Floats]:
-        """With one wait for them all."""
+        """Copy tensors to the host, with one wait for them all."""
         copies = [torch.empty(each.shape, dtype=each.dtype, pin_memory=self.real) for each in tensors]
         for copy, tensor in zip(copies, tensors, strict=True):
             copy.copy_(tensor, non_blocking=True)
@@ -106,7 +106,7 @@ class Gpu:
         return [copy.numpy() for copy in copies]
 
     def seconds(self, work: Callable[[], object], repeats: int = 3) -> float:
-        """The least of several runs."""
+        """The time of the quickest of several runs."""
 
         def times() -> Iterator[float]:
             for _ in range(repeats):

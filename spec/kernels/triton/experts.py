@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from spec.kernels.backend import Norm, Routing
+from spec.kernels.operations import Norm, Routing
 from spec.kernels.triton.device import Gpu, Pointer, Value, pieces, power_of_two
 from spec.kernels.triton.products import Family, Groups, add_mlp, multiply, multiply_grouped
 from spec.kernels.triton.rowwise import DeviceNorm, Operand, finish, prepare, sigmoid, tile_of
@@ -173,7 +173,7 @@ class Experts:
         groups, weights = self._route(operand)
         expected = min(rows, 2 * pieces(rows * used, self._count))
         sums = multiply_grouped(self._families[:2], operand, groups, expected)
-        inner = prepare(gpu, finish(gpu, sums, operand.scales, paired=True))
+        inner = prepare(gpu, finish(gpu, sums, operand.scales, activation="silu"))
         sums = multiply_grouped(self._families[2:], inner, groups, expected)
         out, tile = gpu.empty(rows, width), tile_of(gpu, width)
         grid = pieces(rows, tile[0]), pieces(width, tile[1])

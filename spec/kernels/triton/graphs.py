@@ -7,8 +7,7 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor
 
-from spec.kernels.backend import Forward, Pass, Rope, Span
-from spec.kernels.stored import Floats
+from spec.kernels.backend import Forward, Pass, Span
 from spec.kernels.triton.batch import Batch, Sizes, Table
 from spec.kernels.triton.cache import PagedCache
 from spec.kernels.triton.delta_net import RecurrentState
@@ -21,10 +20,10 @@ ROW_BUCKETS = (0, 1, 2, 4, 8, 12, 16, 24, 32, 48, 64)
 MAX_GRAPHS = 48  # for each model; the one that was used longest ago gives way
 
 
-def table_of(spans: Sequence[Span], rope: Rope, sizes: Sizes) -> Table:
+def table_of(spans: Sequence[Span], sizes: Sizes) -> Table:
     table, first_row = Table(sizes), 0
     for index, span in enumerate(spans):
-        table.add(index, first_row, span, rope)
+        table.add(index, first_row, span)
         if span.recurrent:
             cast(RecurrentState, span.recurrent.state).add_to(table, index, first_row, span)
         first_row += span.fresh
@@ -33,6 +32,12 @@ def table_of(spans: Sequence[Span], rope: Rope, sizes: Sizes) -> Table:
 
 def _bucket(rows: int) -> int:
     return next(size for size in ROW_BUCKETS if size >= rows)
+
+
+def _padded(sizes: Sizes) -> Sizes:
+    return sizes._replace(
+        rows=_bucket(sizes.rows), scored=_bucket(sizes.scored), splits=power_of_two(sizes.splits)
+    )
 
 
 class _Graph(NamedTuple):
@@ -44,39 +49,42 @@ class _Graph(NamedTuple):
 class GraphedPasses:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu, self._capturing = gpu, gpu.captures
-        self._pool = gpu.new_pool()  # one graph's outputs are fetched before another runs
+        self._pool = gpu.new_pool()  # one graph's outputs are copied before another runs
         self._graphs: dict[Hashable, _Graph] = {}
 
-    def __call__(self, forward: Forward, work: Pass) -> list[Floats]:
-        gpu, sizes = self._gpu, Sizes.of(work.spans, work.rope, len(work.scored))
-        if recorded := self._capturing and work.repeatable and sizes.rows <= ROW_BUCKETS[-1]:
-            padded = _bucket(sizes.rows), _bucket(sizes.scored), power_of_two(sizes.splits)
-            sizes = Sizes(sizes.sequences, *padded, sizes.pairs)
-        table, cache = table_of(work.spans, work.rope, sizes), cast(PagedCache, work.spans[0].cache)
+    def __call__(self, forward: Forward, work: Pass) -> list[Tensor]:
+        sizes = Sizes.of(work.spans, work.ropes, len(work.scored))
+        graphed = self._capturing and work.repeatable and sizes.rows <= ROW_BUCKETS[-1]
+        table = table_of(work.spans, _padded(sizes) if graphed else sizes)
         table.tokens[: len(work.tokens)], table.scored[: len(work.scored)] = work.tokens, work.scored
-        words, key = table.words(), (sizes, work.taps, cache.keys, cache.values)
+        cache = cast(PagedCache, work.spans[0].cache)
+        key = (table.sizes, work.taps, cache.types) if graphed else None
+        logits, *taps = self._replay(key, table) or self._launch(key, table, cache, forward)
+        outputs = [logits[: len(work.scored)], *(tap[: len(work.tokens)] for tap in taps)]
+        # The next replay writes over a graph's own outputs.
+        return [each.clone() for each in outputs] if graphed else outputs
 
-        def fetched(outputs: list[Tensor]) -> list[Floats]:
-            return gpu.fetch(
-                [outputs[0][: len(work.scored)], *(tap[: len(work.tokens)] for tap in outputs[1:])]
-            )
+    def _replay(self, key: Hashable, table: Table) -> list[Tensor] | None:
+        """None if no graph has this key, or if the table has outgrown it."""
+        if not (graph := self._graphs.pop(key, None)) or len(words := table.words()) > len(graph.words):
+            return None
+        self._graphs[key] = graph  # now the latest used
+        self._gpu.send(words, graph.words[: len(words)])
+        graph.replay()
+        return graph.outputs
 
-        if recorded and (graph := self._graphs.pop(key, None)) and len(words) <= len(graph.words):
-            self._graphs[key] = graph
-            gpu.send(words, graph.words[: len(words)])
-            graph.replay()
-            return fetched(graph.outputs)
-
-        # With room for the longer lists of a deeper tree.
-        batch = Batch(
-            gpu.empty(len(words) + 8 * sizes.rows**2 * recorded + 1024, dtype=torch.int64), table, cache
-        )
-        gpu.send(words, batch.words[: len(words)])
+    def _launch(self, key: Hashable, table: Table, cache: PagedCache, forward: Forward) -> list[Tensor]:
+        """Launch the kernels one by one. With a `key`, record them too."""
+        words = table.words()
+        # A graph needs room for the longer lists of a deeper tree.
+        spare = 8 * table.sizes.rows**2 + 1024 if key else 0
+        batch = Batch(self._gpu.empty(len(words) + spare, dtype=torch.int64), table, cache.layers)
+        self._gpu.send(words, batch.words[: len(words)])
         # Running first also compiles the kernels, which cannot happen while recording.
-        results = fetched(forward(batch, batch.tokens, batch.scored))
-        if recorded:
+        outputs = forward(batch, batch.tokens, batch.scored)
+        if key:
             self._record(key, batch, lambda: forward(batch, batch.tokens, batch.scored))
-        return results
+        return outputs
 
     def _record(self, key: Hashable, batch: Batch, work: Callable[[], list[Tensor]]) -> None:
         try:

@@ -1,4 +1,4 @@
-"""Norms and turns heads, and writes them to a buffer of queries or to their slots in the cache."""
+"""Norms and turns heads, and writes them to a buffer of queries or to their seats in the cache."""
 
 from typing import NamedTuple
 
@@ -7,17 +7,18 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from spec.kernels.triton.batch import PAGE, ROW_WORDS, SLOT, Batch
-from spec.kernels.triton.cache import PAGE_SLOTS, HeadFormat
+from spec.kernels.operations import Rope
+from spec.kernels.triton.batch import PAGE, ROW_WORDS, SEAT, Batch
+from spec.kernels.triton.cache import CacheLayer
 from spec.kernels.triton.device import Gpu, Pointer, Value, pieces, power_of_two
 from spec.kernels.triton.rowwise import DeviceNorm
 
 
-@triton.jit(do_not_specialize=["count", "layer_slots"])
+@triton.jit(do_not_specialize=["count", "offset"])
 def position_kernel(
     X: Pointer, NORM: Pointer, ANGLES: Pointer, ROWS: Pointer, OUT: Pointer,
     count: Value, heads: Value, row_stride: Value, head_stride: Value, epsilon: Value,
-    layer_slots: Value, slot_bytes: Value, offset: Value, head_bytes: Value,
+    seat_bytes: Value, offset: Value, head_bytes: Value,
     SIZE: tl.constexpr, NORMED: tl.constexpr, FIRST: tl.constexpr, PAIRS: tl.constexpr,
     ADJACENT: tl.constexpr, BITS: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -50,8 +51,8 @@ def position_kernel(
         tl.store(OUT + index * SIZE + channel, x.to(tl.float16), inside)
     else:
         page = tl.load(ROWS + row * ROW_WORDS + PAGE, index < count, 0)
-        slot = layer_slots + tl.load(ROWS + row * ROW_WORDS + SLOT, index < count, 0)
-        address = page + slot * slot_bytes + offset + index % heads * head_bytes
+        seat = tl.load(ROWS + row * ROW_WORDS + SEAT, index < count, 0)
+        address = page + seat * seat_bytes + offset + index % heads * head_bytes
         halves = address.to(tl.pointer_type(tl.float16))
         if BITS == 16:
             tl.store(halves + channel, x.to(tl.float16), inside & (page != 0))
@@ -69,30 +70,39 @@ def position_kernel(
             )
 
 
-class Positioner(NamedTuple):
-    gpu: Gpu
-    size: int
-    norm: DeviceNorm | None
-    adjacent_pairs: bool
-    first_turned: int | None  # None turns nothing
+class _Destination(NamedTuple):
+    """Where in a page the heads go, in bytes."""
 
-    def _launch(
-        self, x: Tensor, batch: Batch, out: Tensor | None, place: tuple[int, int, int], bits: int
-    ) -> None:
-        """`x` is [rows, heads, size]. `place` is the layer, and the heads' offset and stride in a slot."""
-        count, channels = x.shape[0] * x.shape[1], power_of_two(self.size, 32)
-        tile, (weight, epsilon) = max(self.gpu.tiles.values // 2 // channels, 1), self.norm or (None, 0.0)
+    seat_bytes: int = 0
+    offset: int = 0  # of the first head in the first seat
+    head_bytes: int = 0
+
+
+class Positioner(NamedTuple):
+    """Its inputs are [rows, heads, size]."""
+
+    gpu: Gpu
+    norm: DeviceNorm | None = None
+    rope: Rope | None = None
+
+    def _launch(self, x: Tensor, batch: Batch, out: Tensor | None, where: _Destination, bits: int) -> None:
+        (rows, heads, size), (weight, epsilon) = x.shape, self.norm or (None, 0.0)
+        rope, channels = self.rope or Rope(()), power_of_two(size, 32)
+        tile = max(self.gpu.tiles.values // 2 // channels, 1)
         self.gpu.launch(
-            position_kernel, (pieces(count, tile),), x, weight, batch.angles, batch.rows, out,
-            count, x.shape[1], x.stride(0), x.stride(1), epsilon,
-            place[0] * PAGE_SLOTS, batch.cache.slot_bytes, *place[1:],
-            self.size, 0 if weight is None else len(weight), self.first_turned or 0,
-            0 if self.first_turned is None else batch.sizes.pairs, self.adjacent_pairs, bits, tile, channels,
+            position_kernel, (pieces(rows * heads, tile),),
+            x, weight, batch.angles[self.rope] if self.rope else None, batch.rows, out,
+            rows * heads, heads, x.stride(0), x.stride(1), epsilon, *where,
+            size, 0 if weight is None else len(weight), rope.first_channel, len(rope.frequencies),
+            rope.adjacent_pairs, bits, tile, channels,
         )  # fmt: skip
 
     def turned(self, x: Tensor, batch: Batch) -> Tensor:
-        self._launch(x, batch, out := self.gpu.empty(*x.shape, dtype=torch.float16), (0, 0, 0), 16)
+        self._launch(x, batch, out := self.gpu.empty(*x.shape, dtype=torch.float16), _Destination(), 16)
         return out
 
-    def store(self, x: Tensor, batch: Batch, layer: int, offset: int, form: HeadFormat) -> None:
-        self._launch(x, batch, None, (layer, offset, form.nbytes), form.bits)
+    def store(self, x: Tensor, batch: Batch, layer: CacheLayer, values: bool = False) -> None:
+        """Write the heads to the rows' seats, as their keys or as their `values`."""
+        form = layer.form
+        head, offset = (form.values, form.key_bytes) if values else (form.keys, 0)
+        self._launch(x, batch, None, _Destination(form.nbytes, layer.offset + offset, head.nbytes), head.bits)

@@ -13,10 +13,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from spec.kernels.backend import Norm
+from spec.kernels.operations import MlpSpec, Norm
 from spec.kernels.stored import Floats
 from spec.kernels.triton.device import Gpu, Pointer, Value, pieces, power_of_two
-from spec.kernels.triton.rowwise import DeviceNorm, Operand, copy_rows, finish, prepare
+from spec.kernels.triton.rowwise import DeviceNorm, Normalisation, Operand, copy_rows, finish, prepare
 from spec.kernels.triton.weights import Matrix, Stack, dequantize
 
 FEW_ROWS = 64
@@ -163,11 +163,28 @@ class Projection:
 
 
 def add_mlp(
-    gpu: Gpu, matrices: Sequence[Matrix], x: Operand, residual: Tensor, gate: Tensor | None = None
+    gpu: Gpu,
+    matrices: Sequence[Matrix],
+    x: Operand,
+    residual: Tensor | None,
+    gate: Tensor | None = None,
+    activation: str = "silu",
 ) -> Tensor:
     """`matrices` are the gate, up and down."""
-    inner = prepare(gpu, finish(gpu, multiply(matrices[:2], x), x.scales, paired=True))
+    inner = prepare(gpu, finish(gpu, multiply(matrices[:2], x), x.scales, activation=activation))
     return finish(gpu, multiply(matrices[2:], inner), inner.scales, gate=gate, residual=residual)
+
+
+class GatedMlp:
+    def __init__(self, gpu: Gpu, spec: MlpSpec, matrices: Sequence[Matrix]) -> None:
+        self._gpu, self._matrices, self._activation = gpu, matrices, spec.activation
+        self._norm = DeviceNorm.of(gpu, spec.norm)
+        self._output_norm = spec.output_norm and Normalisation(gpu, spec.output_norm)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        operand, residual = prepare(self._gpu, x, self._norm), None if self._output_norm else x
+        out = add_mlp(self._gpu, self._matrices, operand, residual, activation=self._activation)
+        return self._output_norm(out, x) if self._output_norm else out
 
 
 @functools.cache  # never dropped, since a graph may have recorded their addresses

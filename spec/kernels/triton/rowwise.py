@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from spec.kernels.backend import Norm
+from spec.kernels.operations import Norm
 from spec.kernels.triton.device import Gpu, Pointer, Value, pieces, power_of_two
 
 
@@ -85,10 +85,43 @@ def prepare(gpu: Gpu, x: Tensor, norm: DeviceNorm | None = None) -> Operand:
 
 
 @triton.jit(do_not_specialize=["rows"])
+def normalise_kernel(
+    X: Pointer, NORM: Pointer, RESIDUAL: Pointer, OUT: Pointer, rows: Value, width: Value, epsilon: Value,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    row = (tl.program_id(0) * ROWS + tl.arange(0, ROWS).to(tl.int64))[:, None]
+    squares = tl.full((ROWS, COLUMNS), 0, tl.float32)
+    for first in range(0, width, COLUMNS):
+        column = first + tl.arange(0, COLUMNS)[None, :]
+        x = tl.load(X + row * width + column, (row < rows) & (column < width), 0)
+        squares += x * x
+    gain = tl.rsqrt(tl.sum(squares, 1) / width + epsilon)[:, None]
+    for first in range(0, width, COLUMNS):
+        column = first + tl.arange(0, COLUMNS)[None, :]
+        inside, place = (row < rows) & (column < width), row * width + column
+        out = tl.load(X + place, inside, 0) * gain * tl.load(NORM + column, column < width, 0)
+        if RESIDUAL is not None:
+            out += tl.load(RESIDUAL + place, inside, 0)
+        tl.store(OUT + place, out, inside)
+
+
+class Normalisation:
+    def __init__(self, gpu: Gpu, norm: Norm) -> None:
+        self._gpu, self._weight, self._epsilon = gpu, gpu.send(norm.weight), norm.epsilon
+
+    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        gpu, (rows, width) = self._gpu, x.shape
+        out, tile = gpu.empty(rows, width), tile_of(gpu, width)
+        grid = (pieces(rows, tile[0]),)
+        gpu.launch(normalise_kernel, grid, x, self._weight, residual, out, rows, width, self._epsilon, *tile)
+        return out
+
+
+@triton.jit(do_not_specialize=["rows"])
 def finish_kernel(
     SUMS: Pointer, SCALES: Pointer, BIAS: Pointer, GATE: Pointer, RESIDUAL: Pointer, OUT: Pointer,
     rows: Value, width: Value, stride: Value, splits: Value, sharing: Value,
-    PAIRED: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    PAIRED: tl.constexpr, GELU: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     row = (tl.program_id(0) * ROWS + tl.arange(0, ROWS).to(tl.int64))[:, None]
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
@@ -103,7 +136,9 @@ def finish_kernel(
     scale = tl.load(SCALES + row // sharing, row < rows, 0)
     out *= scale
     if PAIRED:
-        out *= sigmoid(out) * second * scale
+        # GELU's (1 + tanh(z)) / 2 is sigmoid(2z).
+        logit = out * (1.59576912 + 0.0713548163 * out * out) if GELU else out
+        out *= sigmoid(logit) * second * scale
     if BIAS is not None:
         out += tl.load(BIAS + column, column < width, 0)
     if GATE is not None:
@@ -118,7 +153,7 @@ def finish(
     sums: Tensor,
     scales: Tensor,
     *,
-    paired: bool = False,
+    activation: str | None = None,
     bias: Tensor | None = None,
     gate: Tensor | None = None,
     residual: Tensor | None = None,
@@ -126,14 +161,16 @@ def finish(
 ) -> Tensor:
     """Add up `sums`, [splits, rows, width], in order. Several rows in turn may share each of the `scales`.
 
-    If `paired`, the result is `silu(first half) * second half`. `gate` has a logit for each row.
+    With an `activation`, the result is `activation(first half) * second half`. `gate` has a row's logit.
     """
+    paired = activation is not None
     splits, rows, width = *sums.shape[:2], sums.shape[2] // (1 + paired)
     out, tile = gpu.empty(rows, width) if out is None else out, tile_of(gpu, width)
     gpu.launch(
         finish_kernel, (pieces(rows, tile[0]), pieces(width, tile[1])),
         sums, scales, bias, gate, residual, out,
-        rows, width, out.stride(0), splits, rows // max(len(scales), 1), int(paired), *tile,
+        rows, width, out.stride(0), splits, rows // max(len(scales), 1),
+        int(paired), activation == "gelu", *tile,
     )  # fmt: skip
     return out
 

@@ -1,23 +1,30 @@
 """Runs each kernel that a model needs on a few rows, beside the reference back end."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
-from spec.kernels.backend import (
-    Backend,
+from spec.kernels.backend import Backend, RecurrentSpan, Span
+from spec.kernels.native import native
+from spec.kernels.operations import (
+    AttentionSpec,
+    CacheShape,
     CacheTypes,
     DeltaShape,
+    DeltaSpec,
+    ExpertsSpec,
     Heads,
+    LatentSpec,
+    MlpSpec,
     Norm,
-    RecurrentSpan,
+    Operation,
     Rope,
     Routing,
-    Span,
+    options_of,
 )
-from spec.kernels.native import native
 from spec.kernels.reference import ReferenceBackend
 from spec.kernels.stored import Floats, StoredTensor
 from spec.support.errors import first_line
@@ -25,8 +32,9 @@ from spec.support.errors import first_line
 # Of the largest output. Float16 inputs stay under a tenth of this.
 TOLERANCE = 0.02
 _TREE = [-1, 0, 0, 1, 2, 4]
-_ROPE = Rope(tuple(0.5 ** np.arange(8)))
+_FREQUENCIES = tuple((0.5 ** np.arange(8)).tolist())
 
+Spec = TypeVar("Spec", AttentionSpec, MlpSpec)
 Case = Callable[[Backend], Sequence[Floats]]
 
 
@@ -45,7 +53,7 @@ def _matrices(backend: Backend, count: int, rows: int, columns: int, seed: int =
 
 
 def product_case(tensor: StoredTensor, rows: Sequence[int] = (3, 70)) -> Case:
-    """On the first rows of a tensor."""
+    """Products with the first rows of a tensor."""
     count, columns = min(tensor.rows, 2 * native.PANEL_ROWS), tensor.shape[-1]
     sample = StoredTensor.from_bytes(tensor.type, (count, columns), tensor.read(0, count))
 
@@ -57,16 +65,23 @@ def product_case(tensor: StoredTensor, rows: Sequence[int] = (3, 70)) -> Case:
     return run
 
 
-def mlp_case(backend: Backend) -> list[Floats]:
-    mlp = backend.gated_mlp(_norm(64), *_matrices(backend, 3, 64, 64))
-    return [backend.to_numpy(mlp(backend.from_numpy(_values(3, 64))))]
+def mlp_case(spec: MlpSpec) -> Case:
+    def run(backend: Backend) -> list[Floats]:
+        width = len(spec.norm.weight)
+        mlp = backend.gated_mlp(spec, *_matrices(backend, 3, width, width))
+        x = backend.from_numpy(_values(3, width))
+        return [backend.to_numpy(mlp(x)), backend.to_numpy(backend.normalisation(spec.norm)(x))]
+
+    return run
 
 
 def experts_case(routing: Routing, count: int = 8, rows: int = 3) -> Case:
     def run(backend: Backend) -> list[Floats]:
         routed = list(zip(*(_matrices(backend, count, 32, 32, seed) for seed in range(3)), strict=True))
         router, shared = _matrices(backend, 1, count, 32)[0], [_matrices(backend, 3, 32, 32)]
-        mix = backend.experts(_norm(32), router, routing, routed, shared, _values(32, spread=0.2))
+        mix = backend.experts(
+            ExpertsSpec(_norm(32), routing, _values(32, spread=0.2)), router, routed, shared
+        )
         return [backend.to_numpy(mix(backend.from_numpy(_values(rows, 32))))]
 
     return run
@@ -78,14 +93,16 @@ def _passes(
     width: int,
     span: Span,
     context: int,
-    rope: Rope = _ROPE,
+    rope: Rope | None = None,
+    chains_only: bool = False,
 ) -> Iterator[Floats]:
-    """A prompt, a tree, and then a row after one of the tree's paths."""
-    for parents, path in ([*range(-1, context - 1)], range(context)), (_TREE, [0, 2, 4]), ([-1], [0]):
-        certain = parents is not _TREE
+    """A prompt, a draft, and then a row after one of the draft's paths."""
+    draft = ([-1, 0, 1, 2], [0, 1]) if chains_only else (_TREE, [0, 2, 4])
+    for parents, path in ([*range(-1, context - 1)], range(context)), draft, ([-1], [0]):
+        certain = parents is not draft[0]
         recurrent = span.recurrent and span.recurrent._replace(certain=certain)
         span = span._replace(parents=parents, fresh=len(parents), recurrent=recurrent)
-        batch = backend.batch([span], rope)
+        batch = backend.batch([span], [rope] if rope else [])
         yield backend.to_numpy(layer(backend.from_numpy(_values(len(parents), width)), batch))
         if recurrent and not certain:
             recurrent.state.keep(path, ())
@@ -93,15 +110,14 @@ def _passes(
         span = span._replace(committed=span.committed + len(path))
 
 
-def attention_case(heads: Heads, types: CacheTypes, context: int = 5, **options: Any) -> Case:
+def attention_case(spec: AttentionSpec, types: CacheTypes, context: int = 5) -> Case:
     def run(backend: Backend) -> list[Floats]:
-        adjacent, norm = not options.get("gated"), _norm(heads.size)
-        attend = backend.attention(1, heads, adjacent, norm, norm, **options)
-        width = ((2 - adjacent) * heads.query + 2 * heads.key_value) * heads.size
-        rope = Rope(_ROPE.frequencies[: heads.size // 2], 1.1)
-        return [
-            *_passes(backend, attend, width, Span(backend.cache(2, heads, types), 0, [], 0), context, rope)
-        ]
+        heads = spec.heads
+        width = ((1 + spec.gated) * heads.query + 2 * heads.key_value) * heads.size
+        # A layer of another shape comes first, so that this one has an offset in the pages.
+        cache = backend.cache([CacheShape(1, 32), CacheShape(heads.key_value, heads.size)], types)
+        attend, span = backend.attention(1, spec), Span(cache, 0, [], 0)
+        return [*_passes(backend, attend, width, span, context, spec.rope, spec.sees_later)]
 
     return run
 
@@ -110,30 +126,61 @@ def latent_case(types: CacheTypes, rank: int = 32, heads: int = 2, context: int 
     def run(backend: Backend) -> list[Floats]:
         into_latent = backend.head_projection(_matrices(backend, heads, rank, 32), 16)
         entries = backend.projection(_matrices(backend, 1, rank + 16, heads * 48))
-        attend, cache = backend.latent_attention(0, heads, _norm(rank), 0.1), Heads(heads, 1, rank + 16)
-        span = Span(backend.cache(1, cache, types, latent=True), 0, [], 0)
-        return [
-            *_passes(backend, lambda x, b: attend(into_latent(x), entries(x), b), heads * 48, span, context)
-        ]
+        rope = Rope(_FREQUENCIES, adjacent_pairs=True, first_channel=rank)
+        attend = backend.latent_attention(0, LatentSpec(heads, _norm(rank), rope, 0.1))
+        span = Span(backend.cache([CacheShape(1, rank + 16, rank)], types), 0, [], 0)
+
+        def layer(x: Any, batch: Any) -> Any:
+            return attend(into_latent(x), entries(x), batch)
+
+        return [*_passes(backend, layer, heads * 48, span, context, rope)]
 
     return run
 
 
 def delta_case(shape: DeltaShape, context: int = 5) -> Case:
     def run(backend: Backend) -> list[Floats]:
-        heads, taps = shape.value_heads, _values(shape.channels, shape.taps)
+        heads, convolution = shape.value_heads, _values(shape.channels, shape.filter_size)
+        rates = _values(heads, mean=-0.3, spread=0.05)
         recur = backend.delta_net(
-            0, shape, taps, _values(heads, mean=-0.3, spread=0.05), _values(heads), _norm(shape.value_size)
+            0, DeltaSpec(shape, convolution, rates, _values(heads), _norm(shape.value_size))
         )
         state, width = backend.recurrent_state(1, shape), shape.channels + heads * (shape.value_size + 2)
-        span = Span(backend.cache(1, Heads(1, 1, 32)), 0, [], 0, recurrent=RecurrentSpan(state))
+        span = Span(backend.cache([]), 0, [], 0, recurrent=RecurrentSpan(state))
         return [*_passes(backend, recur, width, span, context)]
 
     return run
 
 
+def _with_sample_weights(spec: Spec, norm_size: int, heads: int = 0) -> Spec:
+    """A model's own weights could make float16's rounding look like a fault."""
+    fields = vars(spec).items()
+    samples: dict[str, Any] = {name: _norm(norm_size) for name, value in fields if isinstance(value, Norm)}
+    samples |= {name: _values(heads) for name, value in fields if isinstance(value, np.ndarray)}
+    return replace(spec, **samples)
+
+
+def case_for(operation: Operation, types: CacheTypes) -> tuple[str, Case]:
+    """A small case with the same options as one of a model's operations, and its name."""
+    types = CacheTypes(*("q8_0" if name == "q4_0" else name for name in types))
+    options = f" ({', '.join(options_of(operation))})" if options_of(operation) else ""
+    match operation:
+        case AttentionSpec(heads=Heads(size=size)):
+            small = _with_sample_weights(replace(operation, heads=Heads(4, 2, size)), size, 4)
+            name = f"attention with heads of {size} over {'/'.join(types)}{options}"
+            return name, attention_case(small, types)
+        case LatentSpec():
+            return f"latent attention over {types.keys}", latent_case(types)
+        case DeltaSpec(shape=shape):
+            return "the gated delta rule", delta_case(shape._replace(key_heads=1, value_heads=2))
+        case MlpSpec():
+            return f"gated MLPs{options}", mlp_case(_with_sample_weights(operation, 64))
+        case ExpertsSpec(routing=routing):
+            return "experts", experts_case(Routing(2, routing.sigmoid, groups=2))
+
+
 def error_of(case: Case, backend: Backend) -> float:
-    """The largest, as a share of its output's largest value."""
+    """A case's largest error, as a share of its output's largest value."""
     pairs = zip(case(backend), case(ReferenceBackend(torch.get_num_threads())), strict=True)
     return float(np.max([abs(ours - right).max() / (abs(right).max() + 1e-30) for ours, right in pairs]))
 

@@ -96,53 +96,70 @@ def _plane(words: Pointer, quad: Value, BITS: tl.constexpr) -> Value:
 
 
 @triton.jit
+def _scales(
+    W: Pointer, tile: Value, block: Value, group: Value, lanes: Value, L: tl.constexpr
+) -> Value:  # fmt: skip
+    """The scale and the offset of each sixteen inputs. `tile` and `block` are where their parts start."""
+    scale = _floats(W, tile, lanes if L.affine + L.nested > 0 else group * 32 + lanes, L)
+    offset = _floats(W, tile, 32 + lanes, L) if L.affine else scale  # unused unless affine
+    if L.nested:
+        factor = tl.load(W + block + group * 32 + lanes)
+        if L.affine + L.groups == 3:  # a byte holds both factors
+            scale *= (factor & 15).to(tl.float32)
+            offset *= (factor >> 4).to(tl.float32)
+        else:
+            scale *= factor.to(tl.int8, bitcast=True).to(tl.float32)
+            if L.affine:
+                offset *= tl.load(W + block + 32 + lanes).to(tl.float32)
+    return scale, offset
+
+
+@triton.jit
+def _codes(W: Pointer, block: Value, within: Value, lanes: Value, L: tl.constexpr) -> Value:
+    """The codes of each sixteen inputs, as four quads: [outputs, sixteens, 4, 4]."""
+    words = (W.to(tl.pointer_type(tl.int32)) + (block + L.factor_bytes) // 4 + lanes)[:, :, None]
+    quad = within[:, :, None] % 2 * 4 + tl.arange(0, 4)[None, None, :]
+    quads = _plane(words, quad, L.low_bits)
+    if L.bits > L.low_bits:
+        quads |= _plane(words + L.low_bits * 32, quad, L.bits - L.low_bits) << L.low_bits
+    return (quads[:, :, :, None] >> (8 * tl.arange(0, 4))[None, None, None, :]) & 255
+
+
+@triton.jit
+def _levels(
+    W: Pointer, CODEBOOK: Pointer, codes: Value, tile: Value, within: Value, lanes: Value, L: tl.constexpr
+) -> Value:  # fmt: skip
+    """What the codes stand for, before their scale."""
+    if L.table:
+        levels = tl.load(CODEBOOK + codes)
+        if L.shift != 0:
+            bits = tl.load(W.to(tl.pointer_type(tl.int16)) + (tile + L.scale_bytes) // 2 + lanes)
+            levels += ((bits.to(tl.int32) >> within & 1) * L.shift).to(tl.float32)[:, :, None, None]
+    else:
+        # As the mantissa of 2^23, since GPUs convert integers slowly.
+        levels = (codes | 0x4B000000).to(tl.float32, bitcast=True) - (8388608.0 + L.zero)
+    return levels
+
+
+@triton.jit
 def dequantize(
     W: Pointer, CODEBOOK: Pointer, panel: Value, lane: Value, first: Value, columns: Value,
     L: tl.constexpr, OUTPUTS: tl.constexpr, INPUTS: tl.constexpr,
 ) -> Value:  # fmt: skip
-    """[outputs, inputs] in float32, from the input `first`. Inputs past the last repeat some earlier one."""
+    """Weights as [outputs, inputs] in float32, from the input `first`. Those past the last are repeats."""
     start = (panel.to(tl.int64) * (columns // L.tile_inputs * L.tile_bytes))[:, None]
     lanes = lane[:, None]
     if L.bits > 8:
         column = tl.minimum(first + tl.arange(0, INPUTS), columns - 1)[None, :]
         weights = _floats(W, start, column * 32 + lanes, L)
     else:
-        # Sixteen inputs share a scale, so that is [outputs, sixteens], and their codes are four quads.
+        # Sixteen inputs share a scale, so these are all [outputs, sixteens].
         sixteen = tl.minimum(first // 16 + tl.arange(0, INPUTS // 16), columns // 16 - 1)[None, :]
         within = sixteen % (L.tile_inputs // 16)
         tile = start + sixteen // (L.tile_inputs // 16) * L.tile_bytes
         block = tile + L.head_bytes + within // 2 * L.block_bytes
-        group = within % 2 * (L.groups - 1)
-        if L.affine + L.nested > 0:
-            scale = _floats(W, tile, lanes, L)
-        else:
-            scale = _floats(W, tile, group * 32 + lanes, L)
-        if L.affine:
-            offset = _floats(W, tile, 32 + lanes, L)
-        if L.nested:
-            factor = tl.load(W + block + group * 32 + lanes)
-            if L.affine + L.groups == 3:
-                scale *= (factor & 15).to(tl.float32)
-                offset *= (factor >> 4).to(tl.float32)
-            else:
-                scale *= factor.to(tl.int8, bitcast=True).to(tl.float32)
-                if L.affine:
-                    offset *= tl.load(W + block + 32 + lanes).to(tl.float32)
-
-        words = (W.to(tl.pointer_type(tl.int32)) + (block + L.factor_bytes) // 4 + lanes)[:, :, None]
-        quad = within[:, :, None] % 2 * 4 + tl.arange(0, 4)[None, None, :]
-        quads = _plane(words, quad, L.low_bits)
-        if L.bits > L.low_bits:
-            quads |= _plane(words + L.low_bits * 32, quad, L.bits - L.low_bits) << L.low_bits
-        codes = (quads[:, :, :, None] >> (8 * tl.arange(0, 4))[None, None, None, :]) & 255
-        if L.table:
-            values = tl.load(CODEBOOK + codes)
-            if L.shift != 0:
-                bits = tl.load(W.to(tl.pointer_type(tl.int16)) + (tile + L.scale_bytes) // 2 + lanes)
-                values += ((bits.to(tl.int32) >> within & 1) * L.shift).to(tl.float32)[:, :, None, None]
-        else:
-            # As the mantissa of 2^23, since GPUs convert integers slowly.
-            values = (codes | 0x4B000000).to(tl.float32, bitcast=True) - (8388608.0 + L.zero)
+        scale, offset = _scales(W, tile, block, within % 2 * (L.groups - 1), lanes, L)
+        values = _levels(W, CODEBOOK, _codes(W, block, within, lanes, L), tile, within, lanes, L)
         values *= scale[:, :, None, None]
         if L.affine:
             values += offset[:, :, None, None]

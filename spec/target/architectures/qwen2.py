@@ -1,12 +1,17 @@
 """Qwen2 and Qwen2.5."""
 
-from spec.target.architectures.decoder import Decoder
-from spec.target.architectures.layers import Layer, SelfAttention, gated_mlp
-from spec.target.architectures.weights import Weights
+from collections.abc import Iterator
+
+from spec.target.architectures.parts.layers import SelfAttention, gated_mlp
+from spec.target.architectures.parts.record import Architecture, Block
+from spec.target.architectures.parts.rope import read_rope
+from spec.target.architectures.parts.weights import Weights
 
 
-def build(weights: Weights) -> Decoder:
-    def block(index: int) -> list[Layer]:
-        return [SelfAttention(weights, index, qkv_bias=True), gated_mlp(weights, index)]
+def _blocks(weights: Weights) -> Iterator[Block]:
+    rope = read_rope(weights)
+    for index in range(weights.config.layers):
+        yield [SelfAttention(weights, index, rope, qkv_bias=True), gated_mlp(weights, index)]
 
-    return Decoder(weights, block)
+
+ARCHITECTURES = [Architecture(name="qwen2", model_types=("qwen2",), blocks=_blocks)]

@@ -16,7 +16,6 @@ from spec.support.errors import SpecError, unknown_choice
 from spec.support.host import default_threads
 from spec.support.progress import progress_bar
 from spec.support.text import byte_size
-from spec.target.architectures import check_tensors
 from spec.target.files.gguf_reader import NUMBER_TYPES
 from spec.target.files.model_file import ModelFile
 from spec.target.tokenizer.pretokenizers import identify_pretokenizer
@@ -100,7 +99,6 @@ def _converted(name: str, tensor: StoredTensor, type_name: str, pool: ThreadPool
 def write_quantized(model: ModelFile, type_name: str, path: Path, weights_only: bool = False) -> None:
     """Write `model` to `path`, atomically. With `weights_only`, the metadata is left out."""
     type_name = quant_type(type_name)
-    check_tensors(model)
     types = stored_types(model, type_name)
     sizes = {name: t.rows * row_bytes(types[name], t.shape[-1]) for name, t in model.tensors.items()}
     with atomic_path(path) as partial, ThreadPoolExecutor(default_threads()) as pool:

@@ -1,8 +1,10 @@
 """Reads GGUF headers. The `gguf` package's reader takes many seconds on a large vocabulary."""
 
+import contextlib
 import mmap
 import re
 import struct
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +12,15 @@ import numpy as np
 
 from spec.kernels.stored import TYPE_NAMES, StoredTensor, block_size, rows_together
 from spec.support.errors import SpecError
-from spec.target.files.model_file import ModelFile, Settings, tensor_in_file, unreadable
+from spec.target.files.model_file import ModelFile, RemoteFile, Settings, tensor_in_file, unreadable
 
 MAX_KEYS = 1 << 16
 MAX_TENSORS = 1 << 18
 MAX_ARRAY_ITEMS = 1 << 23
 MAX_STRING_BYTES = 1 << 27
 MAX_NESTING = 4
+MAX_REMOTE_HEADER_BYTES = 1 << 28
+_FIRST_REMOTE_BYTES = 1 << 16
 
 SHARD_NAME = re.compile(r"(?P<stem>.*)-(?P<number>\d{5})-of-(?P<count>\d{5})\.gguf")
 STRING, ARRAY = 8, 9
@@ -28,20 +32,29 @@ NUMBER_TYPES: dict[int, np.dtype[Any]] = {
     if code
 }
 _LENGTH = struct.Struct("<Q")
+_Shard = tuple[Settings, dict[str, StoredTensor]]
+
+
+class _NeedsMoreError(Exception):
+    """The header goes on past the bytes that are at hand."""
 
 
 class _Header:
-    def __init__(self, path: Path, data: mmap.mmap) -> None:
-        self.path = path
-        self.data = data
+    """`data` is the file, or its start. Tensors can be read only from a file that has a path."""
+
+    def __init__(self, source: Path | str, data: mmap.mmap | bytes, size: int) -> None:
+        self.source, self.data, self.size = source, data, size
         self.at = 0
 
     def damaged(self, problem: str) -> SpecError:
-        return SpecError(f"{self.path} is damaged or incomplete: {problem}; download it again")
+        return SpecError(f"{self.source} is damaged or incomplete: {problem}; download it again")
+
+    def past_the_end(self, end: int, problem: str) -> Exception:
+        return _NeedsMoreError() if len(self.data) < end <= self.size else self.damaged(problem)
 
     def take(self, size: int) -> bytes:
         if self.at + size > len(self.data):
-            raise self.damaged("it ends inside its header")
+            raise self.past_the_end(self.at + size, "it ends inside its header")
         self.at += size
         return self.data[self.at - size : self.at]
 
@@ -61,7 +74,7 @@ class _Header:
             start = at + 8
             at = start + _LENGTH.unpack_from(data, at)[0] if start <= last else start
             if at > last or at - start > MAX_STRING_BYTES:
-                raise self.damaged("a text in its header runs past the end")
+                raise self.past_the_end(at, "a text in its header runs past the end")
             strings.append(data[start:at].decode(errors="replace"))
         self.at = at
         return strings
@@ -87,7 +100,7 @@ class _Header:
             if key in values:
                 raise self.damaged(f"the key {key[:80]!r} appears twice")
             (values[key],) = self.values(self.unsigned(4), 1)
-        return Settings(str(self.path), values)
+        return Settings(str(self.source), values)
 
     def tensors(self, count: int, alignment: int) -> dict[str, StoredTensor]:
         entries = []
@@ -104,15 +117,30 @@ class _Header:
             if name in tensors or offset % alignment:
                 raise self.damaged(f"the tensor {name!r} is repeated or misplaced")
             type_name = TYPE_NAMES.get(type_id, f"#{type_id}")
-            tensor = tensors[name] = tensor_in_file(self.path, start + offset, type_name, shape)
+            tensor = tensors[name] = (
+                tensor_in_file(self.source, start + offset, type_name, shape)
+                if isinstance(self.source, Path)
+                else StoredTensor.zeros(type_name, shape)
+            )
             # An unknown type's size is unknown too. It can be listed, and fails the load by name.
             if type_id not in TYPE_NAMES:
                 continue
             if shape[-1] % block_size(type_name)[0] or tensor.rows % rows_together(type_name):
                 raise self.damaged(f"the rows of {name!r} are not whole {type_name} blocks")
-            if start + offset + tensor.nbytes > len(self.data):
-                raise self.damaged(f"it ends after {len(self.data)} bytes, before the end of {name!r}")
+            if start + offset + tensor.nbytes > self.size:
+                raise self.damaged(f"it ends after {self.size} bytes, before the end of {name!r}")
         return tensors
+
+    def read(self) -> _Shard:
+        if self.take(4) != b"GGUF":
+            raise _foreign(Path(self.source), self.data[:32])
+        if (version := self.unsigned(4)) not in (2, 3):
+            raise SpecError(
+                f"{self.source} has GGUF version {version}; use a little-endian file of version 2 or 3"
+            )
+        tensor_count = self.count("tensors", MAX_TENSORS)
+        metadata = self.metadata(self.count("keys", MAX_KEYS))
+        return metadata, self.tensors(tensor_count, metadata.integer("general.alignment", 32))
 
 
 def _foreign(path: Path, start: bytes) -> SpecError:
@@ -128,23 +156,38 @@ def _foreign(path: Path, start: bytes) -> SpecError:
     )
 
 
-def _read_shard(path: Path) -> tuple[Settings, dict[str, StoredTensor]]:
+def _read_shard(path: Path) -> _Shard:
     try:
         with path.open("rb") as file:
             if not (start := file.read(32)).startswith(b"GGUF"):
                 raise _foreign(path, start)
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                header = _Header(path, data)
-                header.take(4)
-                if (version := header.unsigned(4)) not in (2, 3):
-                    raise SpecError(
-                        f"{path} has GGUF version {version}; use a little-endian file of version 2 or 3"
-                    )
-                tensor_count = header.count("tensors", MAX_TENSORS)
-                metadata = header.metadata(header.count("keys", MAX_KEYS))
-                return metadata, header.tensors(tensor_count, metadata.integer("general.alignment", 32))
+                return _Header(path, data, len(data)).read()
     except OSError as error:
         raise unreadable(path, error) from error
+
+
+def _read_remote_shard(file: RemoteFile) -> _Shard:
+    """A header does not give its own length, so ever longer starts are tried."""
+    count = _FIRST_REMOTE_BYTES
+    while count <= MAX_REMOTE_HEADER_BYTES:
+        with contextlib.suppress(_NeedsMoreError):
+            data = file.start(count)
+            return _Header(file.name, data, file.size if len(data) == count else len(data)).read()
+        count *= 4
+    raise SpecError(
+        f"{file.name} has a header of over {MAX_REMOTE_HEADER_BYTES >> 20} MiB; choose another file"
+    )
+
+
+def _joined(shards: Sequence[_Shard], source: Path | str) -> _Shard:
+    metadata, count = shards[0][0], len(shards)
+    tensors = {key: tensor for _, some in shards for key, tensor in some.items()}
+    in_order = [settings.integer("split.no", least=0) for settings, _ in shards] == list(range(count))
+    counts = {len(tensors), sum(len(some) for _, some in shards), metadata.integer("split.tensors.count")}
+    if not in_order or len(counts) > 1:
+        raise SpecError(f"the {count} parts of {source} do not belong together; download them again")
+    return metadata, tensors
 
 
 def _shard_paths(path: Path, count: int) -> list[Path]:
@@ -171,10 +214,11 @@ def read_gguf(path: Path, name: str | None = None) -> ModelFile:
 
     paths = _shard_paths(path, count)
     shards = [(metadata, tensors) if shard == path else _read_shard(shard) for shard in paths]
-    metadata = shards[0][0]
-    tensors = {key: tensor for _, some in shards for key, tensor in some.items()}
-    in_order = [settings.integer("split.no", least=0) for settings, _ in shards] == list(range(count))
-    counts = {len(tensors), sum(len(some) for _, some in shards), metadata.integer("split.tensors.count")}
-    if not in_order or len(counts) > 1:
-        raise SpecError(f"the {count} parts of {path} do not belong together; download them again")
-    return ModelFile(name or str(path), tuple(paths), metadata, tensors)
+    return ModelFile(name or str(path), tuple(paths), *_joined(shards, path))
+
+
+def read_remote_gguf(parts: Sequence[RemoteFile], name: str) -> ModelFile:
+    """Read the header of a file, or of all the parts of a split model."""
+    shards = list(map(_read_remote_shard, parts))
+    metadata, tensors = _joined(shards, parts[0].name) if len(shards) > 1 else shards[0]
+    return ModelFile(name, (), metadata, tensors, header_only=True)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -88,10 +88,19 @@ class ModelFile:
     metadata: Settings  # numbers are numpy values of the type that a GGUF stores
     tensors: dict[str, StoredTensor]
     tokenizer_json: Path | None = None
+    header_only: bool = False  # its weights are still on the hub, and read as zeros
 
     @property
     def architecture(self) -> str:
         return self.metadata.text("general.architecture")
+
+
+class RemoteFile(NamedTuple):
+    """A file whose start can be read without downloading the rest."""
+
+    name: str
+    size: int
+    start: Callable[[int], bytes]  # its first bytes, up to so many
 
 
 def fingerprint(model: ModelFile) -> str:

@@ -1,17 +1,15 @@
 """From a plan to the back ends that carry it out."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from spec.kernels.backend import CPU, Backend, CacheTypes, DeltaShape, Heads, Routing
-from spec.kernels.cpu import CpuBackend
-from spec.support.errors import SpecError
+from spec.kernels.backend import CPU, Backend
+from spec.kernels.operations import CacheTypes, Operation
 from spec.support.text import byte_size
-from spec.target.architectures.config import DFLASH
-from spec.target.placement.measuring import measured
+from spec.target.files.model_file import ModelFile
 from spec.target.placement.options import DENSE, Placement
-from spec.target.placement.planner import Needs, Plan, Planner
+from spec.target.placement.planner import Needs, Plan
 from spec.target.placement.report import placing_flags
 from spec.target.placement.sizes import ATTENTION, EXPERTS, Group, ModelSizes, is_placed
 
@@ -27,56 +25,37 @@ _checked: set[tuple[str, str]] = set()
 
 class Placed(NamedTuple):
     target: Backend
-    drafter: Backend
-    context: int | None = None
-    batch: int | None = None
+    drafters: Sequence[Backend]
     spare_bytes: int | None = None  # for the prompt cache, if that is on a GPU
 
 
-def _cases(sizes: ModelSizes) -> "Iterator[tuple[str, Case]]":
+def self_check_failure(
+    backend: "TritonBackend", file: ModelFile, operations: Iterable[Operation], types: CacheTypes
+) -> str | None:
+    """Run each kernel that a model needs. With a header alone, its products are tried on zeros."""
     from spec.kernels.triton import self_check
 
-    config, types = sizes.config, sizes.cache_types
-    types = CacheTypes(*("q8_0" if name == "q4_0" else name for name in types))
-    samples = {tensor.type: tensor for name, tensor in sizes.file.tensors.items() if is_placed(name, tensor)}
-    for name, tensor in samples.items():
-        yield f"products with {name}", self_check.product_case(tensor)
-    yield "gated MLPs", self_check.mlp_case
-    if config.latent:
-        yield f"latent attention over {types.keys}", self_check.latent_case(types)
-    else:
-        heads, case = Heads(4, 2, config.heads.size), self_check.attention_case
-        yield (
-            f"attention with heads of {heads.size} over {'/'.join(types)}",
-            case(heads, types, gated=bool(config.delta)),
-        )
-    if config.delta:
-        yield "the gated delta rule", self_check.delta_case(DeltaShape(1, 2, *config.delta[2:]))
-    if config.experts:
-        yield "experts", self_check.experts_case(Routing(2, config.experts.routing.sigmoid, groups=2))
-
-
-def self_check_failure(backend: "TritonBackend", models: Iterable[ModelSizes]) -> str | None:
-    from spec.kernels.triton.self_check import first_failure
-
-    name = f"CUDA{backend.gpu.index}"
-    cases = {
-        kernel: case for sizes in models for kernel, case in _cases(sizes) if (name, kernel) not in _checked
-    }
-    if failure := first_failure(backend, cases):
-        return f"{name} failed its self-check: {failure}"
-    _checked.update((name, kernel) for kernel in cases)
+    cases: dict[str, Case] = {}
+    for tensor in (tensor for name, tensor in file.tensors.items() if is_placed(name, tensor)):
+        name = f"products with {tensor.type}" + (" zeros" if file.header_only else "")
+        cases[name] = cases.get(name) or self_check.product_case(tensor)
+    cases |= (self_check.case_for(operation, types) for operation in operations)
+    device = f"CUDA{backend.gpu.index}"
+    cases = {kernel: case for kernel, case in cases.items() if (device, kernel) not in _checked}
+    if failure := self_check.first_failure(backend, cases):
+        return f"{device} failed its self-check: {failure}"
+    _checked.update((device, kernel) for kernel in cases)
     return None
 
 
-def _backends(plan: Plan, needs: Needs, devices: dict[str, Backend]) -> tuple[Backend, Backend]:
+def _backends(plan: Plan, needs: Needs, devices: dict[str, Backend]) -> tuple[Backend, list[Backend]]:
     from spec.kernels.split import Places, SplitBackend
 
-    sizes, places, drafter = needs.target, {*plan.places.values()}, needs.drafter
-    # A DFlash drafter borrows the target's matrices, so the two need one kind of back end.
-    borrows = drafter is not None and drafter.file.architecture == DFLASH
-    if len(places) == 1 and not any(plan.copy_from.values()) and (not borrows or places == {plan.drafter}):
-        return devices[places.pop()], devices[plan.drafter]
+    places, own = {*plan.places.values()}, devices[plan.drafter]
+    # A drafter that borrows the target's matrices needs the target's kind of back end.
+    borrows_from_afar = any(each.borrows for each in needs.drafters) and places != {plan.drafter}
+    if len(places) == 1 and not any(plan.copy_from.values()) and not borrows_from_afar:
+        return devices[places.pop()], [own] * len(needs.drafters)
 
     def split(model: ModelSizes, of: dict[Group, str], *copy_from: int | None) -> Backend:
         mixers = {layer: of[Group(layer, ATTENTION)] for layer in range(model.config.layers)}
@@ -86,10 +65,11 @@ def _backends(plan: Plan, needs: Needs, devices: dict[str, Backend]) -> tuple[Ba
         )
         return SplitBackend(devices, where, " ".join(placing_flags(plan)))
 
-    target = split(sizes, plan.places, plan.copy_from.get(DENSE), plan.copy_from.get(EXPERTS))
-    return target, split(
-        drafter, dict.fromkeys(drafter.groups, plan.drafter)
-    ) if drafter and borrows else devices[plan.drafter]
+    target = split(needs.target, plan.places, plan.copy_from.get(DENSE), plan.copy_from.get(EXPERTS))
+    return target, [
+        split(each.sizes, dict.fromkeys(each.sizes.groups, plan.drafter)) if each.borrows else own
+        for each in needs.drafters
+    ]
 
 
 def warn_without_gpu(options: Placement, reason: str) -> None:
@@ -100,32 +80,14 @@ def warn_without_gpu(options: Placement, reason: str) -> None:
         log.warning("%s %s no effect: %s", ", ".join(flags), "has" if len(flags) == 1 else "have", reason)
 
 
-def place(needs: Needs, options: Placement, host: CpuBackend, gpus: "dict[str, TritonBackend]") -> Placed:
-    """If a GPU fails its self-check, everything stays on the `host`."""
-    asked = [gpus[name] for name in gpus if options.split_mode != "none" or name == f"CUDA{options.main_gpu}"]
-    for gpu in asked:
-        if failure := self_check_failure(gpu, filter(None, (needs.target, needs.drafter))):
-            log.warning("%s; running on the CPU instead", failure)
-            return Placed(host, host)
-    hardware = measured(host, gpus)
-    plan = Planner(needs, options, hardware).plan()
-    for warning in plan.warnings:
-        log.warning("%s", warning)
-    if plan.problem:
-        raise SpecError(plan.problem)
+def place(plan: Plan, needs: Needs, devices: Mapping[str, Backend]) -> Placed:
+    if not plan.uses_gpus:
+        return Placed(devices[CPU], [devices[CPU]] * len(needs.drafters))
     used = {name: uses for name, uses in plan.memory.items() if uses.total()}
-    if used.keys() == {CPU}:
-        return Placed(host, host)
     shares = (f"{byte_size(uses['weights'])} on {name}" for name, uses in used.items())
     log.info("Weights: %s; `spec plan` has the details", ", ".join(shares))
     spare = (
-        max(hardware.devices[name].memory - uses.total() - max(options.margins), 0) + uses["checkpoints"]
-        for name, uses in used.items()
-        if name != CPU and uses["cache"]
+        plan.spare[name] + uses["checkpoints"] for name, uses in used.items() if name != CPU and uses["cache"]
     )
-    backends = _backends(
-        plan,
-        needs,
-        {CPU: host} | {name: gpus[name] for name in gpus if name in used or name == plan.main_gpu},
-    )
-    return Placed(*backends, plan.context, plan.batch, min(map(int, spare), default=None))
+    needed = {name: each for name, each in devices.items() if name in (*used, CPU, plan.main_gpu)}
+    return Placed(*_backends(plan, needs, needed), min(spare, default=None))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from spec.kernels.backend import Heads
+from spec.kernels.operations import Heads
 from spec.support.toml_file import Several, Table, checked, read_toml
 from spec.target.placement.hardware import Hardware, Rate, Work
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from spec.kernels.backend import CPU, Heads
+from spec.kernels.backend import CPU
+from spec.kernels.operations import Heads
 
 
 class Work(NamedTuple):

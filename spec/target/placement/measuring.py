@@ -4,16 +4,15 @@ import functools
 import itertools
 import statistics
 import time
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from spec.kernels.backend import Backend, Heads, Norm, Rope, Span
-from spec.kernels.cpu import CpuBackend
-from spec.kernels.stored import StoredTensor, block_size, row_bytes
+from spec.kernels.backend import Backend, Span
+from spec.kernels.operations import AttentionSpec, CacheShape, Heads, MlpSpec, Norm, Rope
+from spec.kernels.stored import StoredTensor, block_size
 from spec.support.host import available_memory, processor_name
-from spec.target.placement.hardware import Hardware, Rate, Work
+from spec.target.placement.hardware import Rate, Work
 
 if TYPE_CHECKING:
     from spec.kernels.triton import TritonBackend
@@ -24,32 +23,29 @@ _SECONDS = 0.6  # for each figure
 _PROMPT_ROWS = 512
 
 
-def _blank(type_name: str, rows: int, columns: int) -> StoredTensor:
-    size = row_bytes(type_name, columns)
-    return StoredTensor(type_name, (rows, columns), lambda _, count: np.zeros((count, size), np.uint8))
-
-
 class _Mlps:
-    """Enough of them to fill `size` bytes."""
+    """Enough MLPs to fill `size` bytes."""
 
     def __init__(self, backend: Backend, work: Work, size: int) -> None:
         unit = max(block_size(work.type)[0], 32)
         self._width, inner = (
             -(-each // unit) * unit for each in (work.width, min(work.inner, _MOST_WEIGHTS // work.width))
         )
-        tensors = [_blank(work.type, inner, self._width)] * 2 + [_blank(work.type, self._width, inner)]
+        tensors = [StoredTensor.zeros(work.type, (inner, self._width))] * 2 + [
+            StoredTensor.zeros(work.type, (self._width, inner))
+        ]
         self._backend, self.weights, self.nbytes = (
             backend,
             3 * inner * self._width,
             sum(map(backend.memory_for, tensors)),
         )
-        norm = Norm(np.ones(self._width, np.float32), 1e-6)
+        spec = MlpSpec(Norm(np.ones(self._width, np.float32), 1e-6))
         self._turns = itertools.cycle(
-            [backend.gated_mlp(norm, *map(backend.matrix, tensors)) for _ in range(size // self.nbytes or 1)]
+            [backend.gated_mlp(spec, *map(backend.matrix, tensors)) for _ in range(size // self.nbytes or 1)]
         )
 
     def seconds(self, rows: int) -> float:
-        """Of the one whose turn it is."""
+        """Time the one whose turn it is."""
         backend, mlp = self._backend, next(self._turns)
         x, start = backend.from_numpy(np.ones((rows, self._width), np.float32)), time.perf_counter()
         backend.to_numpy(backend.take(mlp(x), [0]))
@@ -82,14 +78,15 @@ class MeasuredCpu:
         return self._attention_rates[heads]
 
     def _timed_attention(self, heads: Heads) -> float:
-        """Over a prompt, with no more heads than keep it quick."""
+        """Time attention over a prompt, with no more heads than keep it quick."""
         backend, rows = self._backend, _PROMPT_ROWS
         key_value, group = min(heads.key_value, 8), min(heads.query // heads.key_value, 16)
         heads = Heads(key_value * group, key_value, heads.size)
-        attend = backend.attention(0, heads, False, None, None)
+        rope = Rope((1.0,) * (heads.size // 2))
+        attend = backend.attention(0, AttentionSpec(heads, rope))
         x = backend.from_numpy(np.ones((rows, (group + 2) * key_value * heads.size), np.float32))
-        span = Span(backend.cache(1, heads), 0, [*range(-1, rows - 1)], rows)
-        batch, times = backend.batch([span], Rope((1.0,) * (heads.size // 2))), list[float]()
+        span = Span(backend.cache([CacheShape(key_value, heads.size)]), 0, [*range(-1, rows - 1)], rows)
+        batch, times = backend.batch([span], [rope]), list[float]()
         attend(x, batch)  # which touches the cache's pages for the first time
         while sum(times) < _SECONDS:
             start = time.perf_counter()
@@ -113,8 +110,8 @@ class MeasuredCpu:
 
 
 class MeasuredGpu:
-    def __init__(self, backend: "TritonBackend", host: CpuBackend) -> None:
-        self._backend, self._host, self._rates = backend, host, dict[Work, Rate]()
+    def __init__(self, backend: "TritonBackend") -> None:
+        self._backend, self._host, self._rates = backend, backend.host, dict[Work, Rate]()
         self.label, self.memory = backend.gpu.name, backend.gpu.free_memory()
 
     @functools.cached_property
@@ -123,8 +120,8 @@ class MeasuredGpu:
 
     @functools.cached_property
     def link(self) -> float:
-        """By the path that experts take."""
-        tensor = _blank("Q8_0", 8 * 2048, 4096)
+        """The link's speed, by the path that experts take."""
+        tensor = StoredTensor.zeros("Q8_0", (8 * 2048, 4096))
         stack = self._backend.lent(tensor, self._host.matrices(tensor, 8))[0].stack
         return stack.count * stack.matrix_bytes / self._backend.gpu.seconds(lambda: stack.upload(stack.lent))
 
@@ -140,7 +137,3 @@ class MeasuredGpu:
     def attention_rate(self, heads: Heads) -> float:
         """It runs on the tensor cores, as products do."""
         return self.rate(Work("F16", 2048, 2048, _PROMPT_ROWS)).operations
-
-
-def measured(host: CpuBackend, gpus: "Mapping[str, TritonBackend]") -> Hardware:
-    return Hardware(MeasuredCpu(host), [MeasuredGpu(each, host) for each in gpus.values()])

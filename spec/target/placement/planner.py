@@ -13,7 +13,16 @@ from spec.support.text import byte_size
 from spec.target.placement.hardware import Hardware
 from spec.target.placement.options import DENSE, Placement
 from spec.target.placement.patterns import overridden
-from spec.target.placement.sizes import ATTENTION, EMBEDDING, EXPERTS, FFN, Group, ModelSizes, loaded_bytes
+from spec.target.placement.sizes import (
+    ATTENTION,
+    EMBEDDING,
+    EXPERTS,
+    FFN,
+    DrafterSizes,
+    Group,
+    ModelSizes,
+    loaded_bytes,
+)
 from spec.target.placement.speed import LEAST_COPIED_ROWS, Speeds, copy_kind
 
 CPU_BATCH, GPU_BATCH = 256, 512
@@ -28,10 +37,14 @@ USES = ("weights", "cache", "checkpoints", "drafter", "scratch")
 
 class Needs(NamedTuple):
     target: ModelSizes
-    drafter: ModelSizes | None = None
+    drafters: Sequence[DrafterSizes] = ()  # they share one device
     context: int | None = None  # of each slot; None is the model's own, or what fits
     slots: int = 1
     checkpoints: int = _CHECKPOINTS
+    batch_cap: int | None = None
+
+    def drafter_bytes(self, context: int, on_gpu: bool) -> float:
+        return sum(each.total_bytes(context, self.slots, on_gpu) for each in self.drafters)
 
 
 @dataclass
@@ -44,8 +57,13 @@ class Plan:
     main_gpu: str = "CUDA0"
     copy_from: dict[str, int | None] = field(default_factory=dict)  # rows, for dense weights and for experts
     memory: Memory = field(default_factory=dict)
+    spare: dict[str, int] = field(default_factory=dict)  # bytes left on each GPU, beyond its margin
     warnings: list[str] = field(default_factory=list)
     problem: str | None = None  # why it cannot be loaded
+
+    @property
+    def uses_gpus(self) -> bool:
+        return any(uses.total() for place, uses in self.memory.items() if place != CPU)
 
     @property
     def spilled(self) -> set[str]:
@@ -93,10 +111,8 @@ class Planner:
                 )
                 checkpoints = needs.slots * min(needs.checkpoints, _CHECKPOINTS)
                 memory[place]["checkpoints"] += checkpoints * sizes.state_bytes(group.layer)
-        if needs.drafter:
-            memory[plan.drafter]["drafter"] = round(
-                needs.drafter.drafter_bytes(plan.context, needs.slots, plan.drafter != CPU)
-            )
+        if needs.drafters:
+            memory[plan.drafter]["drafter"] = round(needs.drafter_bytes(plan.context, plan.drafter != CPU))
         if copied := [
             g for g, place in plan.places.items() if place == CPU and plan.copy_from.get(copy_kind(g))
         ]:
@@ -105,6 +121,10 @@ class Planner:
         for place, uses in memory.items():
             uses["scratch"] += sizes.scratch_bytes(plan.batch, place != CPU) if uses.total() else 0
         return memory
+
+    def _batch(self, usual: int) -> int:
+        wanted = self._options.batch or usual
+        return min(wanted, self._needs.batch_cap or wanted)
 
     def _fits(self, plan: Plan) -> bool:
         used = self.memory(plan)
@@ -133,10 +153,9 @@ class Planner:
             # The CPU runs shared experts only as part of its routed ones.
             if group.kind == EXPERTS and places.get(shared := Group(group.layer, FFN)) == CPU:
                 places[shared] = place
-        plan = Plan(layers, places, context, self._options.batch or GPU_BATCH, CPU, self._main)
-        if (drafter := self._needs.drafter) and {*places.values()} != {CPU}:
-            size = drafter.drafter_bytes(context, self._needs.slots, True)
-            size += self._sizes.scratch_bytes(plan.batch, True)
+        plan = Plan(layers, places, context, self._batch(GPU_BATCH), CPU, self._main)
+        if self._needs.drafters and {*places.values()} != {CPU}:
+            size = self._needs.drafter_bytes(context, True) + self._sizes.scratch_bytes(plan.batch, True)
             plan.drafter = self._main if size <= self._room[self._main] else CPU
         if like:
             plan.batch, plan.copy_from = like.batch, like.copy_from
@@ -151,8 +170,8 @@ class Planner:
                 else self.speeds.break_even(kind)
             )
         least = min(filter(None, plan.copy_from.values()), default=None)
-        if least and least < _COPYING_BATCHES[-1] and not self._options.batch:
-            plan.batch = _COPYING_BATCHES[2 * least > _COPYING_BATCHES[0]]
+        if least and least < _COPYING_BATCHES[-1]:
+            plan.batch = self._batch(_COPYING_BATCHES[2 * least > _COPYING_BATCHES[0]])
         return plan
 
     def _filled(self, context: int, like: Plan | None = None, spill: bool = False) -> Plan:
@@ -168,33 +187,44 @@ class Planner:
         return self._laid_out(layers, context, like, spill)
 
     def _whole(self, context: int) -> Plan | None:
-        """On one GPU if it can be, where a pass is one graph."""
+        """A plan with nothing on the CPU, if one fits. One GPU is best, since a pass is then one graph."""
         everything = self._layers + 1
         for layers in ([self._main] * everything, self._spread(everything)):
             if self._fits(plan := self._laid_out(layers, context)):
                 return plan
-        return plan if len(self._gpus) > 1 and not (plan := self._filled(context)).spilled else None
+        if len(self._gpus) == 1:
+            return None
+        filled = self._filled(context)
+        return None if filled.spilled else filled
 
     def _spilling(self, context: int) -> Plan:
-        """Experts leave first, since a token reads few of them."""
-        spill = any(group.kind == EXPERTS for group in self._sizes.groups)
-        plan = self._with_copies(self._laid_out(self._spread(self._layers + spill), context, spill=spill))
-        if not spill or not self._fits(plan):
-            plan = self._with_copies(self._filled(context, plan, spill))
-            plan = self._filled(context, plan, spill)
+        """A plan that leaves weights on the CPU. Experts leave first, since a token reads few of them."""
+        has_experts = any(group.kind == EXPERTS for group in self._sizes.groups)
+        layers = self._spread(self._layers + 1 if has_experts else self._layers)
+        plan = self._with_copies(self._laid_out(layers, context, spill=has_experts))
+        if not has_experts or not self._fits(plan):
+            # What spills decides the batch, whose scratch memory decides what fits: hence two turns.
+            first_try = self._with_copies(self._filled(context, plan, has_experts))
+            plan = self._filled(context, first_try, has_experts)
+        self._bring_experts_back(plan)
+        return plan
+
+    def _bring_experts_back(self, plan: Plan) -> None:
         for group in reversed([group for group in plan.places if group.kind == EXPERTS]):
             plan.places[group] = plan.layers[group.layer]
             if not self._fits(plan):
                 plan.places[group] = CPU
-        return plan
 
-    def _longest(self, attempt: Callable[[int], object]) -> int:
-        """As llama.cpp's --fit: a context that is not set shrinks before any weights move."""
+    def _longest(self, fits: Callable[[int], object]) -> int:
+        """Choose the context. As with llama.cpp's --fit, one that is not set shrinks before weights move."""
         options, own = self._options, self._sizes.config.context_length
-        if (given := self._needs.context or options.context) or not options.fit or attempt(own):
-            return min(given or own, own)
+        if given := self._needs.context or options.context:
+            return min(given, own)
+        if not options.fit or fits(own):
+            return own
         sizes = range(min(options.fit_ctx, own), own + 1, _CONTEXT_STEP)
-        context = sizes[max(bisect.bisect(sizes, False, key=lambda size: not attempt(size)) - 1, 0)]
+        fitting = bisect.bisect(sizes, False, key=lambda size: not fits(size))
+        context = sizes[max(fitting - 1, 0)]
         if context < own:
             self._warnings.append(
                 f"the context is {context:,} tokens, not {own:,}, to spare GPU memory; -c sets it"
@@ -237,8 +267,9 @@ class Planner:
             if kind in plan.spilled & {*plan.copy_from}
         }
         if {*plan.places.values()} == {CPU} and not any(plan.copy_from.values()):
-            plan.batch = self._options.batch or CPU_BATCH
+            plan.batch = min(self._batch(CPU_BATCH), CPU_BATCH)
         plan.memory = self.memory(plan)
+        plan.spare = {gpu: max(int(room - plan.memory[gpu].total()), 0) for gpu, room in self._room.items()}
         plan.warnings = [*self._warnings, *self._doubts(plan)]
         for gpu in self._room:
             if (needed := plan.memory[gpu].total()) > (free := self._devices[gpu].memory):

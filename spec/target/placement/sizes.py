@@ -4,10 +4,10 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from spec.kernels.backend import CacheTypes
 from spec.kernels.native import native
+from spec.kernels.operations import CacheShape, CacheTypes, DeltaShape, Heads
 from spec.kernels.stored import StoredTensor
-from spec.target.architectures.config import DFLASH, Config
+from spec.target.architectures.parts.config import Config
 from spec.target.files.model_file import ModelFile
 
 EMBEDDING, ATTENTION, FFN, EXPERTS, OUTPUT = "embedding", "attention", "ffn", "experts", "output"
@@ -36,8 +36,8 @@ def is_placed(name: str, tensor: StoredTensor) -> bool:
 
 
 class ModelSizes:
-    def __init__(self, file: ModelFile, cache_types: CacheTypes) -> None:
-        self.file, self.config, self.cache_types = file, Config.of(file), cache_types
+    def __init__(self, file: ModelFile, config: Config, cache_types: CacheTypes) -> None:
+        self.file, self.config, self.cache_types = file, config, cache_types
         groups: dict[Group, dict[str, StoredTensor]] = defaultdict(dict)
         for name, tensor in file.tensors.items():
             groups[self.group_of(name)][name] = tensor
@@ -60,29 +60,34 @@ class ModelSizes:
         return sizes.most_common(1)[0][0]
 
     def token_bytes(self, layer: int, on_gpu: bool) -> float:
-        """Of a layer's cache."""
-        if layer in self.config.recurrent_layers:
+        """What a token adds to a layer's cache."""
+        if not isinstance(shape := self.config.stores[layer], CacheShape):
             return 0.0
-        heads, least = self.config.cached_heads, _CACHE_BYTES["q8_0"] if on_gpu else 0
-        types = self.cache_types[: 1 if self.config.latent else 2]
-        return heads.key_value * heads.size * sum(max(_CACHE_BYTES[name], least) for name in types)
+        least = _CACHE_BYTES["q8_0"] if on_gpu else 0
+        types = self.cache_types[: shape.parts]
+        return shape.heads * shape.size * sum(max(_CACHE_BYTES[name], least) for name in types)
 
     def state_bytes(self, layer: int) -> int:
-        delta = self.config.delta
-        return 4 * delta.state_size if delta and layer in self.config.recurrent_layers else 0
+        return 4 * shape.state_size if isinstance(shape := self.config.stores[layer], DeltaShape) else 0
 
     def sequence_bytes(self, layer: int, context: int, on_gpu: bool) -> float:
         """A layer's cache; or its recurrent state, with the updates that a draft's rows save."""
-        delta = self.config.delta
-        updates = (
-            8 * _DRAFT_ROWS * (delta.channels + delta.value_heads) if delta and self.state_bytes(layer) else 0
+        if isinstance(shape := self.config.stores[layer], DeltaShape):
+            return self.state_bytes(layer) + 8 * _DRAFT_ROWS * (shape.channels + shape.value_heads)
+        return self.token_bytes(layer, on_gpu) * context
+
+    def cached_heads(self, layer: int | None = None) -> Heads:
+        """The heads that attention runs on in a layer. For a recurrent one, or none, they are the largest."""
+        config, store = self.config, None if layer is None else self.config.stores[layer]
+        shape = (
+            store if isinstance(store, CacheShape) else max(config.caches, key=lambda s: s.size, default=None)
         )
-        return self.token_bytes(layer, on_gpu) * context + self.state_bytes(layer) + updates
+        return Heads(config.heads.query, shape.heads, shape.size) if shape else config.heads
 
     def scratch_bytes(self, batch: int, on_gpu: bool) -> int:
         """An estimate of a pass's activations, which are float32 and live a few at a time."""
         config = self.config
-        widths = [4 * config.mlp_width, 3 * config.heads.query * config.cached_heads.size]
+        widths = [4 * config.mlp_width, 3 * config.heads.query * self.cached_heads().size]
         if config.experts:
             widths.append(config.experts.routing.used * (4 * config.experts.width + config.width))
         if config.delta:
@@ -92,13 +97,15 @@ class ModelSizes:
             return batch * row + logits
         return max(batch, 8 * _DRAFT_ROWS) * row + _GRAPH_OUTPUTS * logits + _ATTENTION_SCRATCH
 
-    def drafter_bytes(self, context: int, slots: int, on_gpu: bool) -> float:
-        """All that it needs as a drafter."""
-        context = min(context, self.config.context_length)
-        states = slots * sum(
-            self.sequence_bytes(layer, context, on_gpu) for layer in range(self.config.layers)
-        )
-        logits = (
-            0 if self.file.architecture == DFLASH else 4 * _GRAPH_OUTPUTS * 16 * self.config.vocabulary_rows
-        )
-        return sum(self.weights.values()) + states + logits
+
+class DrafterSizes(NamedTuple):
+    sizes: ModelSizes
+    graph_rows: int = 0  # of logits, in a pass that may be recorded
+    borrows: bool = False  # it runs some of the target's matrices
+
+    def total_bytes(self, context: int, slots: int, on_gpu: bool) -> float:
+        sizes, config = self.sizes, self.sizes.config
+        context = min(context, config.context_length)
+        states = slots * sum(sizes.sequence_bytes(layer, context, on_gpu) for layer in range(config.layers))
+        logits = 4 * _GRAPH_OUTPUTS * self.graph_rows * config.vocabulary_rows
+        return sum(sizes.weights.values()) + states + logits

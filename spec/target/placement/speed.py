@@ -39,12 +39,12 @@ class Speeds:
         }
 
     def _share(self, group: Group) -> float:
-        """Of its weights, what one row uses."""
+        """The share of a group's weights that one row uses."""
         experts = self._config.experts
         return experts.routing.used / experts.count if experts and group.kind == EXPERTS else 1.0
 
     def _read_bytes(self, group: Group, rows: int) -> float:
-        """If rows choose their experts evenly and independently."""
+        """What a pass reads of a group, if rows choose their experts evenly and independently."""
         return self._sizes.weights[group] * (1 - (1 - self._share(group)) ** rows)
 
     def _rate(self, place: str, group: Group) -> Rate:
@@ -64,13 +64,11 @@ class Speeds:
         return self._product(self._main, group, rows) | {(self._main, LINK): copying}
 
     def _state(self, place: str, layer: int, rows: int, context: int) -> Seconds:
-        config, sizes = self._config, self._sizes
+        sizes, heads = self._sizes, self._sizes.cached_heads(layer)
         size = sizes.token_bytes(layer, place != CPU) * context + 2 * sizes.state_bytes(layer)
-        operations = (
-            2 * sizes.state_bytes(layer) or 4 * config.heads.query * config.cached_heads.size * context
-        )
+        operations = 2 * sizes.state_bytes(layer) or 4 * heads.query * heads.size * context
         reading = size / self._rate(place, Group(layer, ATTENTION)).bytes
-        arithmetic = rows * operations / self._devices[place].attention_rate(config.cached_heads)
+        arithmetic = rows * operations / self._devices[place].attention_rate(heads)
         seconds, cause = max((reading, MEMORY), (arithmetic, ARITHMETIC))
         return {(place, cause): seconds}
 

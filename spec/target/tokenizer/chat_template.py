@@ -25,6 +25,7 @@ CHATML = (
     "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 
+RESERVED_VARIABLES = frozenset({"self", "messages", "add_generation_prompt"})  # those of `render`
 Message = Mapping[str, Any]
 _deadline: contextvars.ContextVar[float] = contextvars.ContextVar("deadline")
 

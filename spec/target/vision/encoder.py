@@ -13,13 +13,14 @@ from spec.kernels.stored import Floats
 from spec.support.errors import ContextOverflowError, SettingError, SpecError
 from spec.support.progress import progress_bar
 from spec.support.ranges import check_number
-from spec.target.architectures.config import HYBRIDS, Config
-from spec.target.architectures.weights import Tensors
+from spec.target.architectures.parts.weights import Tensors, dry_run, require_known_types
+from spec.target.architectures.registry import architecture_of
 from spec.target.files.model_file import ModelFile, fingerprint
 from spec.target.tokenizer.vocabulary import Vocabulary
-from spec.target.vision.network import VisionNetwork
+from spec.target.vision.network import VisionNetwork, VisionSizes
 from spec.target.vision.pictures import ImageSource, Pixels, Sizing, decode, read_image
 from spec.target.vision.places import ImagePlace
+from spec.target.vision.projector import projector_type
 
 _MARKER_TOKENS = ("<|vision_start|>", "<|image_pad|>", "<|vision_end|>")
 MARKER = "".join(_MARKER_TOKENS)  # an image's place in a text
@@ -50,6 +51,28 @@ def check_token_limits(least: int | None, most: int | None) -> None:
         raise SettingError("image_min_tokens", f"is over the most tokens for an image, {most}; lower it")
 
 
+def require_fit(file: ModelFile, target: ModelFile) -> list[int]:
+    """Check a projector against its target, by their headers. Returns the tokens that mark an image."""
+    kind, architecture, vocabulary = (
+        projector_type(file),
+        architecture_of(target),
+        Vocabulary(target.metadata),
+    )
+    known = vocabulary.control | vocabulary.user_defined
+    if architecture.projector != kind or not known.keys() >= {*_MARKER_TOKENS}:
+        raise SpecError(
+            f"spec gives images to Qwen3.5 models only, and {target.name} is not one; leave out --mmproj"
+        )
+    require_known_types(file)
+    dry_run(functools.partial(Tensors, file), VisionNetwork)
+    if (made_for := VisionSizes.of(file).output_width) != (width := architecture.config(target).width):
+        raise SpecError(
+            f"{file.name} was made for a model of width {made_for}, and {target.name} has "
+            f"{width}; use the projector that was published with this model"
+        )
+    return [known[text] for text in _MARKER_TOKENS]
+
+
 class ImageEncoder:
     """It is made from the files' headers. The weights are read when `network` is first needed."""
 
@@ -63,20 +86,8 @@ class ImageEncoder:
     ) -> None:
         """`least` and `most` are the tokens for one image."""
         check_token_limits(least, most)
-        vocabulary = Vocabulary(target.metadata)
-        known = vocabulary.control | vocabulary.user_defined
-        if target.architecture not in HYBRIDS or not known.keys() >= {*_MARKER_TOKENS}:
-            raise SpecError(
-                f"spec gives images to Qwen3.5 models only, and {target.name} is not one; leave out --mmproj"
-            )
-        sizes = VisionNetwork(dry := Tensors.dry(file))
-        dry.require_all_used()
-        if sizes.output_width != (width := Config.of(target).width):
-            raise SpecError(
-                f"{file.name} was made for a model of width {sizes.output_width}, and {target.name} has "
-                f"{width}; use the projector that was published with this model"
-            )
-        side = sizes.patch * sizes.merge
+        self._marker = require_fit(file, target)
+        side = VisionSizes.of(file).side
         own_least, own_most = (
             max(
                 1,
@@ -88,7 +99,6 @@ class ImageEncoder:
         most = most or max(min(own_most, DEFAULT_MAX_TOKENS), least or 1)
         self.sizing = Sizing(side, least or min(own_least, most), most)
         self.file, self._backend = file, backend
-        self._marker = [known[text] for text in _MARKER_TOKENS]
         self._identity = fingerprint(file)
         self._recent: OrderedDict[str, Floats] = OrderedDict()
 

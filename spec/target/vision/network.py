@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable, Generator
+from typing import NamedTuple
 
 import numpy as np
 
-from spec.kernels.backend import Batch, Heads, Mask, Rope, Span
+from spec.kernels.backend import Batch, Span
+from spec.kernels.operations import AttentionSpec, CacheShape, Heads, Rope
 from spec.kernels.stored import Floats, StoredTensor
-from spec.target.architectures.config import impossible
-from spec.target.architectures.weights import Tensors
+from spec.target.architectures.parts.config import impossible
+from spec.target.architectures.parts.weights import Tensors
+from spec.target.files.model_file import ModelFile
 from spec.target.vision.pictures import Pixels
 
 _ROPE_BASE = 10000
@@ -42,13 +45,29 @@ def _resampled(table: Floats, size: int) -> Floats:
     return np.asarray(table[below] * (1 - share) + table[np.minimum(below + 1, len(table) - 1)] * share)
 
 
+class VisionSizes(NamedTuple):
+    patch: int  # pixels along a side
+    merge: int  # patches along a token's side
+    output_width: int
+
+    @classmethod
+    def of(cls, file: ModelFile) -> "VisionSizes":
+        return cls(
+            file.metadata.integer("clip.vision.patch_size", most=64),
+            file.metadata.integer("clip.vision.spatial_merge_size", 2, most=8),
+            file.metadata.integer("clip.vision.projection_dim"),
+        )
+
+    @property
+    def side(self) -> int:
+        return self.patch * self.merge
+
+
 class VisionNetwork:
     def __init__(self, tensors: Tensors) -> None:
         self._tensors, self._backend = tensors, tensors.backend
         metadata, prefix = tensors.model.metadata, "clip.vision"
-        self.patch = metadata.integer(f"{prefix}.patch_size", most=64)
-        self.merge = metadata.integer(f"{prefix}.spatial_merge_size", 2, most=8)
-        self.output_width = metadata.integer(f"{prefix}.projection_dim")
+        self.patch, self.merge, self.output_width = VisionSizes.of(tensors.model)
         self._width = width = metadata.integer(f"{prefix}.embedding_length", most=1 << 14)
         self._epsilon = metadata.number(f"{prefix}.attention.layer_norm_epsilon", 1e-6)
         self._mean, self._deviation = (
@@ -113,7 +132,7 @@ class VisionNetwork:
         qkv = self._linear(f"{prefix}.attn_qkv", 3 * width, width)
         output = self._linear(f"{prefix}.attn_out", width, width)
         # Nothing is kept, so the blocks take turns in a cache of one layer.
-        attend = backend.attention(0, self._heads, False, None, None, Mask(sees_later=True))
+        attend = backend.attention(0, AttentionSpec(self._heads, self._rope, sees_later=True))
 
         def layer(x: Floats, batch: Batch) -> Floats:
             attended = attend(backend.from_numpy(qkv(_in_pieces(norm, x))), batch)
@@ -145,8 +164,9 @@ class VisionNetwork:
         )
         grid = self._in_merge_order(np.indices((rows, columns)).transpose(1, 2, 0))
         positions = [(0, row, column) for row, column in grid.tolist()]
-        span = Span(backend.cache(1, self._heads), 0, list(range(-1, len(x) - 1)), len(x), positions)
-        batch = backend.batch([span], self._rope)
+        cache = backend.cache([CacheShape(self._heads.key_value, self._heads.size)])
+        span = Span(cache, 0, list(range(-1, len(x) - 1)), len(x), positions)
+        batch = backend.batch([span], [self._rope])
         for attention, feed_forward in self._blocks:
             x = attention(x, batch)
             yield

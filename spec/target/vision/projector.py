@@ -9,12 +9,13 @@ import numpy as np
 
 from spec.kernels.stored import StoredTensor
 from spec.support.errors import SpecError
-from spec.target.conversion.hf_folder import checkpoint_tensors, weight_files
+from spec.target.architectures.parts.checkpoint_config import counts, require_among
+from spec.target.files.checkpoint import Checkpoint, weight_files
 from spec.target.files.gguf_reader import read_gguf
-from spec.target.files.hf_families import counts, require_among
 from spec.target.files.model_file import ModelFile, Settings, read_json
 
 PREPROCESSOR_FILE = "preprocessor_config.json"
+_ARCHITECTURE = "clip"
 _KIND = "qwen3vl_merger"
 _PREFIX = re.compile(r"(model\.)?visual\.")
 _NAMES = {
@@ -61,7 +62,7 @@ def _preprocessing(folder: Path) -> dict[str, Any]:
 
 def _from_folder(folder: Path, name: str) -> ModelFile:
     tensors = {}
-    for stored, tensor in checkpoint_tensors(folder).items():
+    for stored, tensor in Checkpoint(folder).tensors().items():
         if prefix := _PREFIX.match(stored):
             key = stored[prefix.end() :]
             for theirs, ours in _NAMES.items():
@@ -77,23 +78,33 @@ def _from_folder(folder: Path, name: str) -> ModelFile:
     keys = (
         counts(config, _COUNTS) | _preprocessing(folder) | {"image_size": side * config.integer("patch_size")}
     )
-    metadata = {"general.architecture": "clip"} | {f"clip.vision.{key}": value for key, value in keys.items()}
+    metadata = {"general.architecture": _ARCHITECTURE, "clip.projector_type": _KIND} | {
+        f"clip.vision.{key}": value for key, value in keys.items()
+    }
     return ModelFile(name, tuple(weight_files(folder)), Settings(name, metadata), tensors)
 
 
-def read_projector(path: Path, name: str | None = None) -> ModelFile:
-    name = name or str(path)
-    if path.is_dir():
-        return _from_folder(path, name)
-    file = read_gguf(path, name)
-    if file.architecture != "clip":
-        raise SpecError(f"{name} is a model, and not a projector; the right file's name has mmproj in it")
+def is_projector(file: ModelFile) -> bool:
+    return file.architecture == _ARCHITECTURE
+
+
+def projector_type(file: ModelFile) -> str:
+    """Fails unless it is a type that `VisionNetwork` runs."""
+    if not is_projector(file):
+        raise SpecError(
+            f"{file.name} is a model, and not a projector; the right file's name has mmproj in it"
+        )
     kind = file.metadata.text(
         "clip.projector_type", file.metadata.text("clip.vision.projector_type", "unnamed")
     )
     if kind != _KIND:
-        raise SpecError(f"{name} is a projector of the type {kind[:40]!r}; spec runs Qwen3.5's, {_KIND}")
-    return file
+        raise SpecError(f"{file.name} is a projector of the type {kind[:40]!r}; spec runs Qwen3.5's, {_KIND}")
+    return kind
+
+
+def read_projector(path: Path, name: str | None = None) -> ModelFile:
+    name = name or str(path)
+    return _from_folder(path, name) if path.is_dir() else read_gguf(path, name)
 
 
 def own_projector(model: ModelFile) -> Path | None:

@@ -1,1 +1,1 @@
-"""Trains a DFlash drafter with torch, on replies and taps that the caller supplies."""
+"""DFlash's part in `spec train`: its network in torch, its loss and its export."""

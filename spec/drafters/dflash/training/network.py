@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from spec.drafters.dflash.training.recipe import Recipe
-from spec.target.architectures.config import Config
+from spec.drafters.dflash.training.recipe import BlockRecipe
+from spec.target.architectures.parts.config import Config
 
 EPSILON = 1e-6
 ROPE_BASE = 1e5
@@ -116,7 +116,7 @@ class Network(nn.Module):
     tap_scales: Tensor
     mask_token: Tensor
 
-    def __init__(self, target: Config, taps: int, recipe: Recipe) -> None:
+    def __init__(self, target: Config, taps: int, recipe: BlockRecipe) -> None:
         super().__init__()
         self._window = recipe.window
         # Taps differ in size by layer and by channel, which would leave the small ones unheard.

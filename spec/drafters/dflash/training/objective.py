@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from spec.drafters.dflash.training.network import Blocks, Network
-from spec.drafters.dflash.training.recipe import Recipe
+from spec.drafters.dflash.training.recipe import BlockRecipe
+from spec.drafters.learning import Survey
 from spec.drafters.replies import Reply
 from spec.kernels.stored import to_floats
 from spec.support.errors import SpecError
@@ -42,7 +43,9 @@ def _table(target: ModelFile, name: str, device: torch.device) -> Tensor:
 class Objective:
     """The target's embedding and head stay as they are."""
 
-    def __init__(self, network: Network, target: ModelFile, recipe: Recipe, token_counts: Tensor) -> None:
+    def __init__(
+        self, network: Network, target: ModelFile, recipe: BlockRecipe, token_counts: Tensor
+    ) -> None:
         self._network, self._recipe = network, recipe
         self._device = device = network.tap_scales.device
         self._embedding = head = _table(target, "token_embd.weight", device)
@@ -104,3 +107,16 @@ class Objective:
             self._network.logits(hidden, previous, self._head, slice(len(self._head))).argmax(-1) == labels
         )
         return torch.stack([(right & labelled).cumprod(1).sum(0), labelled.sum(0)]).cpu()
+
+
+def _mask_token(vocabulary: Vocabulary, counts: torch.Tensor) -> int:
+    """The rarest token, and of several, a control token that ends no reply."""
+    spare = set(vocabulary.control.values()) - vocabulary.end_tokens
+    return max((counts == counts.min()).nonzero().ravel().tolist(), key=lambda token: (token in spare, token))  # type: ignore[no-any-return]
+
+
+def start(network: Network, target: ModelFile, recipe: BlockRecipe, survey: Survey) -> Objective:
+    """Fit a new network to the replies, and give its objective."""
+    network.tap_scales.copy_(survey.tap_scales)
+    network.mask_token.fill_(_mask_token(Vocabulary(target.metadata), survey.token_counts))
+    return Objective(network, target, recipe, survey.token_counts)

@@ -1,33 +1,34 @@
-"""The settings that decide a trained drafter's weights."""
+"""The settings that decide a DFlash drafter's weights."""
 
 import math
 from dataclasses import dataclass
 
+from spec.drafters.dflash.network import MAX_BLOCK
+from spec.drafters.recipe import Recipe
 from spec.support.errors import SettingError
-from spec.support.ranges import check_ranges, within
-from spec.target.architectures.config import Config
-from spec.target.architectures.dflash import MAX_BLOCK
+from spec.support.ranges import within
+from spec.target.architectures.parts.config import Config
 
 _DEFAULT_TAPS = 5
-_WARM_UP = 0.04  # of the steps
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
-    layers: int = within(2, 1, 64)
-    mlp_width: int | None = within(None, 1, 1 << 17)  # None takes the target's
-    block_size: int = within(8, 2, MAX_BLOCK)
-    window: int = within(0, 0, 1 << 24)  # 0 sees the whole text
-    markov_rank: int = within(0, 0, 4096)  # 0 has no Markov head
-    epochs: float = within(6.0, 1e-6, 1e4)
-    batch: int = within(4, 1, 4096)  # replies in a step, on each rank
-    anchors: int = within(32, 1, 4096)  # blocks from each of them
-    negatives: int = within(1024, 0, 1 << 24)  # 0 scores the whole vocabulary
-    learning_rate: float = within(6e-4, 1e-9, 1e30)
-    seed: int = within(0, 0, 2**32 - 1)
+class BlockRecipe(Recipe):
+    layers: int = within(2, 1, 64, meaning="The drafter's layers (2).")
+    mlp_width: int | None = within(None, 1, 1 << 17, meaning="Their feed-forward width (the target's).")
+    block_size: int = within(8, 2, MAX_BLOCK, meaning="Rows in a block (8).")
+    window: int = within(0, 0, 1 << 24, meaning="Attend to the last N positions only (all).")
+    markov_rank: int = within(0, 0, 4096, meaning="Add DSpark's Markov head, of this rank (none).")
+    anchors: int = within(32, 1, 4096, meaning="Blocks from each reply in a step (32).")
+    negatives: int = within(
+        1024,
+        0,
+        1 << 24,
+        meaning="Score the batch's tokens, the N commonest and N random ones; 0 scores all (1024).",
+    )
 
     def __post_init__(self) -> None:
-        check_ranges(self)
+        super().__post_init__()
         if 0 < self.window < self.block_size:
             raise SettingError("window", f"must be 0, or at least the block size, {self.block_size}")
 
@@ -45,18 +46,9 @@ class Recipe:
         """The decay is the paper's at block sizes 8 and 16."""
         return [math.exp(-position / (1 + 3 * self.block_size / 8)) for position in range(self.depth)]
 
-    def rate_at(self, step: int, steps: int) -> float:
-        warm = min(1.0, (step + 1) / math.ceil(_WARM_UP * steps))
-        return self.learning_rate * warm * (1 + math.cos(math.pi * step / steps)) / 2
-
-
-def choose_taps(target: Config, wanted: tuple[int, ...] | None) -> tuple[int, ...]:
-    """By default they are spread as z-lab spreads them, from layer 1 to the third from the end."""
-    last = target.layers - 2
-    if wanted is None:
+    def default_taps(self, target: Config) -> tuple[int, ...]:
+        """They are spread as z-lab spreads them, from layer 1 to the third from the end."""
+        last = max(target.layers - 2, 0)
         first = min(1, max(last - 2, 0))
         span = max(last - 1 - first, min(last, 1))
-        wanted = tuple(sorted({round(first + span * j / (_DEFAULT_TAPS - 1)) for j in range(_DEFAULT_TAPS)}))
-    if not wanted or len(set(wanted)) < len(wanted) or not all(0 <= tap <= last for tap in wanted):
-        raise SettingError("taps", f"must be different layers of the target, from 0 to {last}")
-    return wanted
+        return tuple(sorted({round(first + span * j / (_DEFAULT_TAPS - 1)) for j in range(_DEFAULT_TAPS)}))

@@ -1,20 +1,25 @@
 """A DFlash drafter's network: a few Qwen3 layers that fill a block of masks, given the target's taps."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from spec.kernels.backend import Mask, Rows, Span
+from spec.kernels.backend import Rows, Span
+from spec.kernels.operations import Operation
 from spec.kernels.stored import Floats
 from spec.support.errors import SpecError
-from spec.target.architectures.config import DFLASH, Config
-from spec.target.architectures.decoder import Decoder, rope_of
-from spec.target.architectures.layers import SelfAttention, gated_mlp
-from spec.target.architectures.weights import Weights
+from spec.target.architectures.parts.config import Config, read_config
+from spec.target.architectures.parts.decoder import Blocks, Decoder
+from spec.target.architectures.parts.layers import SelfAttention, gated_mlp
+from spec.target.architectures.parts.rope import read_rope
+from spec.target.architectures.parts.weights import Weights, dry_run, require_known_types
 from spec.target.files.model_file import ModelFile
 
+DFLASH = "dflash"  # its architecture, whichever layout its file has
 MAX_BLOCK = 256
 MAX_LAYER = 4096
 
@@ -44,6 +49,21 @@ def unsupported(source: str, what: str) -> SpecError:
     return SpecError(f"{source} has {what}, which spec does not run; choose a plain DFlash or DSpark drafter")
 
 
+def block_config(file: ModelFile) -> Config:
+    """A drafter's file may leave the tokenizer out."""
+    has_tokens = "tokenizer.ggml.tokens" in file.metadata
+    return read_config(
+        file, vocabulary_rows=None if has_tokens else file.metadata.integer(f"{DFLASH}.vocab_size")
+    )
+
+
+class Mask(NamedTuple):
+    """What a layer's rows see, as in `AttentionSpec`."""
+
+    window: int
+    sees_later: bool
+
+
 @dataclass(frozen=True)
 class BlockSettings:
     size: int
@@ -54,7 +74,7 @@ class BlockSettings:
 
     @classmethod
     def of(cls, file: ModelFile) -> "BlockSettings":
-        metadata, layers = file.metadata, Config.of(file).layers
+        metadata, layers = file.metadata, block_config(file).layers
         for part, what in _VARIANT_TENSORS.items():
             if any(part in name for name in file.tensors):
                 raise unsupported(file.name, what)
@@ -90,7 +110,7 @@ class BlockSettings:
 
 
 class _MarkovHead:
-    """DSpark's: what the token before a position adds to its logits."""
+    """DSpark's head, which says what the token before a position adds to its logits."""
 
     def __init__(self, weights: Weights) -> None:
         self.rank = weights.model.tensors["markov_w1.weight"].shape[-1]
@@ -111,23 +131,24 @@ class BlockNetwork:
         self._logit_scale = metadata.number(f"{DFLASH}.logit_scale", 1)
         cap = f"{DFLASH}.final_logit_softcapping"
         self._logit_cap = metadata.number(cap) if cap in metadata else None
-        self._rope = rope_of(weights)
+        rope = read_rope(weights)
 
         self._fuse = backend.projection([weights.matrix("fc", width, len(settings.taps) * width)])
         context_norm, bias = weights.norm("enc.output_norm", width), "blk.0.attn_q.bias" in weights
-        self._blocks, self._injectors = [], []
+        blocks, self._injectors = [], []
         for index, mask in enumerate(settings.masks):
             attention = SelfAttention(
-                weights, index, qk_norm=True, qkv_bias=bias, output_bias=bias, mask=mask
+                weights, index, rope, qk_norm=True, qkv_bias=bias, output_bias=bias, **mask._asdict()
             )
-            self._blocks.append((attention, gated_mlp(weights, index)))
+            blocks.append((attention, gated_mlp(weights, index)))
             self._injectors.append(attention.injector(context_norm))
 
+        self._blocks = Blocks(weights, blocks)
         self._embedding, head = (
             weights.matrix(name, config.vocabulary_rows, width) if f"{name}.weight" in weights else shared
             for name, shared in (
-                ("token_embd", target and target.embedding),
-                ("output", target and target.head),
+                ("token_embd", target and target.embedding.matrix),
+                ("output", target and target.head.matrix),
             )
         )
         self._norm = weights.norm("output_norm", width)
@@ -145,7 +166,10 @@ class BlockNetwork:
 
     def inject(self, taps: Floats, span: Span) -> None:
         """Cache the keys and values of context rows, [rows, taps x width]."""
-        batch, fused = self.backend.batch([span], self._rope), self._fuse(self.backend.from_numpy(taps))
+        batch, fused = (
+            self.backend.batch([span], self._blocks.ropes),
+            self._fuse(self.backend.from_numpy(taps)),
+        )
         for inject in self._injectors:
             inject(fused, batch)
 
@@ -157,13 +181,12 @@ class BlockNetwork:
         """For each block, the logits of each drafted position, and its hidden state before the last norm."""
         backend, skipped = self.backend, int(not self.settings.from_anchor)
         batch, x = (
-            backend.batch(spans, self._rope),
+            backend.batch(spans, self._blocks.ropes),
             backend.take(self._embedding, [t for b in blocks for t in b]),
         )
         if self._embedding_scale != 1:
             x = backend.from_numpy(backend.to_numpy(x) * np.float32(self._embedding_scale))
-        for attention, mlp in self._blocks:
-            x = mlp(attention(x, batch), batch)
+        x, _ = self._blocks(x, batch)
         offsets = [offset for block in blocks for offset in range(len(block))]
         drafted: Rows = backend.take(x, [row for row, offset in enumerate(offsets) if offset >= skipped])
         logits = backend.to_numpy(self._head(drafted))
@@ -191,3 +214,8 @@ class BlockNetwork:
         normed = hidden * self._norm.weight / math.sqrt(float(hidden @ hidden) / width + self._norm.epsilon)
         scores = normed @ weight[:width] + embedded[:, : len(weight) - width] @ weight[width:] + bias
         return list(zip(rows, (0.5 + 0.5 * np.tanh(scores / 2)).tolist(), strict=True))
+
+
+def block_operations(file: ModelFile) -> list[Operation]:
+    require_known_types(file)
+    return dry_run(functools.partial(Weights, file, block_config(file)), BlockNetwork)

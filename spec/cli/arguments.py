@@ -1,6 +1,8 @@
-"""Reads a llama-server command line and its environment into uses of known flags."""
+"""Reads a command line, and llama-server's variables, into uses of known flags."""
 
+import difflib
 import logging
+import os
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,15 +10,16 @@ from typing import NamedTuple
 
 import click
 
-from spec.cli.command import unknown_flag
-from spec.cli.serve_flags import FLAGS, Flag, Verdict
+from spec.cli.flags import Flag, Verdict
 from spec.support.text import one_line
 
 log = logging.getLogger(__name__)
 
-_BY_NAME = {name: flag for flag in FLAGS for name in flag.names + flag.opposites}
-_TRUE, _FALSE = ("1", "true", "on", "enabled"), ("0", "false", "off", "disabled")
-_SWITCH_VALUE = re.compile(r"on|off|auto|true|false|enabled|disabled|[01](,[01])*", re.IGNORECASE)
+_TRUE, _FALSE = (
+    ("1", "true", "on", "enabled", "yes", "y", "t"),
+    ("0", "false", "off", "disabled", "no", "n", "f"),
+)
+_SWITCH_VALUE = re.compile("|".join([*_TRUE, *_FALSE, "auto", "[01](,[01])*"]), re.IGNORECASE)
 _SECRET = ("--api-key", "-hft")
 
 
@@ -28,13 +31,15 @@ class Use(NamedTuple):
 
     @property
     def words(self) -> list[str]:
-        if self.flag.value == "optional" and not self.flag.opposites:  # click wants its value
-            return [self.name, "off" if (self.value or "").lower() in _FALSE else "on"]
-        if self.value is None or self.flag.value != "optional":
+        """The use, as click wants it."""
+        if self.flag.value != "optional":
             return [self.name] if self.value is None else [self.name, self.value]
-        if self.value.lower() not in (*_TRUE, *_FALSE, "auto") or self.name in self.flag.opposites:
+        value, opposites = (self.value or "on").lower(), self.flag.opposites
+        if value not in (*_TRUE, *_FALSE, "auto") or (self.value and self.name in opposites):
             raise click.UsageError(f"{self.shown}: write {self.flag.names[0]} with on or off")
-        return [self.flag.opposites[0] if self.value.lower() in _FALSE else self.name]
+        if not opposites:
+            return [self.name, "off" if value in _FALSE else "on"]
+        return [opposites[0] if value in _FALSE else self.name]
 
     @property
     def shown(self) -> str:
@@ -50,32 +55,54 @@ class Use(NamedTuple):
         return "honoured" if self.flag.verdict == "refused" and asks_nothing else self.flag.verdict
 
 
+def _unknown_flag(name: str, known: list[str]) -> str:
+    if " " in name:
+        return f"{name[:40]!r} looks like a flag: put -- before text that starts with a dash"
+    # Of flags that are about as close, the one that starts most alike: -ub for -up, not -p.
+    close = difflib.get_close_matches(name, known, n=8)
+    close.sort(key=lambda flag: -len(os.path.commonprefix([name, flag])))  # noqa: RUF071 (not paths)
+    return f"unknown flag {name[:60]}" + (f" (did you mean {close[0]}?)" if close else "")
+
+
 def from_command_line(
-    arguments: Sequence[str], context: click.Context, flags: Mapping[str, Flag] = _BY_NAME
-) -> Iterator[Use]:
-    remaining = deque(arguments)
+    known: Sequence[Flag], arguments: Sequence[str], context: click.Context, takes_words: bool
+) -> tuple[list[Use], list[str]]:
+    """The flags' uses, and the words that belong to no flag. Of two flags with one name, the later counts.
+
+    Only whole flags are taken. With names like `-m` and `-md` side by side, `-mdd` is a typo, not `-m dd`.
+    """
+    flags = {name: flag for flag in known for name in flag.names + flag.opposites}
+    remaining, uses, words = deque(arguments), list[Use](), list[str]()
     while remaining:
         name, value = remaining.popleft(), None
-        if not name.startswith("-"):
-            raise click.UsageError(
-                f"{name[:60]!r} follows no flag that takes a value; a model goes after -m", context
-            )
+        if name == "--" and (takes_words or not remaining):
+            return uses, [*words, *remaining]
+        if name == "-" or not name.startswith("-"):
+            if not takes_words:
+                raise click.UsageError(
+                    f"{name[:60]!r} follows no flag that takes a value; a model goes after -m", context
+                )
+            words.append(name)
+            continue
         if name.startswith("--"):
             name, equals, attached = name.partition("=")
             name, value = name.replace("_", "-"), attached if equals else None
         if not (flag := flags.get(name)):
-            raise click.UsageError(unknown_flag(name, list(flags)), context)
+            raise click.UsageError(_unknown_flag(name, list(flags)), context)
         follows = remaining and (flag.value == "required" or _SWITCH_VALUE.fullmatch(remaining[0]))
         if value is None and flag.value != "none" and follows:
             value = remaining.popleft()
         if flag.value == ("required" if value is None else "none"):
             raise click.UsageError(f"{name} {'needs a' if value is None else 'takes no'} value", context)
-        yield Use(flag, name, value)
+        uses.append(Use(flag, name, value))
+    return uses, words
 
 
-def from_environment(environment: Mapping[str, str], given: Sequence[Use]) -> Iterator[Use]:
+def from_environment(
+    flags: Sequence[Flag], environment: Mapping[str, str], given: Sequence[Use]
+) -> Iterator[Use]:
     """The command line wins. `LLAMA_ARG_NO_X` is the opposite of `LLAMA_ARG_X`."""
-    for flag in FLAGS:
+    for flag in flags:
         for variable in flag.variables if all(use.flag is not flag for use in given) else ():
             negative, value = _negative(variable), environment.get(variable, "")
             if flag.opposites and environment.get(negative, "0").lower() not in _FALSE:
@@ -94,9 +121,9 @@ def _negative(variable: str) -> str:
     return variable.replace("LLAMA_ARG_", "LLAMA_ARG_NO_")
 
 
-def unknown_variables(environment: Mapping[str, str]) -> list[str]:
-    known = {variable for flag in FLAGS for variable in flag.variables}
-    known |= {_negative(variable) for flag in FLAGS if flag.opposites for variable in flag.variables}
+def unknown_variables(flags: Sequence[Flag], environment: Mapping[str, str]) -> list[str]:
+    known = {variable for flag in flags for variable in flag.variables}
+    known |= {_negative(variable) for flag in flags if flag.opposites for variable in flag.variables}
     return sorted(name for name in environment if name.startswith("LLAMA_ARG_") and name not in known)
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from spec.kernels.backend import CAUSAL, Batch, Mask, Matrix, Norm, Projection, Rows
-from spec.target.architectures.weights import Weights
+from spec.kernels.backend import Batch, Matrix, Projection, Rows
+from spec.kernels.operations import AttentionSpec, CacheShape, ExpertsSpec, Heads, MlpSpec, Norm, Rope
+from spec.target.architectures.parts.weights import Weights
 
 Layer = Callable[[Rows, Batch], Rows]
 
@@ -18,18 +20,24 @@ class SelfAttention:
         self,
         weights: Weights,
         index: int,
+        rope: Rope | None,
         *,
-        adjacent_pairs: bool = False,
         qkv_bias: bool = False,
         output_bias: bool = False,
         qk_norm: bool = False,
-        gated: bool = False,
-        mask: Mask = CAUSAL,
+        **options: Any,
     ) -> None:
-        backend, width, heads = weights.backend, weights.config.width, weights.config.heads
+        """The `options` are `AttentionSpec`'s."""
+        backend, width, store = weights.backend, weights.config.width, weights.config.stores[index]
+        assert isinstance(store, CacheShape)
+        heads = Heads(weights.config.heads.query, store.heads, store.size)
         prefix = f"blk.{index}.attn"
+        query_norm, key_norm = (
+            weights.norm(f"{prefix}_{p}_norm", heads.size) if qk_norm else None for p in "qk"
+        )
+        spec = AttentionSpec(heads, rope, query_norm, key_norm, **options)
         sizes = {
-            "q": heads.query * heads.size * (1 + gated),
+            "q": heads.query * heads.size * (1 + spec.gated),
             "k": heads.key_value * heads.size,
             "v": heads.key_value * heads.size,
         }
@@ -37,11 +45,7 @@ class SelfAttention:
         self._parts = [weights.matrix(f"{prefix}_{part}", size, width) for part, size in sizes.items()]
         self._biases = [weights.vector(f"{prefix}_{p}.bias", size) for p, size in sizes.items() if qkv_bias]
         self._qkv = self._projection(0, weights.norm(f"{prefix}_norm", width))
-        query_norm, key_norm = (
-            weights.norm(f"{prefix}_{p}_norm", heads.size) if qk_norm else None for p in "qk"
-        )
-        layer = weights.config.state_index(index)
-        self._attend = backend.attention(layer, heads, adjacent_pairs, query_norm, key_norm, mask, gated)
+        self._attend = backend.attention(weights.cache_layer(index, rope), spec)
         self._output = backend.projection(
             [weights.matrix(f"{prefix}_output", width, heads.query * heads.size)],
             bias=weights.vector(f"{prefix}_output.bias", width) if output_bias else None,
@@ -66,11 +70,11 @@ def _mlp(weights: Weights, index: int, inner: int, suffix: str = "") -> list[Mat
     return [weights.matrix(f"blk.{index}.ffn_{part}{suffix}", *shape) for part, shape in shapes.items()]
 
 
-def gated_mlp(weights: Weights, index: int, norm: str = "ffn_norm") -> Layer:
+def gated_mlp(weights: Weights, index: int, norm: str = "ffn_norm", **options: Any) -> Layer:
+    """The `options` are `MlpSpec`'s."""
     config = weights.config
-    mlp = weights.backend.gated_mlp(
-        weights.norm(f"blk.{index}.{norm}", config.width), *_mlp(weights, index, config.mlp_width)
-    )
+    spec = MlpSpec(weights.norm(f"blk.{index}.{norm}", config.width), **options)
+    mlp = weights.backend.gated_mlp(spec, *_mlp(weights, index, config.mlp_width))
     return lambda x, _: mlp(x)
 
 
@@ -88,12 +92,15 @@ def feed_forward(
     else:
         gates, ups = (weights.matrices(f"{prefix}_{part}_exps", *inward) for part in ("gate", "up"))
     downs = weights.matrices(f"{prefix}_down_exps", sizes.count, width, sizes.width)
-    experts = weights.backend.experts(
+    spec = ExpertsSpec(
         weights.norm(f"blk.{index}.{norm}", width),
-        weights.matrix(f"{prefix}_gate_inp", sizes.count, width),
         replace(sizes.routing, bias=weights.bias(f"blk.{index}.exp_probs_b", sizes.count)),
+        weights.row(f"{prefix}_gate_inp_shexp.weight", width) if shared_width and shared_gate else None,
+    )
+    experts = weights.backend.experts(
+        spec,
+        weights.matrix(f"{prefix}_gate_inp", sizes.count, width),
         list(zip(gates, ups, downs, strict=True)),
         [_mlp(weights, index, shared_width, "_shexp")] if shared_width else [],
-        weights.row(f"{prefix}_gate_inp_shexp.weight", width) if shared_width and shared_gate else None,
     )
     return lambda x, _: experts(x)

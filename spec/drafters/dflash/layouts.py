@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from spec.kernels.stored import Floats
+from spec.drafters.dflash.network import DFLASH, MAX_BLOCK, MAX_LAYER, unsupported
 from spec.support.errors import SpecError
-from spec.target.architectures.config import DFLASH
-from spec.target.architectures.dflash import MAX_BLOCK, MAX_LAYER, unsupported
-from spec.target.files.hf_config import translate_config
+from spec.target.architectures.parts.checkpoint_config import Keys, common_keys
+from spec.target.architectures.parts.checkpoint_tensors import renamed
+from spec.target.architectures.qwen3 import HEAD_SIZE
+from spec.target.conversion.hf_folder import translated, with_tokenizer
+from spec.target.files.checkpoint import Checkpoint
 from spec.target.files.model_file import ModelFile, Settings
 
 _FORK = "dflash-draft"  # the architecture in ik_llama.cpp and early BeeLlama
@@ -40,11 +42,11 @@ def _class_names(config: Settings) -> str:
     return str(config.values.get("architectures")).lower()
 
 
-def is_dflash(config: Settings) -> bool:
+def is_dflash_config(config: Settings) -> bool:
     return "dflash_config" in config or any(name in _class_names(config) for name in ("dflash", "dspark"))
 
 
-def checkpoint_name(name: str) -> str:
+def _checkpoint_name(name: str) -> str:
     """A tensor's name in GGUF if only drafters have it, and otherwise as a Qwen3 checkpoint has it."""
     module, _, kind = name.removeprefix("model.").rpartition(".")
     if module in _CHECKPOINT_MODULES:
@@ -88,12 +90,10 @@ def _windows(own: Settings) -> dict[str, Any]:
     }
 
 
-def translate_dflash_config(config: Settings) -> tuple[dict[str, Any], Floats | None]:
-    """Like `translate_config`."""
-    own = Settings(config.source, config.values | config.section("dflash_config").values)
+def _keys(config: Settings, own: Settings) -> Keys:
+    """`own` is the `config` with its DFlash section on top."""
     _refuse_variants(own)
-    qwen3, divisors = translate_config(Settings(config.source, config.values | {"use_sliding_window": False}))
-    keys = {key.removeprefix("qwen3."): value for key, value in qwen3.items() if key.startswith("qwen3.")}
+    keys = common_keys(config, usual_head_size=HEAD_SIZE, handled=["use_sliding_window"])
     keys |= _windows(own) | {
         ours: np.float32(own.number(theirs)) for theirs, ours in _SCALES.items() if theirs in own
     }
@@ -106,16 +106,30 @@ def translate_dflash_config(config: Settings) -> tuple[dict[str, Any], Floats | 
         keys["attention.causal"] = own.flag("is_causal")
     if "num_target_layers" in own:
         keys["target_block_count"] = np.uint32(own.integer("num_target_layers"))
-    return {f"{DFLASH}.{key}": value for key, value in keys.items()} | {
-        "general.architecture": DFLASH,
-        "tokenizer.ggml.mask_token_id": np.uint32(own.integer("mask_token_id", least=0)),
-    }, divisors
+    return keys
 
 
-def translate_dflash_gguf(file: ModelFile) -> ModelFile:
-    """Any other GGUF stays as it is."""
+def read_checkpoint(checkpoint: Checkpoint) -> ModelFile:
+    config = checkpoint.config
+    own = Settings(config.source, config.values | config.section("dflash_config").values)
+    keys = _keys(config, own)
+    stored = {_checkpoint_name(name): tensor for name, tensor in checkpoint.tensors().items()}
+    file = translated(checkpoint, DFLASH, keys, renamed(stored, config, {}))
+    mask = {"tokenizer.ggml.mask_token_id": np.uint32(own.integer("mask_token_id", least=0))}
+    file = replace(file, metadata=Settings(file.name, file.metadata.values | mask))
+    has_tokenizer = all(
+        (checkpoint.folder / each).is_file() for each in ("tokenizer.json", "tokenizer_config.json")
+    )
+    return with_tokenizer(file, checkpoint) if has_tokenizer else file
+
+
+def is_dflash_file(file: ModelFile) -> bool:
+    return str(file.metadata.values.get("general.architecture")) in (DFLASH, _FORK)
+
+
+def translate_gguf(file: ModelFile) -> ModelFile:
     metadata, own = file.metadata, f"{_FORK}.dflash"
-    if str(metadata.values.get("general.architecture")) != _FORK:
+    if file.architecture != _FORK:
         return file
     values = {
         key.replace(own, DFLASH, 1).replace(_FORK, DFLASH, 1): value

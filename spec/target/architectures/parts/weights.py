@@ -2,25 +2,36 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Self, cast
+from typing import TypeVar, cast
 
 import numpy as np
 
-from spec.kernels.backend import Backend, Matrix, Norm
+from spec.kernels.backend import Backend, Matrix
+from spec.kernels.native import native
+from spec.kernels.operations import Norm, Operation, Rope
 from spec.kernels.stored import FLOAT_TYPES, Floats, StoredTensor, rows_together
 from spec.support.errors import SpecError
-from spec.target.architectures.config import Config
+from spec.target.architectures.parts.config import Config
 from spec.target.files.model_file import ModelFile
 
 
 class _NoBackend:
-    """Builds nothing, so that wiring a model only checks it."""
+    """Builds nothing, so that wiring a model only checks it. It notes the records that it is given."""
+
+    def __init__(self) -> None:
+        self.operations: list[Operation] = []
 
     def __getattr__(self, _: str) -> Callable[..., None]:
-        return lambda *args, **options: None
+        return lambda *arguments, **_: self.operations.extend(
+            a for a in arguments if isinstance(a, Operation)
+        )
 
     def matrices(self, *_: object) -> list[Matrix]:
         return []
+
+
+def _unwatched(_: int) -> None:
+    pass
 
 
 class Tensors:
@@ -28,7 +39,7 @@ class Tensors:
         self,
         model: ModelFile,
         backend: Backend,
-        on_loaded: Callable[[int], None],
+        on_loaded: Callable[[int], None] = _unwatched,
         mapped: Collection[str] = (),
     ) -> None:
         self._mapped = mapped
@@ -36,10 +47,6 @@ class Tensors:
         self.backend = backend
         self._on_loaded = on_loaded
         self._unused = dict(model.tensors)
-
-    @classmethod
-    def dry(cls, model: ModelFile) -> Self:
-        return cls(model, cast(Backend, _NoBackend()), lambda _: None)
 
     def __contains__(self, name: str) -> bool:
         return name in self.model.tensors
@@ -74,6 +81,8 @@ class Tensors:
         return matrices
 
     def _finite(self, name: str, tensor: StoredTensor, types: Collection[str]) -> Floats:
+        if self.model.header_only and tensor.type in types:
+            return np.ones(tensor.size, np.float32)  # its values are checked once they are here
         if tensor.type not in types or not np.isfinite(values := tensor.floats()).all():
             raise self._refusal(f"has values in {name} that are not finite floats")
         return values.ravel()
@@ -101,19 +110,49 @@ class Tensors:
 
 
 class Weights(Tensors):
-    """A decoder's."""
+    """A decoder's tensors, with its sizes."""
 
     def __init__(
         self,
         model: ModelFile,
+        config: Config,
         backend: Backend,
-        on_loaded: Callable[[int], None],
+        on_loaded: Callable[[int], None] = _unwatched,
         mapped: Collection[str] = (),
-        drafts: bool = False,
     ) -> None:
         super().__init__(model, backend, on_loaded, mapped)
-        self.config = Config.of(model)
-        self.drafts = drafts
+        self.config = config
+        self.ropes: dict[int, Rope | None] = {}  # that turn the keys, by layer of the cache
 
     def norm(self, name: str, size: int) -> Norm:
         return Norm(self.vector(f"{name}.weight", size), self.config.epsilon)
+
+    def cache_layer(self, layer: int, rope: Rope | None) -> int:
+        """An attention layer's place in the cache. Its `rope` is noted, for passes and for context shifts."""
+        self.ropes[index := self.config.state_index(layer)] = rope
+        return index
+
+
+def require_known_types(model: ModelFile) -> None:
+    """Every back end takes the types that the CPU's kernels decode."""
+    known = set(native.weight_types())
+    for name, tensor in model.tensors.items():
+        if tensor.type not in known:
+            raise SpecError(
+                f"{model.name} stores {name} as {tensor.type}, a type that spec has no kernel for; "
+                "use another quantization, such as Q4_K_M"
+            )
+
+
+Given = TypeVar("Given", bound=Tensors)
+
+
+def dry_run(tensors: Callable[[Backend], Given], wire: Callable[[Given], object]) -> list[Operation]:
+    """The operations that wiring a network asks for. No matrix is read.
+
+    It fails if a tensor is missing, unknown or of the wrong shape.
+    """
+    backend = _NoBackend()
+    wire(given := tensors(cast(Backend, backend)))
+    given.require_all_used()
+    return backend.operations

@@ -1,0 +1,90 @@
+"""Handles on logits. The numbers stay where they were computed until something asks for them."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from spec.kernels.native import native
+from spec.kernels.stored import Floats
+
+
+class _Fetchable(ABC):
+    @abstractmethod
+    def numpy(self) -> Floats:
+        """Every value. On a GPU this is the dear way to ask."""
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+
+class Logits(_Fetchable):
+    """One row's logits, by token."""
+
+    @abstractmethod
+    def best(self, count: int) -> dict[int, float]:
+        """The best tokens in order, without NaN or minus infinity. The lower id wins a tie."""
+
+    @abstractmethod
+    def at(self, tokens: Sequence[int]) -> list[float]: ...
+
+    @abstractmethod
+    def usable(self) -> bool:
+        """Whether the largest value is finite, and none is NaN."""
+
+
+class Scores(_Fetchable):
+    """The logits of some rows of a pass, [rows, tokens]."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, row: int) -> Logits: ...
+
+    @abstractmethod
+    def part(self, first: int, count: int) -> "Scores": ...
+
+    def __iter__(self) -> Iterator[Logits]:
+        return map(self.__getitem__, range(len(self)))
+
+
+class HostLogits(Logits):
+    def __init__(self, values: Floats) -> None:
+        self._values = values
+
+    def best(self, count: int) -> dict[int, float]:
+        return native.best_values(self._values, count)
+
+    def at(self, tokens: Sequence[int]) -> list[float]:
+        return [self._values.item(token) for token in tokens]
+
+    def usable(self) -> bool:
+        return math.isfinite(self._values.max())
+
+    def numpy(self) -> Floats:
+        return self._values
+
+
+class HostScores(Scores):
+    def __init__(self, values: Floats) -> None:
+        self._values = values
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, row: int) -> Logits:
+        return HostLogits(self._values[row])
+
+    def part(self, first: int, count: int) -> Scores:
+        return HostScores(self._values[first : first + count])
+
+    def numpy(self) -> Floats:
+        return self._values
+
+
+def as_logits(row: Logits | Floats) -> Logits:
+    """Plug-ins hand over numpy arrays."""
+    return row if isinstance(row, Logits) else HostLogits(row)

@@ -1,0 +1,111 @@
+"""The first step: from names to headers. Whatever they show cannot run is refused here."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from spec.adaptive import create_controller
+from spec.adaptive.controller import Controller
+from spec.drafters.drafter import Drafter
+from spec.drafters.kind import DrafterKind
+from spec.drafters.registry import DRAFTERS, KINDS, kind_of
+from spec.kernels.operations import Operation
+from spec.loading.settings import DEFAULT_DRAFT, DEFAULT_MODEL, EngineSettings
+from spec.loading.sources import ModelName, Source, find_model, find_projector
+from spec.loading.speculation import AUTO
+from spec.support.errors import SpecError
+from spec.support.plugins import Plugin
+from spec.support.ranges import check_number
+from spec.support.text_input import read_text
+from spec.target.architectures.registry import architecture_of, config_of
+from spec.target.vision.encoder import require_fit
+from spec.target.vision.projector import read_projector
+
+log = logging.getLogger(__name__)
+
+
+class Found(NamedTuple):
+    """A target or a drafter whose header has been checked."""
+
+    source: Source
+    kind: DrafterKind[Any]
+    operations: Sequence[Operation]
+
+
+@dataclass(frozen=True)
+class Resolved:
+    settings: EngineSettings
+    target: Found
+    drafts: Sequence[Found]
+    projector: Source | None
+    controller: Controller
+    plugins: Sequence[Drafter | Plugin[Drafter]]
+    documents: Sequence[str]  # for n-grams to be copied from
+
+
+def _found(source: Source) -> Found:
+    kind = kind_of(source.stored)
+    return Found(source, kind, kind.operations(source.stored))
+
+
+def _target(settings: EngineSettings) -> Found:
+    name = DEFAULT_MODEL if settings.model is None else settings.model
+    source = find_model(name, settings.hf_file, or_drafters=False)
+    if not (kind := kind_of(source.stored)).runs_alone:
+        raise SpecError(
+            f"{source.stored.name} is {kind.description}, which cannot run alone; "
+            "name it with -md, and its target with -m"
+        )
+    target = _found(source)
+    if settings.context_size is not None:
+        check_number("context_size", settings.context_size, 2, config_of(source.stored).context_length)
+    return target
+
+
+def _draft_names(settings: EngineSettings) -> list[ModelName]:
+    if settings.types.isdisjoint({AUTO, *KINDS}):
+        if settings.draft is not None:
+            log.warning("not loading %s: the speculation type leaves out the draft model", settings.draft)
+        return []
+    if settings.draft is None:
+        return [DEFAULT_DRAFT] if settings.model is None else []
+    return [settings.draft]
+
+
+def _draft(name: ModelName, target: Source, settings: EngineSettings) -> Found:
+    draft = _found(find_model(name))
+    file, kind = draft.source.stored, draft.kind
+    if settings.types.isdisjoint({AUTO, kind.name}):
+        raise SpecError(f"{file.name} is {kind.description}; choose the speculation type {kind.name} or auto")
+    kind.require_fit(file, target.stored)
+    return draft
+
+
+def _projector(target: Source, settings: EngineSettings) -> Source | None:
+    """A Hugging Face folder's own encoder is not found here: it comes with the weights."""
+    if settings.mmproj is not None:
+        require_fit(file := read_projector(Path(settings.mmproj).expanduser()), target.stored)
+        return Source(file)
+    if settings.mmproj_auto and architecture_of(target.stored).projector:
+        try:
+            if projector := find_projector(target):
+                require_fit(projector.stored, target.stored)
+            return projector
+        except SpecError as error:
+            log.warning("taking text only: %s", error)
+    return None
+
+
+def resolve(settings: EngineSettings, drafts: Sequence[ModelName] | None = None) -> Resolved:
+    """No weights are downloaded, converted or loaded. A study names several `drafts` for one target."""
+    controller = settings.controller
+    controller = create_controller(controller) if isinstance(controller, str) else controller
+    plugins = [DRAFTERS.find(each) if isinstance(each, str) else each for each in settings.drafters]
+    documents = [read_text(str(path)) for path in settings.ngram_corpus]
+    names, target = _draft_names(settings) if drafts is None else drafts, _target(settings)
+    found = [_draft(name, target.source, settings) for name in names]
+    return Resolved(
+        settings, target, found, _projector(target.source, settings), controller, plugins, documents
+    )

@@ -1,0 +1,131 @@
+"""Everything that can be set about an engine.
+
+A field here is a keyword of `spec.load` and a key of a study. Its flag is a line in cli/engine_options.py.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+from spec.adaptive import CONTROLLER_PLUGINS
+from spec.adaptive.controller import Controller
+from spec.drafters.corpus import MAX_CORPUS_TOKENS
+from spec.drafters.drafter import Drafter
+from spec.drafters.registry import DRAFTERS, KINDS
+from spec.engine.engine import DEFAULT_DRAFT_MAX, MAX_DRAFT, MAX_KEEP, MAX_SLOTS
+from spec.engine.prompt_cache import DEFAULT_CHECKPOINTS, DEFAULT_MIN_STEP, CacheLimits
+from spec.kernels import check_backend
+from spec.kernels.operations import CacheTypes
+from spec.loading.sources import ModelName
+from spec.loading.speculation import AUTO, NGRAM, speculation_types
+from spec.support.errors import SettingError, SpecError
+from spec.support.ranges import check_field, within
+from spec.target.placement.options import Placement
+from spec.target.vision.encoder import check_token_limits
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct:Q4_0"
+DEFAULT_DRAFT = "HuggingFaceTB/SmolLM2-135M-Instruct:Q4_0"
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    """Making one checks all that needs no file. docs/server-flags.md has the meanings."""
+
+    model: ModelName | None = None
+    draft: ModelName | None = None
+    _: KW_ONLY
+    hf_file: str | None = None
+    spec_type: str | Sequence[str] = AUTO
+    drafters: Sequence[Drafter | str] = ()
+    controller: Controller | str = "adaptive"
+    draft_max: int = within(DEFAULT_DRAFT_MAX, 0, MAX_DRAFT)
+    ngram_corpus: Sequence[str | Path] = ()
+    ngram_history: int = within(0, 0, MAX_CORPUS_TOKENS)
+    context_size: int | None = within(None, 2, 1 << 24)
+    slots: int = within(1, 1, MAX_SLOTS)
+    batch_size: int | None = within(None, 1, 1 << 62)
+    threads: int | None = None
+    backend: str = "auto"
+    cache_type_k: str = "f16"
+    cache_type_v: str = "f16"
+    draft_cache_type_k: str = "f16"
+    draft_cache_type_v: str = "f16"
+    mmap: bool = True
+    weights_ram: int | None = within(None, 0, 1 << 40)
+    mmproj: ModelName | None = None
+    mmproj_auto: bool = True
+    image_min_tokens: int | None = None
+    image_max_tokens: int | None = None
+    cache_ram: int | None = None
+    ctx_checkpoints: int = DEFAULT_CHECKPOINTS
+    checkpoint_min_step: int = DEFAULT_MIN_STEP
+    context_shift: bool = False
+    keep: int = within(0, -1, MAX_KEEP)
+    placement: Placement | None = None
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if isinstance(field.default, bool):
+                object.__setattr__(self, field.name, bool(value))
+            elif field.default == () and isinstance(value, str | Path):  # one stands for a list of one
+                object.__setattr__(self, field.name, (value,))
+        if problems := list(self._problems()):
+            problems[0].others = problems[1:]
+            raise problems[0]
+
+    def _problems(self) -> Iterator[SpecError]:
+        checks: list[Callable[[], object]] = [
+            *(functools.partial(check_field, self, field) for field in dataclasses.fields(self)),
+            self._check_speculation,
+            self._check_hub_file,
+            *(functools.partial(DRAFTERS.check, each) for each in self.drafters if isinstance(each, str)),
+            lambda: CONTROLLER_PLUGINS.check(self.controller) if isinstance(self.controller, str) else None,
+            lambda: check_backend(self.backend, self.threads),
+            lambda: check_token_limits(self.image_min_tokens, self.image_max_tokens),
+            self.cache_limits.check,
+            self.cache_types.check,
+            lambda: self.draft_cache_types.check("draft_cache_type"),
+        ]
+        for check in checks:
+            try:
+                check()
+            except SpecError as error:
+                yield error
+
+    def _check_speculation(self) -> None:
+        for kind in (KINDS[name] for name in KINDS if name in self.types):
+            # The default model comes with a draft model.
+            if self.draft is None and not (self.model is None and kind.runs_alone):
+                raise SpecError(
+                    f"the speculation type {kind.name} needs {kind.description}; name one with -md"
+                )
+        if (self.ngram_corpus or self.ngram_history) and not self.uses_ngrams:
+            setting = "ngram_corpus" if self.ngram_corpus else "ngram_history"
+            raise SettingError(setting, "needs the n-gram drafter; add ngram to the speculation types")
+
+    def _check_hub_file(self) -> None:
+        if self.hf_file is not None and self.model is None:
+            raise SettingError("hf_file", "needs its repository; name that with -hf")
+
+    @property
+    def types(self) -> set[str]:
+        return speculation_types(self.spec_type)
+
+    @property
+    def uses_ngrams(self) -> bool:
+        return not self.types.isdisjoint({AUTO, NGRAM})
+
+    @property
+    def cache_types(self) -> CacheTypes:
+        return CacheTypes(self.cache_type_k, self.cache_type_v)
+
+    @property
+    def draft_cache_types(self) -> CacheTypes:
+        return CacheTypes(self.draft_cache_type_k, self.draft_cache_type_v)
+
+    @property
+    def cache_limits(self) -> CacheLimits:
+        return CacheLimits(self.cache_ram, self.ctx_checkpoints, self.checkpoint_min_step)

@@ -1,0 +1,1 @@
+"""What the architectures are built from. Nothing here knows any of them."""

@@ -1,0 +1,91 @@
+"""Gives a Hugging Face checkpoint's tensors the names and the layout that they have in a GGUF."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from spec.kernels.stored import StoredTensor
+from spec.target.files.model_file import Settings
+from spec.target.files.tensor_views import Indices, reordered, stacked
+
+Tensors = dict[str, StoredTensor]
+
+_NAMES = {"model.embed_tokens": "token_embd", "model.norm": "output_norm", "lm_head": "output"}
+# Modules, whose tensors keep their .weight or .bias; and then tensors that stand by themselves.
+_LAYER_NAMES = {
+    "input_layernorm": "attn_norm",
+    "self_attn.q_proj": "attn_q",
+    "self_attn.k_proj": "attn_k",
+    "self_attn.v_proj": "attn_v",
+    "self_attn.o_proj": "attn_output",
+    "self_attn.q_norm": "attn_q_norm",
+    "self_attn.k_norm": "attn_k_norm",
+    "post_attention_layernorm": "ffn_norm",
+    "mlp.gate": "ffn_gate_inp",
+    "mlp.shared_expert_gate": "ffn_gate_inp_shexp",
+    **{
+        f"mlp.{owner}{part}_proj": f"ffn_{part}{suffix}"
+        for owner, suffix in (("", ""), ("shared_expert.", "_shexp"), ("shared_experts.", "_shexp"))
+        for part in ("gate", "up", "down")
+    },
+    "mlp.gate.e_score_correction_bias": "exp_probs_b.bias",
+    **{f"mlp.experts.{part}_proj": f"ffn_{part}_exps.weight" for part in ("gate", "up", "gate_up", "down")},
+}
+_IN_LAYER = re.compile(r"model\.layers\.(\d{1,9})\.(.+)")
+_ONE_EXPERT = re.compile(r"(.+\.experts)\.(\d{1,9})\.(\w+)\.weight")
+# An image encoder is read apart, multi-token prediction is not run, and older checkpoints store a constant.
+_LEFT_OUT = re.compile(r"^(model\.)?(visual|vision_tower|mm_projector|mtp)\.|rotary_emb\.inv_freq$")
+
+
+def _gguf_name(name: str, in_layer: Mapping[str, str]) -> str:
+    """A name that we do not know stays as it is, and fails the load."""
+    if (layer := _IN_LAYER.fullmatch(name)) and layer[2] in in_layer:
+        return f"blk.{layer[1]}.{in_layer[layer[2]]}"
+    module, _, kind = name.rpartition(".")
+    if (layer := _IN_LAYER.fullmatch(module)) and layer[2] in in_layer:
+        return f"blk.{layer[1]}.{in_layer[layer[2]]}.{kind}"
+    return f"{_NAMES[module]}.{kind}" if module in _NAMES else name
+
+
+def _of_text_model(tensors: Tensors, config: Settings) -> Iterator[tuple[str, StoredTensor]]:
+    layers = config.integer("num_hidden_layers")
+    predicting = range(layers, layers + config.integer("num_nextn_predict_layers", 0, least=0))
+    for stored, tensor in tensors.items():
+        name = stored.replace("language_model.", "", 1)
+        if not _LEFT_OUT.search(name) and not (
+            (layer := _IN_LAYER.match(name)) and int(layer[1]) in predicting
+        ):
+            yield name, tensor
+
+
+def renamed(tensors: Tensors, config: Settings, own_names: Mapping[str, str]) -> Tensors:
+    """The text model's tensors under GGUF's names, with each layer's experts as stacks."""
+    in_layer, named = {**_LAYER_NAMES, **own_names}, Tensors()
+    experts: dict[str, dict[int, StoredTensor]] = defaultdict(dict)
+    for name, tensor in _of_text_model(tensors, config):
+        if expert := _ONE_EXPERT.fullmatch(name):
+            experts[f"{expert[1]}.{expert[3]}"][int(expert[2])] = tensor
+        else:
+            named[_gguf_name(name, in_layer)] = tensor
+    for name, parts in experts.items():
+        # With a gap or an odd one among them the stack is left out, which fails the load.
+        if max(parts) == len(parts) - 1 and len({(part.type, part.shape) for part in parts.values()}) == 1:
+            named[_gguf_name(name, in_layer)] = stacked([parts[index] for index in range(len(parts))])
+    return named
+
+
+def paired(heads: int, size: int, rotated: int) -> Indices:
+    """The order of rows that puts each pair of a head's last `rotated` channels side by side."""
+    within = np.arange(size)
+    within[size - rotated :] = within[size - rotated :].reshape(2, -1).T.ravel()
+    return np.add.outer(size * np.arange(heads), within).ravel()
+
+
+def reordered_parts(tensors: Tensors, orders: Mapping[str, Indices]) -> Tensors:
+    """Reorder the rows of every layer's tensors. `orders` goes by their middle names, such as attn_q."""
+    parts = {name: name.split(".")[2] for name in tensors if name.startswith("blk.") and name.count(".") > 1}
+    return tensors | {
+        name: reordered(tensors[name], orders[part]) for name, part in parts.items() if part in orders
+    }

@@ -1,0 +1,44 @@
+"""Handles on hidden states. They are the back end's own rows until something asks for numpy."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from spec.kernels.backend import Backend, Rows
+from spec.kernels.stored import Floats
+
+
+class PassTaps:
+    """Every row of one pass, as it left each tapped layer."""
+
+    def __init__(self, backend: Backend, by_layer: dict[int, Rows]) -> None:
+        self.backend, self.by_layer = backend, by_layer
+
+    @functools.cached_property
+    def on_host(self) -> dict[int, Floats]:
+        return dict(zip(self.by_layer, self.backend.all_to_numpy([*self.by_layer.values()]), strict=True))
+
+
+class Taps(NamedTuple):
+    """Some rows of some layers."""
+
+    source: PassTaps
+    layers: Sequence[int]
+    rows: Sequence[int]  # of the pass, in rising order
+
+    def select(self, layers: Sequence[int], rows: Sequence[int]) -> "Taps":
+        """`rows` count among these."""
+        return Taps(self.source, layers, [self.rows[row] for row in rows])
+
+    def on_device(self) -> list[Rows]:
+        """The back end's rows, for each layer."""
+        return [self.source.backend.take(self.source.by_layer[layer], self.rows) for layer in self.layers]
+
+    def numpy(self) -> Floats:
+        """A copy on the host, [rows, layers x width]."""
+        parts = [self.source.on_host[layer] for layer in self.layers]
+        if len(self.rows) < len(parts[0]):
+            parts = [part[list(self.rows)] for part in parts]
+        return np.concatenate(parts, axis=1)
