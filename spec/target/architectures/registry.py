@@ -15,6 +15,7 @@ _FILES = (
     "qwen3",
     "qwen35",
     "deepseek2",
+    "smollm3",
 )
 ARCHITECTURES: dict[str, Architecture] = {
     architecture.name: architecture
