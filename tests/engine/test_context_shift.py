@@ -13,8 +13,13 @@ SAMPLING = {"seed": 4, "max_tokens": 150, "ignore_eos": True}
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, families.SETTINGS["qwen3moe"], families.SETTINGS["deepseek2"]],
-    ids=["llama", "qwen", "latent"],
+    [
+        {},
+        families.SETTINGS["qwen3moe"],
+        families.SETTINGS["deepseek2"],
+        {"kind": "smollm3", "no_rope_layers": [0], "pad_token_id": None},
+    ],
+    ids=["llama", "qwen", "latent", "no rope"],
 )
 def test_with_one_layer_a_shift_equals_reading_what_is_left(tmp_path, settings):
     """A first layer's keys and values depend on nothing but their own token and position."""

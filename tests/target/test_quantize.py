@@ -3,6 +3,7 @@ import shutil
 
 import gguf
 import numpy as np
+import platformdirs
 import pytest
 from support import tiny
 
@@ -84,3 +85,16 @@ def test_weights_that_are_not_finite_are_refused(folder, tmp_path):
     file.tensors["output.weight"] = quantize.StoredTensor.from_floats(np.full((384, 64), np.inf, np.float32))
     with pytest.raises(SpecError, match=r"output\.weight holds NaN or infinity"):
         quantize.write_quantized(file, "Q4_0", tmp_path / "a.gguf")
+
+
+def test_the_older_cache_folder_is_still_read(folder, tmp_path, monkeypatch):
+    """As on macOS and Windows, whose own cache folders are elsewhere."""
+    monkeypatch.setenv("SPEC_CACHE", str(tmp_path / "older" / "spec"))
+    tiny.open_model(f"{folder}:Q4_0")
+    monkeypatch.delenv("SPEC_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "older"))
+    monkeypatch.setattr(platformdirs, "user_cache_path", lambda *_, **__: tmp_path / "newer")
+    assert tiny.open_model(f"{folder}:Q4_0").tensors["blk.0.attn_q.weight"].type == "Q4_0"
+    assert not (tmp_path / "newer").exists()
+    tiny.open_model(f"{folder}:Q8_0")
+    assert len([*(tmp_path / "newer").glob("*.weights")]) == 1

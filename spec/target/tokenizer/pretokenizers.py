@@ -3,7 +3,7 @@
 A GGUF stores only the family's name. The patterns are part of those published tokenizers.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import tokenizers
@@ -53,6 +53,7 @@ FAMILIES = {
     "llama-bpe": _LLAMA3,
     "llama3": _LLAMA3,
     "llama-v3": _LLAMA3,
+    "smaug-bpe": replace(_LLAMA3, adds_bos=False),  # llama.cpp's converter calls SmolLM3's this
     "qwen2": _QWEN2,
     "deepseek-r1-qwen": _QWEN2,
     "qwen35": Family(

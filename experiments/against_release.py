@@ -1,0 +1,92 @@
+"""This version's speed over another's, and whether their tokens are the same.
+
+Install the other one with `pip install --no-deps --target FOLDER`. Each version runs in a process of its
+own, and they take short turns, so that a noisy machine slows both alike. Where a process's weights happen to
+lie in memory changes its speed a little, so the turns are spread over several loads.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections import defaultdict
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the commands do
+
+PROMPT = "Write a Python function that merges two sorted lists, and explain it."
+TESTS = ("decoding", "8 rows", "prefill", "speculation")
+
+
+def serve(model: str, draft: str | None) -> None:
+    """Run each test that stdin names, and print its seconds and tokens."""
+    import spec
+    from spec.target.model import Segment
+
+    drafting = spec.load(model, draft, controller="fixed", draft_max=3)
+    target, plain = drafting.model, spec.Engine(drafting.model)
+
+    def run(test: str, turn: int) -> tuple[float, list[int]]:
+        if test in ("decoding", "speculation"):
+            engine = plain if test == "decoding" else drafting
+            reply = engine.generate(PROMPT, max_tokens=16, seed=turn, temperature=0.8 * (turn % 2))
+            return reply.statistics.seconds, reply.ids
+        rows, scored, passes = (8, 8, 4) if test == "8 rows" else (128, 1, 1)
+        state, tokens, start = target.new_state(), range(100 + turn, 100 + turn + rows), time.perf_counter()
+        for _ in range(passes):
+            (logits,) = target.forward([Segment(state, list(tokens), scored=scored)])
+            state.commit(range(rows))
+        return time.perf_counter() - start, logits.argmax(axis=1).tolist()
+
+    for line in sys.stdin:
+        print(json.dumps(run(*json.loads(line))), flush=True)
+
+
+def ask(process: subprocess.Popen[str], test: str, turn: int) -> tuple[float, list[int]]:
+    assert process.stdin and process.stdout
+    time.sleep(0.02)  # the other's threads spin for a while before they sleep
+    print(json.dumps([test, turn]), file=process.stdin, flush=True)
+    seconds, tokens = json.loads(process.stdout.readline())
+    return seconds, tokens
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("other", help="the folder that holds the other version")
+    parser.add_argument("-m", dest="model", required=True)
+    parser.add_argument("-md", dest="draft")
+    parser.add_argument("--loads", type=int, default=4)
+    parser.add_argument("--turns", type=int, default=8, help="for each load")
+    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.serve:
+        serve(args.model, args.draft)
+        return
+
+    command, ratios, different = [sys.executable, *sys.argv, "--serve"], defaultdict(list), 0
+    for load in range(args.loads):
+        ours, theirs = (
+            subprocess.Popen(
+                command, env=os.environ | more, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            )
+            for more in ({}, {"PYTHONPATH": args.other})
+        )
+        with ours, theirs:
+            for process in (ours, theirs):
+                ask(process, "speculation", 0)  # untimed
+            for turn in range(load * args.turns, (load + 1) * args.turns):
+                for test in TESTS:
+                    order = (ours, theirs) if turn // 2 % 2 else (theirs, ours)
+                    results = {process: ask(process, test, turn) for process in order}
+                    ratios[test].append(results[theirs][0] / results[ours][0])
+                    different += results[theirs][1] != results[ours][1]
+    for test, each in ratios.items():
+        low, median, high = statistics.quantiles(each)
+        print(f"{test}: {median:.3f}x (quartiles {low:.3f} and {high:.3f})")
+    print(f"The tokens differ in {different} of {sum(map(len, ratios.values()))} turns.")
+
+
+if __name__ == "__main__":
+    main()
