@@ -38,7 +38,7 @@ def _changes(old: Result, new: Result) -> list[tuple[str, object, object]]:
 
 
 def compare(earlier: Sequence[Result], new: Result, tolerance: float) -> Comparison | None:
-    """With the earlier run of the same test whose settings are nearest."""
+    """Compare a result with the earlier run of the same test whose settings are nearest."""
     same_test = (old for old in earlier if old.test == new.test)
     if not (old := min(same_test, key=lambda old: len(_changes(old, new)), default=None)):
         return None

@@ -63,7 +63,7 @@ def sweep_table(results: Sequence[Result]) -> str:
 
 
 def machine_report(results: Sequence[Result]) -> Iterator[str]:
-    """For the results of one set of settings: whether their speed is normal."""
+    """Say whether the results of one set of settings have a normal speed."""
     first = results[0]
     if curve := first.verify_ms:
         rows: list[list[object]] = [

@@ -50,7 +50,7 @@ def _lowered(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _message(item: Mapping[str, Any], place: str) -> dict[str, str]:
-    """From OpenAI's form or ShareGPT's."""
+    """Read messages in OpenAI's form or ShareGPT's."""
     item = _lowered(item)
     role, content = str(item.get("role", item.get("from"))).lower(), item.get("content", item.get("value"))
     if isinstance(content, list):

@@ -36,7 +36,7 @@ TARGET_OPTIONS = [
            help="A GGUF file, Hugging Face folder or hub name. Add :Q4_0 or :Q8_0 to quantize safetensors. "
                 "Default: SmolLM2-1.7B-Instruct in Q4_0, drafted by SmolLM2-135M-Instruct."),
     Option(["-hff", "--hf-file"], metavar="FILE", variables="HF_FILE",
-           help="The GGUF to take from that repository."),
+           help="The GGUF to take from a hub repository."),
     Option(["-t", "--threads"], type=int, callback=unset_if(0, -1), metavar="N", variables="THREADS",
            help="Default: one for each core that may be used."),
     Option(["--backend"], metavar="NAME",
@@ -47,7 +47,7 @@ TARGET_OPTIONS = [
            help="The same for its values."),
     Option(["--mmap/--no-mmap"], default=None, variables="MMAP",
            help="Run weights that do not fit in memory from their file, slowly (on)."),
-    Option(["--weights-ram"], type=int, metavar="MIB", help="The most memory for the target's weights."),
+    Option(["--weights-ram"], type=int, metavar="MIB", help="The most MiB for the target's weights."),
 ]
 
 SPECULATION_OPTIONS = [

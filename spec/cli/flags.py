@@ -69,7 +69,7 @@ def _variables(names: list[str]) -> tuple[str, ...]:
 
 
 def honoured(option: click.Option, lenient: bool = True) -> Flag:
-    """Unless `lenient`, a switch takes no value, since the next word may be a prompt."""
+    """An option as a flag. Unless `lenient`, a switch takes no value, since the next word may be a prompt."""
     value: Literal["none", "required", "optional"] = "none" if option.is_flag else "required"
     if lenient and getattr(option, "either_way", False):
         value = "optional"

@@ -43,7 +43,7 @@ class CachedText:
         return shared >= min(self.reply_start, self.state.exact_length)
 
     def checkpoint_bytes(self) -> dict[object, int]:
-        """By snapshot, since texts share those. The ones still to come count too."""
+        """Its checkpoints' sizes by snapshot, since texts share those. The ones still to come count too."""
         sizes: dict[object, int] = {}
         for state in self.states():
             size, coming = state.snapshot_bytes, sum(at > len(state.tokens) for at in state.marks)
@@ -51,7 +51,7 @@ class CachedText:
         return sizes
 
     def own_bytes(self) -> int:
-        """Without the checkpoints."""
+        """Its size without the checkpoints."""
         total = len(self.state.tokens) * _BOOKKEEPING_BYTES_PER_TOKEN
         total += sum(memory.ring.nbytes for memory in self.model_memories().values())
         for state in self.states():

@@ -27,7 +27,7 @@ def _every_token(size: int) -> NDArray[np.int64]:
 
 
 class Candidates(NamedTuple):
-    """In no particular order. No rule changes the arrays that it is given."""
+    """Tokens and their logits, in no particular order. No rule changes the arrays that it is given."""
 
     tokens: NDArray[np.int64]
     logits: Floats

@@ -42,7 +42,7 @@ def plan(
     resumed: int,
     step: int,
 ) -> Checkpoints:
-    """For a prompt that is read from `resumed` on. Before that, only those that are `held` can be had."""
+    """Choose the checkpoints of a prompt that is read from `resumed` on. Earlier ones must be `held`."""
     last = length - 1  # that token is always computed, for its logits
     worths = {min(at, last): BOUNDARY for at in (*(content for _, content in starts), *images)}
     # The end of the system prompt, and the start of the reply.

@@ -188,7 +188,7 @@ class Engine:
             return bool(active)
 
     def _admit(self) -> None:
-        """In order of arrival, but a request that waits for one slot holds up no other."""
+        """Start waiting requests in order of arrival. One that waits for a given slot holds up no other."""
         for generation in self._waiting:
             if all(slot.busy for slot in self.slots):
                 break

@@ -10,7 +10,7 @@ Busy = tuple[Slot, Generation]
 
 
 def _next_segment(model: Model, slot: Slot, generation: Generation, budget: int) -> Segment | None:
-    """None while an image that it needs is being encoded. That goes a step a round, so others keep going."""
+    """A prompt's next rows, or None while an image is encoded. That goes a step a round, so others go on."""
     request, first = generation.request, len(slot.state.tokens)
     end, embedded = min(first + budget, len(request.prompt)), []
     for place, image in request.images:

@@ -41,7 +41,7 @@ class _Recorder(Drafter):
 
 
 def record(model: Model, requests: Iterable[Request], taps: Sequence[int], slots: int) -> Iterator[Recording]:
-    """In the order that they finish."""
+    """Yield the requests' recordings, in the order that they finish."""
     engine = Engine(model, [_Recorder(taps)], "fixed", draft_max=0, slots=slots, cache_ram=0)
     waiting = iter(requests)
     running: list[Generation] = []

@@ -85,7 +85,7 @@ class Statistics:
         return {**counts, "reason": self.cache_reason}
 
     def timings(self) -> dict[str, float]:
-        """With llama-server's names."""
+        """The figures under llama-server's names."""
         return {
             "cache_n": self.cached_tokens,
             "prompt_n": self.prompt_tokens,

@@ -74,7 +74,7 @@ RULES: dict[str, Rule] = {"rejection": rejection_sampling, "block": block_verifi
 
 
 def find_rule(name: str, controller: Controller, drafters: int) -> Rule | None:
-    """None is keyed sampling."""
+    """The rule of this name. None is keyed sampling."""
     if name != KEYED and name not in RULES:
         raise unknown_choice("verification rule", name, [KEYED, *RULES])
     if name != KEYED and (type(controller) is not FixedController or drafters > 1):
@@ -98,7 +98,7 @@ class ChainVerifier:
     def rank(
         self, logits: Logits | Floats, drafted: Sequence[int], required: Collection[int]
     ) -> dict[int, float]:
-        """In place of the sampler's: one token, drawn from the drafter's distribution."""
+        """Stands in for the sampler's `rank`: one token, drawn from the drafter's distribution."""
         if not as_logits(logits).usable():
             return {}
         if tuple(drafted) not in self._drawn:

@@ -78,7 +78,7 @@ MEASURES = {
 
 
 class Summary:
-    """Of one cell, or of one category in it."""
+    """The measures of one cell, or of one category in it."""
 
     def __init__(self, pairs: Sequence[Pair]) -> None:
         self.pairs, self.replies = pairs, [pair.row.reply for pair in pairs]

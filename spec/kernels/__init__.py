@@ -27,7 +27,7 @@ def check_backend(name: str, threads: int | None) -> None:
 
 
 def create_backend(name: str = "auto", threads: int | None = None) -> Backend:
-    """One device's; for "auto", the CPU's. Models that take turns should share it."""
+    """One device's back end; for "auto", the CPU's. Models that take turns should share it."""
     check_backend(name, threads)
     threads = threads or default_threads()
     if name == "reference":
@@ -77,7 +77,7 @@ def why_no_gpu(name: str) -> str | None:
 
 
 def gpu_backends(name: str, host: "CpuBackend") -> "dict[str, TritonBackend]":
-    """By llama.cpp's names for them."""
+    """The GPUs' back ends, by llama.cpp's names for them."""
     if reason := why_no_gpu(name):
         if name == "triton":
             raise SpecError(

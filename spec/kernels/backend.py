@@ -104,7 +104,7 @@ class Attention(Protocol):
         """Takes queries, keys and values side by side, and writes the last two to the rows' seats."""
 
     def inject(self, keys_and_values: Rows, batch: Batch, /) -> None:
-        """Only writes, by the same path."""
+        """Write keys and values by the same path, and attend to nothing."""
 
 
 class Pass(NamedTuple):
@@ -146,7 +146,7 @@ class Backend(ABC):
         return self.memory_for(tensor)
 
     def read_bandwidth(self, size: int, repeats: int = 5) -> float | None:
-        """Bytes a second, over `size` bytes of the memory that holds the weights, if that is one memory."""
+        """Time the reading of `size` bytes, in bytes a second, if one memory holds all the weights."""
         return None
 
     def passes(self) -> Passes:

@@ -94,7 +94,7 @@ class CpuBackend(Backend):
         return matrix
 
     def borrowed(self, type_name: str, data: Bytes, columns: int) -> native.Matrix:
-        """Over `data`, [rows, row bytes], with no memory of its own."""
+        """A matrix over `data`, [rows, row bytes], with no memory of its own."""
         matrix = native.Matrix(self._device, type_name, len(data), columns, _grid(type_name))
         matrix.borrow(np.ascontiguousarray(data))
         return matrix

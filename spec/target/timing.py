@@ -80,7 +80,7 @@ class Timer:
 
 
 def sweep_tests(context: int, batch: int, generated: int | None) -> Iterator[Test]:
-    """At each depth, a reply and then the batch that leads to the next depth."""
+    """A sweep's tests: at each depth, a reply and then the batch that leads to the next depth."""
     for depth in range(0, context, batch):
         rows = min(batch, context - depth)
         yield Test(0, min(generated or max(batch // 4, 1), context - depth), depth)
@@ -101,6 +101,6 @@ def bytes_per_token(model: Model, depth: int) -> int:
 
 
 def read_bandwidth(model: Model) -> float | None:
-    """Bytes a second, on the model's own threads."""
+    """Memory's speed in bytes a second, on the model's own threads."""
     size = min(_PROBE_BYTES, available_memory() // 2)
     return model.backend.read_bandwidth(size) if size > 1 << 26 else None

@@ -37,7 +37,7 @@ def require_same_run(path: Path, settings: Mapping[str, Any]) -> None:
 
 
 class Checkpoint:
-    """Only the first rank touches the file."""
+    """A run's saved state. Only the first rank touches the file."""
 
     def __init__(
         self,

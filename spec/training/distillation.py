@@ -198,7 +198,7 @@ def _run(job: Job, method: Training, recipe: Recipe, ranks: Ranks) -> Trained | 
 
 
 def distil(job: Job, method: Training, recipe: Recipe) -> Trained | None:
-    """Only the first rank has a result."""
+    """Generate the replies and train on them. Only the first rank has a result."""
     with joined(job.device) as ranks:
         if ranks.index:
             logging.getLogger("spec").setLevel(logging.ERROR)

@@ -33,7 +33,7 @@ class Ranks:
     count: int = 1
 
     def add_up(self, tensors: Sequence[torch.Tensor]) -> None:
-        """In place. One buffer fixes the order of the sums, so that a resumed run repeats them."""
+        """Sum over the ranks, in place. One buffer fixes the order, so that a resumed run repeats it."""
         if self.count == 1:
             return
         flat = torch.cat([tensor.ravel() for tensor in tensors]).to(self.device)

@@ -112,7 +112,7 @@ class Attention:
         return visible
 
     def _weights(self, scores: Tensor, rows: SequenceRows) -> Tensor:
-        """From scaled scores, [heads, rows, seats]."""
+        """The softmax of scaled scores, [heads, rows, seats]."""
         spec = self.spec
         if spec.soft_cap:
             scores = spec.soft_cap * torch.tanh(scores / spec.soft_cap)

@@ -32,7 +32,7 @@ class HeadFormat(NamedTuple):
         return pieces(2 * self.size if self.bits == 16 else self.padded + self.padded // 16, 16) * 16
 
     def decode(self, data: Tensor) -> Tensor:
-        """From [..., nbytes] to [..., size]."""
+        """Decode [..., nbytes] to [..., size]."""
         if self.bits == 16:
             return data.view(torch.float16)[..., : self.size].float()
         scales = data.view(torch.float16)[..., self.padded // 2 :][..., : self.padded // 32].float()

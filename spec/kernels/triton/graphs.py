@@ -65,7 +65,7 @@ class GraphedPasses:
         return [each.clone() for each in outputs] if graphed else outputs
 
     def _replay(self, key: Hashable, table: Table) -> list[Tensor] | None:
-        """None if no graph has this key, or if the table has outgrown it."""
+        """Replay a graph. Gives None if none has this key, or if the table has outgrown it."""
         if not (graph := self._graphs.pop(key, None)) or len(words := table.words()) > len(graph.words):
             return None
         self._graphs[key] = graph  # now the latest used

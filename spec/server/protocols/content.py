@@ -65,7 +65,7 @@ def content_of(role: str, parts: Sequence[ContentPart], where: str) -> Object:
 
 
 def image_bytes(inline: str, number: int) -> bytes:
-    """From a data URL, or bare base64. A client must not make the server read a file or an address."""
+    """Decode a data URL, or bare base64. A client must not make the server read a file or an address."""
     if not (header := _DATA_URL.match(inline)) and _LINK.match(inline):
         raise SpecError(
             f"image {number} is a link, and spec fetches nothing; send it as data:image/png;base64,..."

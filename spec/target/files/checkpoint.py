@@ -93,7 +93,7 @@ def _read_remote_safetensors(file: RemoteFile) -> dict[str, StoredTensor]:
 
 
 class Checkpoint:
-    """If the weights are `remote`, the folder holds only the small files."""
+    """A model's folder. If the weights are `remote`, it holds only the small files."""
 
     def __init__(self, folder: Path, name: str | None = None, remote: Sequence[RemoteFile] = ()) -> None:
         self.folder, self.name, self._remote = folder, name or str(folder), remote

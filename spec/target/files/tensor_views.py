@@ -13,7 +13,7 @@ Indices = NDArray[np.intp]
 
 
 def reshaped(tensor: StoredTensor, *shape: int) -> StoredTensor:
-    """With the same rows. If they do not fit it stays as it is, and its shape fails the load."""
+    """The same rows in another shape. If they do not fit, the tensor stays as it is, and fails the load."""
     other = replace(tensor, shape=shape)
     return other if (other.rows, shape[-1]) == (tensor.rows, tensor.shape[-1]) else tensor
 
@@ -28,7 +28,7 @@ def rows_of(tensor: StoredTensor, rows: Indices) -> StoredTensor:
 
 
 def reordered(tensor: StoredTensor, order: Indices) -> StoredTensor:
-    """Along its first axis, if it has that length."""
+    """Reorder a tensor along its first axis, if that has the order's length."""
     if tensor.shape[0] != len(order) or len(tensor.shape) > 2:
         return tensor
     return (
@@ -37,7 +37,7 @@ def reordered(tensor: StoredTensor, order: Indices) -> StoredTensor:
 
 
 def reordered_columns(tensor: StoredTensor, order: Indices) -> StoredTensor:
-    """Of a float tensor, if it has so many."""
+    """Reorder a float tensor's columns, if it has so many."""
 
     def read(first: int, count: int) -> Bytes:
         values = tensor.read(first, count).reshape(count, len(order), -1)
@@ -57,13 +57,13 @@ def _by_parts(rows: int, read_part: Callable[[int, int, int], Bytes]) -> Callabl
 
 
 def stacked(parts: Sequence[StoredTensor]) -> StoredTensor:
-    """They must have one type and shape."""
+    """Stack tensors of one type and shape."""
     read = _by_parts(parts[0].rows, lambda part, first, count: parts[part].read(first, count))
     return StoredTensor(parts[0].type, (len(parts), *parts[0].shape), read)
 
 
 def transposed(stack: StoredTensor) -> StoredTensor:
-    """Each matrix of a stack. Quantized blocks run along rows, so those become float16."""
+    """Transpose each matrix of a stack. Quantized blocks run along rows, so those become float16."""
     count, rows, columns = stack.shape
     floats = stack.type in FLOAT_TYPES
 

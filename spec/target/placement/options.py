@@ -80,7 +80,7 @@ class Placement:
 
     @property
     def layers(self) -> int | None:
-        """None leaves it to the planner."""
+        """How many layers go to GPUs. None leaves it to the planner."""
         return {"auto": None, "-1": None, "all": _ALL_LAYERS, "-2": _ALL_LAYERS}.get(
             text := str(self.gpu_layers), int(text) if text.isdecimal() else None
         )

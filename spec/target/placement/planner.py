@@ -143,7 +143,7 @@ class Planner:
     def _laid_out(
         self, layers: list[str], context: int, like: Plan | None = None, spill: bool = False
     ) -> Plan:
-        """With `spill`, the experts stay on the CPU."""
+        """A plan with each group on its layer's device. With `spill`, the experts stay on the CPU."""
         places = {
             g: CPU if g.kind == EMBEDDING or (spill and g.kind == EXPERTS) else layers[g.layer]
             for g in self._sizes.groups

@@ -15,7 +15,7 @@ ROPE_BASE = 1e5
 
 
 class Blocks(NamedTuple):
-    """Those of one text."""
+    """The blocks of one text."""
 
     taps: Tensor  # [context, taps x width]
     anchors: Tensor  # [blocks] positions
@@ -144,7 +144,7 @@ class Network(nn.Module):
         return hidden.view_as(inputs)
 
     def logits(self, hidden: Tensor, previous: Tensor, head: Tensor, columns: Tensor | slice) -> Tensor:
-        """Of the tokens `columns`, for rows that each follow a `previous` token."""
+        """The logits of the tokens `columns`, for rows that each follow a `previous` token."""
         logits = hidden @ head[columns].T
         if self.markov_head:
             embedded = functional.embedding(previous, self.markov_head["markov_w1"])

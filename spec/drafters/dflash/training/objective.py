@@ -21,7 +21,7 @@ _VALUES_PER_CHUNK = 1 << 22
 
 
 class _Drafted(NamedTuple):
-    """Each is [blocks, depth, ...]."""
+    """What the network drafted, and its labels. Each is [blocks, depth, ...]."""
 
     hidden: Tensor
     previous: Tensor

@@ -22,7 +22,7 @@ class ExpertSizes:
 
     @classmethod
     def of(cls, model: ModelFile, normalised: bool = True) -> "ExpertSizes | None":
-        """None for a dense model. `normalised` is the routing's, if the file does not say."""
+        """Read the experts' sizes, or None if it is dense. `normalised` applies if the file does not say."""
         metadata, prefix = model.metadata, f"{model.architecture}.expert"
         if not (count := metadata.integer(f"{prefix}_count", 0, least=0, most=1 << 14)):
             return None
