@@ -27,11 +27,12 @@ def serve(model: str, draft: str | None) -> None:
 
     drafting = spec.load(model, draft, controller="fixed", draft_max=3)
     target, plain = drafting.model, spec.Engine(drafting.model)
+    raw = "tokenizer.chat_template" not in target.file.metadata
 
     def run(test: str, turn: int) -> tuple[float, list[int]]:
         if test in ("decoding", "speculation"):
             engine = plain if test == "decoding" else drafting
-            reply = engine.generate(PROMPT, max_tokens=16, seed=turn, temperature=0.8 * (turn % 2))
+            reply = engine.generate(PROMPT, raw=raw, max_tokens=16, seed=turn, temperature=0.8 * (turn % 2))
             return reply.statistics.seconds, reply.ids
         rows, scored, passes = (8, 8, 4) if test == "8 rows" else (128, 1, 1)
         state, tokens, start = target.new_state(), range(100 + turn, 100 + turn + rows), time.perf_counter()

@@ -70,8 +70,8 @@ class EngineSettings:
             value = getattr(self, field.name)
             if isinstance(field.default, bool):
                 object.__setattr__(self, field.name, bool(value))
-            elif field.default == () and isinstance(value, str | Path):  # one stands for a list of one
-                object.__setattr__(self, field.name, (value,))
+            elif field.default == ():  # one value stands for a list of one
+                object.__setattr__(self, field.name, (value,) if isinstance(value, str | Path) else (*value,))
         if problems := list(self._problems()):
             problems[0].others = problems[1:]
             raise problems[0]
