@@ -197,7 +197,7 @@ def manual_tables() -> str:
             quoted(flag.variables),
             flag.reason,
         ]
-        for each, flag in zip(ENGINE_OPTIONS, FLAGS, strict=False)
+        for each, flag in zip(ENGINE_OPTIONS, map(honoured, ENGINE_OPTIONS), strict=True)
     ]
     others = map(honoured, [*SERVER_OPTIONS, *SAMPLING_OPTIONS])
     serving = [[names(flag), quoted(flag.variables), flag.reason] for flag in others]

@@ -128,9 +128,9 @@ class Sampler:
         return candidates.at_temperature(temperature)
 
     def _best_unbanned(self, logits: Logits, count: int) -> dict[int, float]:
-        if not self._banned:
+        if not (self._banned and self._only_bans):  # an adjusted row has had its bans applied
             return logits.best(count)
-        best = logits.best(count + len(self._banned) * self._only_bans).items()
+        best = logits.best(count + len(self._banned)).items()
         return dict(itertools.islice((pair for pair in best if pair[0] not in self._banned), count))
 
     def _before_cuts(self, logits: Logits, drafted: Sequence[int]) -> Candidates:

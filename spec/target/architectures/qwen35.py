@@ -17,7 +17,7 @@ from spec.target.architectures.parts.checkpoint_config import (
     rope_section,
 )
 from spec.target.architectures.parts.checkpoint_tensors import Tensors, reordered_parts
-from spec.target.architectures.parts.config import Config, ExpertSizes, impossible, read_config
+from spec.target.architectures.parts.config import MOST_LAYERS, Config, ExpertSizes, impossible, read_config
 from spec.target.architectures.parts.layers import Layer, SelfAttention, feed_forward
 from spec.target.architectures.parts.record import Architecture, Block
 from spec.target.architectures.parts.rope import read_rope
@@ -117,7 +117,7 @@ def _blocks(weights: Weights) -> Iterator[Block]:
 def _layer_types(config: Settings) -> Keys:
     interval, layers = (
         config.integer("full_attention_interval", 4),
-        config.integer("num_hidden_layers", most=4096),
+        config.integer("num_hidden_layers", most=MOST_LAYERS),
     )
     keys: Keys = {"full_attention_interval": np.uint32(interval)}
     if "layer_types" not in config:
