@@ -2,13 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from spec.kernels.native import native
 from spec.kernels.stored import Floats
+
+# The default top-k is 40. The spare ones are for banned and penalised tokens, and show where a tie ends.
+AT_HAND = 128
 
 
 class _Fetchable(ABC):
@@ -21,7 +24,11 @@ class _Fetchable(ABC):
 
 
 class Logits(_Fetchable):
-    """One row's logits, by token."""
+    """One row's logits, by token.
+
+    On a GPU, the best `AT_HAND` tokens, `about`, `usable` and `log_total` come with the pass. Anything
+    else may wait for the GPU again.
+    """
 
     @abstractmethod
     def best(self, count: int) -> dict[int, float]:
@@ -33,6 +40,22 @@ class Logits(_Fetchable):
     @abstractmethod
     def usable(self) -> bool:
         """Whether the largest value is finite, and none is NaN."""
+
+    def about(self, tokens: Sequence[int]) -> list[float]:
+        """Like `at`, but a token that is not among the best may get the value of the last that is."""
+        return self.at(tokens)
+
+    def log_total(self) -> float:
+        """What a logit exceeds its log-probability by."""
+        values = self.numpy()
+        largest = float(values.max())
+        return largest + math.log(np.exp(values - largest).sum(dtype=np.float64))
+
+    def draw(self, key: int, temperature: float, banned: Collection[int] = ()) -> int:
+        """A draw from the whole row: the token whose `logit / temperature` is largest with keyed noise."""
+        values = self.numpy() / np.float32(temperature)
+        values[list(banned)] = -math.inf
+        return native.gumbel_max(key, np.arange(len(values)), values)
 
 
 class Scores(_Fetchable):
