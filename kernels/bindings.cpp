@@ -52,6 +52,20 @@ auto view_of(const Rows& rows) {
   return nb::ndarray<nb::numpy, float>(rows.row(0), {static_cast<size_t>(rows.count), static_cast<size_t>(rows.width)});
 }
 
+std::optional<nb::ndarray<nb::numpy, uint8_t>> bytes_at(uint8_t* start, size_t size) {
+  if (!start) return std::nullopt;
+  return nb::ndarray<nb::numpy, uint8_t>(start, {size});
+}
+
+void mix_experts(const Experts& experts, Input<float, 2> x, Input<int32_t, 2> chosen, Input<float, 2> weights,
+                 nb::ndarray<float, nb::ndim<2>, nb::c_contig, nb::device::cpu> out) {
+  require(chosen.size() == weights.size() && out.size() == x.size(), "the choices or the output do not fit the rows");
+  nb::gil_scoped_release release;
+  std::vector<Choice> choices;
+  for (size_t i = 0; i < chosen.size(); i++) choices.push_back({chosen.data()[i], weights.data()[i]});
+  std::copy_n(experts.mix(rows_from(x), choices).row(0), out.size(), out.data());
+}
+
 template <class Array>
 int seats_in(const KvCache& cache, int layer, const Array& entries) {
   require(entries.shape(1) == cache.layer(layer).seat_bytes(), "the entries do not fit the cache");
@@ -203,6 +217,9 @@ NB_MODULE(_native, m) {
         nb::gil_scoped_release release;
         self.read_panels(out.data(), out.size());
       }, "out"_a.noconvert())
+      .def("panels", [](const Matrix& self) { return bytes_at(self.data(), self.bytes()); }, nb::rv_policy::reference_internal)
+      .def("region", [](const Matrix& self) { return bytes_at(self.region().start, self.region().bytes); },
+           nb::rv_policy::reference_internal)
       .def("take", &Matrix::take, WithoutGil());
   nb::class_<Projection>(m, "Projection")
       .def(nb::init<DevicePtr, std::vector<MatrixPtr>, std::optional<Norm>, std::vector<float>>(), "device"_a,
@@ -223,8 +240,10 @@ NB_MODULE(_native, m) {
         new (self) Routing{used, sigmoid, normalised, scale, groups, groups_used, std::move(bias)};
       });
   nb::class_<Experts>(m, "Experts")
-      .def(nb::init<DevicePtr, Norm, MatrixPtr, Routing, std::vector<Expert>, std::vector<Expert>, std::vector<float>>())
-      .def("__call__", &Experts::apply, WithoutGil());
+      .def(nb::init<DevicePtr, Norm, MatrixPtr, Routing, std::vector<Expert>, std::vector<Expert>, std::vector<float>>(),
+           "device"_a, "norm"_a, "router"_a.none(), "routing"_a, "routed"_a, "shared"_a, "shared_gate"_a)
+      .def("__call__", &Experts::apply, WithoutGil())
+      .def("mix", mix_experts, "x"_a, "chosen"_a, "weights"_a, "out"_a.noconvert());
   nb::class_<DraftHead>(m, "DraftHead")
       .def(nb::init<DevicePtr, MatrixPtr, Norm>())
       .def("__call__", &DraftHead::apply, WithoutGil());

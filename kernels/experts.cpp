@@ -1,5 +1,6 @@
 #include "experts.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace spec {
@@ -24,21 +25,33 @@ Experts::Experts(std::shared_ptr<Device> device, Norm norm, MatrixPtr router, Ro
     : device_(std::move(device)), norm_(std::move(norm)), router_(std::move(router)), routing_(std::move(routing)),
       experts_(std::move(routed)), shared_gate_(std::move(shared_gate)) {
   const size_t width = norm_.weight.size();
-  require_matrix(router_, width);
-  require(experts_.size() == static_cast<size_t>(router_->rows), "the router does not fit the experts");
+  if (router_) require_matrix(router_, width);
+  require(!router_ || experts_.size() == static_cast<size_t>(router_->rows), "the router does not fit the experts");
   require(shared_gate_.empty() || shared_gate_.size() == width, "the shared gate does not fit the rows");
-  routing_.check(router_->rows);
+  routing_.check(static_cast<int>(experts_.size()));
   experts_.insert(experts_.end(), shared.begin(), shared.end());
   for (const auto& [gate, up, down] : experts_) require_mlp(gate, up, down, width);
+}
+
+float* Experts::normalise(const Rows& x) const {
+  float* normed = device_->shared_scratch.reserve(static_cast<size_t>(x.count) * x.width);
+  device_->pool.run(x.count, [&](int row, int) {
+    device_->kernels.rms_norm(x.row(row), norm_.weight.data(), norm_.epsilon, x.width, normed + static_cast<size_t>(row) * x.width);
+  });
+  return normed;
+}
+
+std::vector<std::vector<Experts::Member>> Experts::members_of(const std::vector<Choice>& choices) const {
+  std::vector<std::vector<Member>> members(experts_.size());
+  for (size_t i = 0; i < choices.size(); i++)
+    members[choices[i].expert].push_back({static_cast<int>(i / routing_.used), choices[i].weight});
+  return members;
 }
 
 std::vector<std::vector<Experts::Member>> Experts::route(const Rows& x, float* normed) const {
   Device& device = *device_;
   const int routed = router_->rows, used = routing_.used, whole = x.width / kStrip * kStrip;
   const auto normed_row = [&](int row) { return normed + static_cast<size_t>(row) * x.width; };
-  device.pool.run(x.count, [&](int row, int) {
-    device.kernels.rms_norm(x.row(row), norm_.weight.data(), norm_.epsilon, x.width, normed_row(row));
-  });
   Rows logits(x.count, routed);
   for_each_sweep(x.count, [&](int first, int rows) {
     const Operand input = prepare(device, device.operands[0], normed_row(first), rows, nullptr, *router_);
@@ -56,8 +69,7 @@ std::vector<std::vector<Experts::Member>> Experts::route(const Rows& x, float* n
     shared_weights[row] = 1 / (1 + std::exp(-logit));
   });
 
-  std::vector<std::vector<Member>> members(experts_.size());
-  for (size_t i = 0; i < choices.size(); i++) members[choices[i].expert].push_back({static_cast<int>(i / used), choices[i].weight});
+  std::vector<std::vector<Member>> members = members_of(choices);
   for (size_t expert = routed; expert < experts_.size(); expert++)
     for (int row = 0; row < x.count; row++) members[expert].push_back({row, shared_weights[row]});
   return members;
@@ -87,7 +99,7 @@ std::vector<Experts::Group> Experts::group(const std::vector<std::vector<Member>
 
 void Experts::expand(const std::vector<Group>& groups, const float* normed) const {
   Device& device = *device_;
-  const int width = router_->columns, threads = device.pool.size(), count = static_cast<int>(groups.size());
+  const int width = groups[0].gate.columns, threads = device.pool.size(), count = static_cast<int>(groups.size());
   const int pieces = (kTasksPerThread * threads + count - 1) / count;
   for (OperandStorage& storage : device.thread_operands) reserve_operand(storage, kSweepRows, width);
   device.pool.run(count * pieces, [&](int task, int thread) {
@@ -129,14 +141,30 @@ void Experts::contract(const std::vector<Group>& groups, Rows& out) const {
 }
 
 Rows Experts::apply(const Rows& x) const {
-  require(x.width == router_->columns, "the rows do not fit the experts");
+  require(router_ && x.width == router_->columns, "the rows do not fit the experts");
   const size_t size = static_cast<size_t>(x.count) * x.width;
   Rows out(x.count, x.width);
   if (x.count == 0) return out;
   std::copy_n(x.row(0), size, out.row(0));
   std::lock_guard<std::mutex> lock(device_->mutex);
-  float* normed = device_->shared_scratch.reserve(size);
+  float* normed = normalise(x);
   const std::vector<std::vector<Member>> members = route(x, normed);
+  const std::vector<Group> groups = group(members);
+  expand(groups, normed);
+  contract(groups, out);
+  return out;
+}
+
+Rows Experts::mix(const Rows& x, const std::vector<Choice>& choices) const {
+  require(static_cast<size_t>(x.width) == norm_.weight.size(), "the rows do not fit the experts");
+  require(choices.size() == static_cast<size_t>(x.count) * routing_.used, "the choices do not fit the rows");
+  for (const Choice& choice : choices) require(static_cast<size_t>(choice.expert) < experts_.size(), "a choice is no expert");
+  Rows out(x.count, x.width);
+  if (x.count == 0) return out;
+  std::fill_n(out.row(0), static_cast<size_t>(x.count) * x.width, 0.0f);
+  std::lock_guard<std::mutex> lock(device_->mutex);
+  const float* normed = normalise(x);
+  const std::vector<std::vector<Member>> members = members_of(choices);
   const std::vector<Group> groups = group(members);
   expand(groups, normed);
   contract(groups, out);

@@ -16,9 +16,12 @@ using Expert = std::array<MatrixPtr, 3>;  // gate, up, down
 class Experts {
  public:
   // Every row goes to the `shared` ones too, weighted by sigmoid(shared_gate . norm(x)) unless that is empty.
+  // Without a router, it can only `mix`.
   Experts(std::shared_ptr<Device> device, Norm norm, MatrixPtr router, Routing routing, std::vector<Expert> routed,
           std::vector<Expert> shared, std::vector<float> shared_gate);
   Rows apply(const Rows& x) const;
+  // The routed experts' sum alone, for choices that another device made: `used` for each row.
+  Rows mix(const Rows& x, const std::vector<Choice>& choices) const;
 
  private:
   struct Member {
@@ -26,6 +29,8 @@ class Experts {
     float weight;
   };
   struct Group;
+  float* normalise(const Rows& x) const;
+  std::vector<std::vector<Member>> members_of(const std::vector<Choice>& choices) const;
   std::vector<std::vector<Member>> route(const Rows& x, float* normed) const;
   std::vector<Group> group(const std::vector<std::vector<Member>>& members) const;
   void expand(const std::vector<Group>& groups, const float* normed) const;

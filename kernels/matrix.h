@@ -31,6 +31,10 @@ class Matrix {
 
   // All the panels, for another device to use.
   void read_panels(uint8_t* out, size_t size) const;
+  // Where the panels are, and the region around them. They are null if the rows are borrowed.
+  uint8_t* data() const { return data_.get(); }
+  Region region() const { return region_of(data_); }
+  size_t bytes() const { return panels() * panel_bytes_; }
 
   int panels() const { return (rows + kPanelRows - 1) / kPanelRows; }
   // Valid until that thread of the device asks for another.

@@ -44,6 +44,15 @@ struct Rows {
 // Uninitialised, and in huge pages if it is large.
 std::shared_ptr<uint8_t> allocate_alone(size_t bytes);
 
+// Whole huge pages that hold some allocations and nothing else, so that a GPU's driver can pin them.
+struct Region {
+  uint8_t* start = nullptr;
+  size_t bytes = 0;
+};
+
+// Empty if the allocation is in none.
+Region region_of(const std::shared_ptr<uint8_t>& allocation);
+
 // Places weights back to back in large regions, so that small matrices get huge pages too.
 // A region is freed with the last allocation in it.
 class WeightArena {

@@ -120,8 +120,9 @@ class CpuBackend(Backend):
         return native.GatedMlp(self._device, native.MlpSpec(spec), gate, up, down)
 
     def experts(
-        self, spec: ExpertsSpec, router: native.Matrix, routed: Sequence[Mlp], shared: Sequence[Mlp]
+        self, spec: ExpertsSpec, router: native.Matrix | None, routed: Sequence[Mlp], shared: Sequence[Mlp]
     ) -> native.Experts:
+        """Without a router, they can only `mix` by another device's choices."""
         routing, shared_gate = spec.routing, _listed(spec.shared_gate)
         scoring = routing.used, routing.sigmoid, routing.normalised, routing.scale
         rule = native.Routing(*scoring, routing.groups, routing.groups_used, _listed(routing.bias))
