@@ -1,21 +1,30 @@
 """The target's latest taps for one sequence, from which a drafter that was off resumes."""
 
+import itertools
 from collections import deque
+from typing import cast
 
 import numpy as np
 
+from spec.kernels.backend import Resident
 from spec.kernels.stored import Floats
 
 RING_BYTES = 128 << 20
 LEAST_RING_TOKENS = 1024
+
+Chunk = Floats | Resident  # the rows of one pass, where they were made
+
+
+def _on_host(chunk: Chunk) -> Floats:
+    return chunk if isinstance(chunk, np.ndarray) else chunk.numpy()
 
 
 class TapRing:
     """Holds the positions from `start` to `end`. Rows are never changed, so copies share them."""
 
     def __init__(self) -> None:
-        self.start = 0
-        self._rows: deque[Floats] = deque()
+        self.start = self._row_bytes = 0
+        self._rows: deque[tuple[Chunk, int]] = deque()
 
     @property
     def end(self) -> int:
@@ -23,24 +32,41 @@ class TapRing:
 
     @property
     def nbytes(self) -> int:
-        return len(self._rows) * self._rows[0].nbytes if self._rows else 0
+        return len(self._rows) * self._row_bytes
 
     def copy(self) -> "TapRing":
         other = TapRing()
-        other.start, other._rows = self.start, self._rows.copy()
+        other.start, other._row_bytes, other._rows = self.start, self._row_bytes, self._rows.copy()
         return other
 
-    def write(self, first: int, taps: Floats) -> None:
+    def write(self, first: int, taps: Chunk) -> None:
         """Later positions are forgotten, and so are all the earlier ones if there would be a gap."""
         if not self.start <= first <= self.end:
             self._rows.clear()
             self.start = first
         for _ in range(self.end - first):
             self._rows.pop()
-        self._rows.extend(taps)
-        for _ in range(len(self._rows) - max(LEAST_RING_TOKENS, RING_BYTES // taps[0].nbytes)):
+        self._rows.extend((taps, row) for row in range(len(taps)))
+        self._row_bytes = 4 * (taps.shape[1] if isinstance(taps, np.ndarray) else taps.width)
+        for _ in range(len(self._rows) - max(LEAST_RING_TOKENS, RING_BYTES // self._row_bytes)):
             self._rows.popleft()
             self.start += 1
 
+    def _pieces(self, first: int, last: int) -> list[Chunk]:
+        pieces: list[Chunk] = []
+        wanted = (self._rows[position - self.start] for position in range(first, last))
+        for _, run in itertools.groupby(wanted, lambda entry: id(entry[0])):
+            (chunk, *_), rows = zip(*run, strict=True)
+            pieces.append(chunk[list(rows)] if isinstance(chunk, np.ndarray) else chunk.take(rows))
+        return pieces
+
     def read(self, first: int, last: int) -> Floats:
-        return np.stack([self._rows[position - self.start] for position in range(first, last)])
+        return np.concatenate([_on_host(piece) for piece in self._pieces(first, last)])
+
+    def gather(self, first: int, last: int) -> Chunk:
+        """Like `read`, but rows that are all on a GPU stay there."""
+        pieces = self._pieces(first, last)
+        if any(isinstance(piece, np.ndarray) for piece in pieces):
+            return np.concatenate([_on_host(piece) for piece in pieces])
+        head, *rest = cast(list[Resident], pieces)
+        return head.joined(rest, 0)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 from spec.kernels.operations import (
     F16_CACHE,
@@ -95,6 +95,21 @@ class Span(NamedTuple):
     recurrent: RecurrentSpan | None = None
 
 
+class Resident(Protocol):
+    """Rows on a GPU, which can go from one model's back end to another's without visiting the host."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def width(self) -> int: ...
+
+    def numpy(self) -> Floats: ...
+
+    def take(self, indices: Sequence[int]) -> Self: ...
+
+    def joined(self, others: Sequence[Self], axis: int) -> Self: ...
+
+
 class Projection(Protocol):
     def __call__(self, x: Rows, residual: Rows | None = None) -> Rows: ...
 
@@ -114,10 +129,12 @@ class Pass(NamedTuple):
     scored: Sequence[int]  # rows
     taps: tuple[int, ...] = ()
     repeatable: bool = True  # its operations follow from its sizes and taps, and none visits the host
+    inputs: Sequence[Rows] = ()  # each has a row for each token
 
 
-# (batch, tokens, scored rows) -> the scored rows' logits, and then each tap. It hands the indices to `take`.
-Forward = Callable[[Batch, Any, Any], list[Rows]]
+# (batch, tokens, scored rows, *inputs) -> nothing; or the scored rows' logits, and then outputs for every row.
+# It hands the indices to `take`.
+Forward = Callable[..., list[Rows]]
 Passes = Callable[[Forward, Pass], list[Rows]]
 
 
@@ -154,7 +171,7 @@ class Backend(ABC):
         return self.run_pass
 
     def run_pass(self, forward: Forward, work: Pass) -> list[Rows]:
-        return forward(self.batch(work.spans, work.ropes), work.tokens, work.scored)
+        return forward(self.batch(work.spans, work.ropes), work.tokens, work.scored, *work.inputs)
 
     def scores(self, logits: Rows, tokens: int) -> Scores:
         """A handle on the first `tokens` columns. When this returns, the pass that made them has ended."""
@@ -223,6 +240,13 @@ class Backend(ABC):
     @abstractmethod
     def take(self, source: Matrix | Rows, indices: Sequence[int]) -> Rows:
         """Some rows of a matrix (an embedding look-up) or of activations."""
+
+    def resident(self, rows: Rows) -> Resident | None:
+        """None unless they are on a GPU."""
+        return None
+
+    def from_resident(self, rows: Resident) -> Rows:
+        return self.from_numpy(rows.numpy())
 
     @abstractmethod
     def from_numpy(self, values: Floats) -> Rows: ...

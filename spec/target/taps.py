@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from spec.kernels.backend import Backend, Rows
+from spec.kernels.backend import Backend, Resident, Rows
 from spec.kernels.stored import Floats
 
 
@@ -35,6 +35,14 @@ class Taps(NamedTuple):
     def on_device(self) -> list[Rows]:
         """The back end's rows, for each layer."""
         return [self.source.backend.take(self.source.by_layer[layer], self.rows) for layer in self.layers]
+
+    def resident(self) -> Resident | None:
+        """What `numpy` gives, but left on a GPU. None if any of the layers is on the CPU."""
+        parts = [self.source.backend.resident(self.source.by_layer[layer]) for layer in self.layers]
+        if None in parts:
+            return None
+        first, *rest = cast(list[Resident], parts)
+        return first.joined(rest, 1).take(self.rows)
 
     def numpy(self) -> Floats:
         """A copy on the host, [rows, layers x width]."""

@@ -46,15 +46,16 @@ def plain_drafter(tmp_path_factory):
 
 
 class Watched(DFlashDrafter):
-    """Keeps each block's text, logits and hidden states."""
+    """Keeps each block's text, logits, positions and tree."""
 
     def __init__(self, name, target, *more):
         super().__init__(tiny.open_model(name), target, *more)
         self.blocks = []
 
-    def _grow(self, draft, logits, hidden):
-        self.blocks.append((list(draft.tokens), logits.copy(), hidden.copy(), draft.tree))
-        super()._grow(draft, logits, hidden)
+    def _grow(self, draft, positions):
+        logits = np.stack([position.logits.numpy() for position in positions])
+        self.blocks.append((list(draft.tokens), logits, positions, draft.tree))
+        super()._grow(draft, positions)
 
 
 def first_logits(name, target, *more):
@@ -125,7 +126,7 @@ def test_scales_and_a_cap_on_the_logits(deep, target, tmp_path):
 def test_dspark_s_rows_and_heads(deep, target, tmp_path):
     weights, drafter = make_drafter(tmp_path, dspark=True), Watched(tmp_path, target)
     Engine(target, [drafter], Everything()).generate(PROMPT, temperature=0, **SAMPLING)
-    text, logits, hidden, tree = drafter.blocks[0]
+    text, logits, positions, tree = drafter.blocks[0]
     normed = block_hidden(weights, deep[1], text, BLOCK, everything)
     assert len(logits) == max(tree.depths) == BLOCK
 
@@ -140,10 +141,8 @@ def test_dspark_s_rows_and_heads(deep, target, tmp_path):
             weights["confidence_head.proj.weight"] @ np.append(state, previous)
             + weights["confidence_head.proj.bias"]
         )
-        ((row, confidence),) = drafter.network.after(
-            [tree.tokens[node]], logits[tree.depths[node]], hidden[tree.depths[node]]
-        )
-        np.testing.assert_allclose(row, wanted, atol=0.02)
+        ((row, confidence),) = drafter.network.after([tree.tokens[node]], positions[tree.depths[node]])
+        np.testing.assert_allclose(row, wanted[: tiny.TOKENS], atol=0.02)
         assert confidence == pytest.approx(1 / (1 + np.exp(-score[0])), abs=0.005)
         guesses = tree.offers[node]["dflash"]
         assert max(guesses, key=guesses.get) == wanted[: tiny.TOKENS].argmax()

@@ -60,10 +60,10 @@ def test_the_loss_is_that_of_the_exported_drafter_s_blocks_one_by_one(target, re
             drafter.receive(memory, 0, reply.taps[:anchor].numpy())
             drafter.catch_up(memory, text[: anchor + 1], 999)
             block = blocks.block(text[anchor], recipe.depth)
-            ((logits, hidden),) = blocks([block], [memory.state.span(block, None)])
+            (positions,) = blocks([block], [memory.state.span(block, None)], tiny.TOKENS)
             for k, label in enumerate(text[anchor + 1 :][: recipe.depth]):
-                ((row, _),) = blocks.after([text[anchor + k]], logits[k], hidden[k])
-                losses.append(np.log(np.exp(row[: tiny.TOKENS]).sum()) - row[label])
+                ((row, _),) = blocks.after([text[anchor + k]], positions[k])
+                losses.append(np.log(np.exp(row).sum()) - row.numpy()[label])
                 weights.append(np.exp(-k / 2.5))
     loss = Objective(network, target.file, recipe, torch.zeros(tiny.TOKENS)).loss(
         replies, np.random.default_rng(0)

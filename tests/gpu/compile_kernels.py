@@ -27,7 +27,7 @@ from spec.kernels.stored import StoredTensor, row_bytes
 from spec.kernels.triton import TritonBackend
 from spec.kernels.triton import self_check as check
 from spec.kernels.triton.device import OPTIONS, Gpu
-from spec.kernels.triton.weights import layout_of
+from spec.kernels.triton.formats import layout_of
 
 
 class Driver:

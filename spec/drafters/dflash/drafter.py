@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from spec.drafters.dflash.fit import require_made_for
-from spec.drafters.dflash.network import BlockNetwork, block_config, block_operations
+from spec.drafters.dflash.network import BlockNetwork, Position, block_config, block_operations
 from spec.drafters.draft_tree import ROOT
 from spec.drafters.drafter import Draft, DraftJob
 from spec.drafters.model_drafter import ModelDrafter, ModelMemory
@@ -19,6 +19,7 @@ from spec.target.architectures.parts.weights import Weights
 from spec.target.files.model_file import ModelFile
 from spec.target.memory import note_widened_types
 from spec.target.model import Model, require_kernels
+from spec.target.taps import Taps
 
 _ROWS_PER_INJECTION = 256
 _MOST_NODES_PER_DEPTH = 8
@@ -26,6 +27,7 @@ _MOST_NODES_PER_DEPTH = 8
 
 class DFlashDrafter(ModelDrafter):
     name = "dflash"
+    takes_handles = True
 
     def __init__(
         self,
@@ -56,11 +58,11 @@ class DFlashDrafter(ModelDrafter):
         # What is left of an earlier text goes when the first taps come.
         return memory or self.new_memory()
 
-    def receive(self, memory: ModelMemory, first: int, taps: Floats) -> None:
+    def receive(self, memory: ModelMemory, first: int, taps: Taps | Floats) -> None:
         if first < memory.position:
             memory.skipped = min(memory.skipped, first)
             memory.state.truncate(first - memory.skipped)
-        memory.ring.write(first, taps)
+        memory.ring.write(first, (taps.resident() or taps.numpy()) if isinstance(taps, Taps) else taps)
 
     def catch_up(self, memory: ModelMemory, tokens: Sequence[int], window: int) -> int:
         # The last token is the anchor, which the target has not read yet.
@@ -74,7 +76,7 @@ class DFlashDrafter(ModelDrafter):
         for first in range(memory.position, length, _ROWS_PER_INJECTION):
             last = min(first + _ROWS_PER_INJECTION, length)
             span = state.span(tokens[first:last], None)
-            self.network.inject(ring.read(first, last), span)
+            self.network.inject(ring.gather(first, last), span)
             state.add(tokens[first:last], span, certain=True)
         # The last round's own tokens are part of every round's cost.
         return missed if missed > self.network.settings.size + 1 else 0
@@ -85,15 +87,15 @@ class DFlashDrafter(ModelDrafter):
         blocks = [network.block(draft.tokens[-1], min(depth, draft.tree.max_depth)) for draft in drafts]
         # The spans are never added to their states, so the next rows take the blocks' slots.
         spans = [draft.memory.state.span(block, None) for draft, block in zip(drafts, blocks, strict=True)]
-        for draft, (logits, hidden) in zip(drafts, network(blocks, spans), strict=True):
-            self._grow(draft, logits, hidden)
+        for draft, positions in zip(drafts, network(blocks, spans, drafts[0].vocabulary_size), strict=True):
+            self._grow(draft, positions)
 
-    def _grow(self, draft: Draft, logits: Floats, hidden: Floats) -> None:
+    def _grow(self, draft: Draft, positions: Sequence[Position]) -> None:
         """The likeliest nodes at each depth, whoever proposed them, get that position's guesses."""
         tree, nodes = draft.tree, [ROOT]
         most = _MOST_NODES_PER_DEPTH if tree.width > 1 else 1
-        for position in zip(logits, hidden, strict=True):
-            rows = self.network.after([tree.tokens[node] for node in nodes], *position)
+        for position in positions:
+            rows = self.network.after([tree.tokens[node] for node in nodes], position)
             for node, (row, confidence) in zip(nodes, rows, strict=True):
                 draft.offer_logits(node, row, confidence)
             children = (child for node in nodes for child in tree.children[node].values())

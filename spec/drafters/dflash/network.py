@@ -1,16 +1,18 @@
 """A DFlash drafter's network: a few Qwen3 layers that fill a block of masks, given the target's taps."""
 
 import functools
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from spec.kernels.backend import Rows, Span
-from spec.kernels.operations import Operation
-from spec.kernels.stored import Floats
+from spec.drafters.dflash.capped import CappedLogits
+from spec.kernels.backend import Batch, Pass, Resident, Rows, Span
+from spec.kernels.operations import Norm, Operation
+from spec.kernels.scores import Logits
+from spec.kernels.stored import Floats, StoredTensor
 from spec.support.errors import SpecError
 from spec.target.architectures.parts.config import Config, read_config
 from spec.target.architectures.parts.decoder import Blocks, Decoder
@@ -109,14 +111,48 @@ class BlockSettings:
         return self.size - 1 + self.from_anchor
 
 
+class Position(NamedTuple):
+    """What a block says of one drafted position."""
+
+    logits: Logits
+    block_logits: Rows  # of the whole pass, as the back end has them
+    row: int  # of those
+    tokens: int  # in the vocabulary
+    confidence: float  # the hidden state's share of the confidence head's logit
+
+
 class _MarkovHead:
     """DSpark's head, which says what the token before a position adds to its logits."""
 
     def __init__(self, weights: Weights) -> None:
-        self.rank = weights.model.tensors["markov_w1.weight"].shape[-1]
-        shape = weights.config.vocabulary_rows, self.rank
-        self.embedding = weights.matrix("markov_w1", *shape)
-        self.bias = weights.backend.projection([weights.matrix("markov_w2", *shape)])
+        self._backend, self._passes = weights.backend, weights.backend.passes()
+        self.rows, self.rank = (
+            weights.config.vocabulary_rows,
+            weights.model.tensors["markov_w1.weight"].shape[-1],
+        )
+        self._embedding = weights.matrix("markov_w1", self.rows, self.rank)
+        self._bias = weights.backend.projection([weights.matrix("markov_w2", self.rows, self.rank)])
+
+    def __call__(self, tokens: Sequence[int], logits: Rows) -> list[Rows]:
+        """Each row of `logits` after its token, and the tokens' embeddings."""
+
+        def forward(_: Batch, tokens: Sequence[int], __: Sequence[int], logits: Rows) -> list[Rows]:
+            previous = self._backend.take(self._embedding, tokens)
+            return [self._bias(previous, logits), previous]
+
+        return self._passes(forward, Pass(tokens, (), (), range(len(tokens)), inputs=[logits]))
+
+
+class _ConfidenceHead:
+    """Its input is the final hidden state, and perhaps the Markov embedding after that."""
+
+    def __init__(self, weights: Weights, norm: Norm, markov: _MarkovHead | None) -> None:
+        name, width = "conf_proj.weight", weights.config.width
+        extra = markov.rank if markov and weights.model.tensors[name].size != width else 0
+        of_hidden, self.of_embedding = np.split(weights.row(name, width + extra), [width])
+        matrix = weights.backend.matrix(replace(StoredTensor.from_floats(of_hidden[None]), name=name))
+        bias = weights.vector("conf_proj.bias", 1) if "conf_proj.bias" in weights else None
+        self.of_hidden = weights.backend.projection([matrix], norm, bias)
 
 
 class BlockNetwork:
@@ -151,68 +187,80 @@ class BlockNetwork:
                 ("output", target and target.head.matrix),
             )
         )
-        self._norm = weights.norm("output_norm", width)
-        self._head = backend.projection([head], self._norm)
+        self._head_rows = (
+            config if "output.weight" in weights or not target else target.config
+        ).vocabulary_rows
+        norm = weights.norm("output_norm", width)
+        self._head = backend.projection([head], norm)
         self._markov = _MarkovHead(weights) if "markov_w1.weight" in weights else None
-        self._confidence = self._confidence_head(weights) if "conf_proj.weight" in weights else None
-
-    def _confidence_head(self, weights: Weights) -> tuple[Floats, float]:
-        """Its input is the final hidden state, and perhaps the Markov embedding after that."""
-        size, width = weights.model.tensors["conf_proj.weight"].size, self.config.width
-        if size != width and self._markov:
-            width += self._markov.rank
-        bias = weights.vector("conf_proj.bias", 1)[0] if "conf_proj.bias" in weights else 0
-        return weights.row("conf_proj.weight", width), float(bias)
-
-    def inject(self, taps: Floats, span: Span) -> None:
-        """Cache the keys and values of context rows, [rows, taps x width]."""
-        batch, fused = (
-            self.backend.batch([span], self._blocks.ropes),
-            self._fuse(self.backend.from_numpy(taps)),
+        self._confidence = (
+            _ConfidenceHead(weights, norm, self._markov) if "conf_proj.weight" in weights else None
         )
+        self._injections, self._passes = backend.passes(), backend.passes()
+
+    def _inject(self, batch: Batch, _: Sequence[int], __: Sequence[int], taps: Rows) -> list[Rows]:
+        fused = self._fuse(taps)
         for inject in self._injectors:
             inject(fused, batch)
+        return []
+
+    def inject(self, taps: Floats | Resident, span: Span) -> None:
+        """Cache the keys and values of context rows, [rows, taps x width]."""
+        rows = (
+            self.backend.from_numpy(taps)
+            if isinstance(taps, np.ndarray)
+            else self.backend.from_resident(taps)
+        )
+        self._injections(self._inject, Pass([0] * len(taps), [span], self._blocks.ropes, (), inputs=[rows]))
 
     def block(self, anchor: int, depth: int) -> list[int]:
         """The input that drafts `depth` tokens."""
         return [anchor, *[self.settings.mask_token] * (depth - self.settings.from_anchor)]
 
-    def __call__(self, blocks: Sequence[Sequence[int]], spans: Sequence[Span]) -> list[tuple[Floats, Floats]]:
-        """For each block, the logits of each drafted position, and its hidden state before the last norm."""
-        backend, skipped = self.backend, int(not self.settings.from_anchor)
-        batch, x = (
-            backend.batch(spans, self._blocks.ropes),
-            backend.take(self._embedding, [t for b in blocks for t in b]),
-        )
+    def _forward(self, batch: Batch, tokens: Sequence[int], drafted: Sequence[int]) -> list[Rows]:
+        backend = self.backend
+        x = backend.take(self._embedding, tokens)
         if self._embedding_scale != 1:
             x = backend.from_numpy(backend.to_numpy(x) * np.float32(self._embedding_scale))
         x, _ = self._blocks(x, batch)
-        offsets = [offset for block in blocks for offset in range(len(block))]
-        drafted: Rows = backend.take(x, [row for row, offset in enumerate(offsets) if offset >= skipped])
-        logits = backend.to_numpy(self._head(drafted))
-        if self._logit_scale != 1:
-            logits = logits * np.float32(self._logit_scale)
-        if self._logit_cap:
-            logits = np.tanh(logits / np.float32(self._logit_cap)) * np.float32(self._logit_cap)
-        ends = np.cumsum([len(block) - skipped for block in blocks])[:-1]
-        return list(zip(np.split(logits, ends), np.split(backend.to_numpy(drafted), ends), strict=True))
+        logits = self._head(backend.take(x, drafted))
+        return [logits, self._confidence.of_hidden(x)] if self._confidence else [logits]
 
-    def after(
-        self, tokens: Sequence[int], logits: Floats, hidden: Floats
-    ) -> list[tuple[Floats, float | None]]:
+    def __call__(
+        self, blocks: Sequence[Sequence[int]], spans: Sequence[Span], tokens: int
+    ) -> list[list[Position]]:
+        """Each block's drafted positions, with logits for a vocabulary of so many `tokens`."""
+        skipped, inputs = int(not self.settings.from_anchor), [token for block in blocks for token in block]
+        offsets = [offset for block in blocks for offset in range(len(block))]
+        drafted = [row for row, offset in enumerate(offsets) if offset >= skipped]
+        work = Pass(inputs, spans, self._blocks.ropes, drafted, repeatable=self._embedding_scale == 1)
+        logits, *confidence = self._passes(self._forward, work)
+        rows: Iterable[Logits] = self.backend.scores(logits, tokens)
+        if self._logit_scale != 1 or self._logit_cap:
+            rows = (CappedLogits(row, self._logit_scale, self._logit_cap) for row in rows)
+        shares = (
+            self.backend.to_numpy(confidence[0])[drafted, 0].tolist() if confidence else [0.0] * len(drafted)
+        )
+        positions = (Position(row, logits, index, tokens, shares[index]) for index, row in enumerate(rows))
+        return [list(itertools.islice(positions, len(block) - skipped)) for block in blocks]
+
+    def _repeated(self, position: Position, count: int, width: int) -> Rows:
+        if width == self._head_rows and not isinstance(position.logits, CappedLogits):
+            return self.backend.take(position.block_logits, [position.row] * count)
+        values = position.logits.numpy()[:width]  # padding may differ
+        return self.backend.from_numpy(np.tile(np.pad(values, (0, width - len(values))), (count, 1)))
+
+    def after(self, tokens: Sequence[int], position: Position) -> list[tuple[Logits, float | None]]:
         """One position's logits if each of `tokens` came before it, and the confidence head's verdict."""
-        backend = self.backend
-        rows, embedded = [logits] * len(tokens), np.zeros((len(tokens), 0), np.float32)
+        rows: Iterable[Logits] = [position.logits] * len(tokens)
         if self._markov:
-            previous = backend.take(self._markov.embedding, tokens)
-            biases, embedded = backend.to_numpy(self._markov.bias(previous)), backend.to_numpy(previous)
-            size = min(len(logits), biases.shape[1])  # padding may differ
-            rows = list(logits[:size] + biases[:, :size])
+            logits, embedded = self._markov(tokens, self._repeated(position, len(tokens), self._markov.rows))
+            rows = self.backend.scores(logits, position.tokens)
         if not self._confidence:
             return [(row, None) for row in rows]
-        (weight, bias), width = self._confidence, len(hidden)
-        normed = hidden * self._norm.weight / math.sqrt(float(hidden @ hidden) / width + self._norm.epsilon)
-        scores = normed @ weight[:width] + embedded[:, : len(weight) - width] @ weight[width:] + bias
+        scores = np.full(len(tokens), position.confidence)
+        if len(self._confidence.of_embedding):
+            scores += self.backend.to_numpy(embedded) @ self._confidence.of_embedding
         return list(zip(rows, (0.5 + 0.5 * np.tanh(scores / 2)).tolist(), strict=True))
 
 

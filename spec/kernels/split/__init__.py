@@ -1,12 +1,26 @@
 """One model on several devices. An operation runs where its weights are, and activations go to it."""
 
+import contextlib
 import functools
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
-from spec.kernels.backend import CPU, Attention, Backend, Batch, Forward, Matrix, Mlp, Pass, Rows, Span
+from spec.kernels.backend import (
+    CPU,
+    Attention,
+    Backend,
+    Forward,
+    Matrix,
+    Mlp,
+    Pass,
+    Passes,
+    Resident,
+    Rows,
+    Span,
+)
+from spec.kernels.cpu import CpuBackend
 from spec.kernels.operations import CACHE_BITS as CACHE_BITS
 from spec.kernels.operations import (
     F16_CACHE,
@@ -26,9 +40,15 @@ from spec.kernels.operations import Heads as Heads
 from spec.kernels.operations import Routing as Routing
 from spec.kernels.operations import options_of as options_of
 from spec.kernels.scores import Scores
+from spec.kernels.split.experts import ExpertsBeside
+from spec.kernels.split.recording import Recording, work_on
+from spec.kernels.split.runner import ByPlace, Located, Runner, Staging
 from spec.kernels.split.state import SplitCache, SplitRecurrent, local_layer, on_device, span_on
 from spec.kernels.stored import Floats, StoredTensor
 from spec.kernels.triton import TritonBackend
+from spec.kernels.triton.experts import Router
+from spec.kernels.triton.graphs import Recordings, Shape, can_record
+from spec.kernels.triton.lending import Loan
 
 
 class Places(NamedTuple):
@@ -43,26 +63,34 @@ class Places(NamedTuple):
     copy_experts_from: int | None = None
 
 
-class Located(NamedTuple):
-    place: str
-    rows: Rows
-
-
 class Held(NamedTuple):
     place: str
     matrix: Matrix
     lent: Matrix | None  # the main GPU's view of it, if it is ever copied there
 
+    def seen_from(self, main: str, gpu: TritonBackend) -> Matrix:
+        if self.place == CPU:
+            return self.lent
+        return self.matrix if self.place == main else gpu.visiting(self.matrix)
+
+
+def _own(mlps: Sequence[Mlp]) -> list[Mlp]:
+    return [[each.matrix for each in mlp] for mlp in mlps]
+
+
+def _prompt_rows(work: Pass) -> int:
+    """Every row of a draft is scored."""
+    return len(work.tokens) - len(work.scored)
+
 
 Step = Callable[..., Located]
-Batches = Callable[[str], Batch]
 
 
 class _Attention(NamedTuple):
     attend: Step
     inject: Step
 
-    def __call__(self, qkv: Located, batch: Batches, /) -> Located:
+    def __call__(self, qkv: Located, batch: ByPlace, /) -> Located:
         return self.attend(qkv, batch)
 
 
@@ -74,7 +102,10 @@ class SplitBackend(Backend):
         self.devices, self._places, self._host = devices, places, devices[CPU]
         self.name = " + ".join(each.name for each in devices.values()) + f" with {flags}"
         self.threads = self._host.threads
-        self._prompt_rows = 0  # of the present pass
+        self._gpus = {place: cast(TritonBackend, each) for place, each in devices.items() if place != CPU}
+        self._staging = {place: Staging(each.gpu) for place, each in self._gpus.items()}
+        self._runner, self._prompt_rows = Runner(devices), 0  # of the present pass
+        self._loans: list[Loan | None] = []  # of each feed-forward layer so far
 
     def lacks(self, operation: Operation) -> str | None:
         return next(filter(None, (device.lacks(operation) for device in self.devices.values())), None)
@@ -85,49 +116,76 @@ class SplitBackend(Backend):
     def host_memory_for(self, name: str, tensor: StoredTensor) -> int:
         return self.memory_for(tensor) if self._places.tensor(name) == CPU else 0
 
-    def run_pass(self, forward: Forward, work: Pass) -> list[Located]:
-        self._prompt_rows = len(work.tokens) - len(work.scored)  # every row of a draft is scored
+    @contextlib.contextmanager
+    def _running(self, runner: Runner, prompt_rows: int = 0) -> Iterator[None]:
+        usual, self._runner, self._prompt_rows = self._runner, runner, prompt_rows
         try:
-            return super().run_pass(forward, work)
+            yield
         finally:
-            self._prompt_rows = 0
+            self._runner, self._prompt_rows = usual, 0
+
+    def run_pass(self, forward: Forward, work: Pass) -> list[Located]:
+        with self._running(self._runner, _prompt_rows(work)):
+            return super().run_pass(forward, work)
+
+    def passes(self) -> Passes:
+        recordings = Recordings[Recording](off=not all(each.gpu.captures for each in self._gpus.values()))
+        pools = {place: each.gpu.new_pool() for place, each in self._gpus.items()}
+        copy_from = [
+            least for least in (self._places.copy_dense_from, self._places.copy_experts_from) if least
+        ]
+
+        def run(forward: Forward, work: Pass) -> list[Located]:
+            if (
+                recordings.off
+                or not can_record(work)
+                or any(_prompt_rows(work) >= least for least in copy_from)
+            ):
+                return self.run_pass(forward, work)
+            shapes = {place: Shape.of(work_on(place, work), padded=True) for place in self._gpus}
+            key = *shapes.values(), *(each.place for each in work.inputs)
+            if (recording := recordings.get(key)) and recording.load(work):
+                return recording.execute(work)
+            with self._running(fresh := Recording(self.devices, self._staging, shapes)):
+                fresh.trace(forward, work)
+            fresh.load(work)
+            outputs = fresh.execute(work)
+            recordings.add(key, lambda: fresh.capture(pools))
+            return outputs
+
+        return run
 
     def scores(self, logits: Located, tokens: int) -> Scores:
         return self.devices[logits.place].scores(logits.rows, tokens)
 
-    def _moved(self, x: Located, place: str) -> Rows:
-        if x.place == place:
-            return x.rows
-        if CPU in (x.place, place):
-            return self.devices[place].from_numpy(self.to_numpy(x))
-        return x.rows.to(cast(TritonBackend, self.devices[place]).gpu.where)
-
     def _at(self, place: str, operation: Callable[..., Rows]) -> Step:
-        def run(*arguments: Located | Batches | None) -> Located:
-            given = (each for each in arguments if each is not None)
-            return Located(
-                place,
-                operation(*(self._moved(a, place) if isinstance(a, Located) else a(place) for a in given)),
-            )
+        def run(*arguments: Located | ByPlace | None) -> Located:
+            runner, given = self._runner, (each for each in arguments if each is not None)
+            inputs = [
+                runner.moved(each, place) if isinstance(each, Located) else each(place) for each in given
+            ]
+            return runner.run(place, operation, *inputs)
 
         return run
 
-    def _weighted(
-        self, weights: Sequence[Held], build: Callable[[Backend, list[Matrix]], Any], experts: bool = False
-    ) -> Step:
-        (place,), main = {each.place for each in weights}, self._places.main_gpu
-        usual = self._at(place, build(self.devices[place], [each.matrix for each in weights]))
-        least = self._places.copy_experts_from if experts else self._places.copy_dense_from
-        if least is None or place != CPU:
-            return usual
-        copied = self._at(main, build(self.devices[main], [each.lent for each in weights]))
+    def _or_copied(self, usual: Step, on_gpu: Step, least: int) -> Step:
+        """From `least` rows of prompts on, a GPU runs the operation on copies of the CPU's weights."""
 
         def run(x: Located, *rest: Located | None) -> Located:
             # The last layer and the head see only a prompt's last row.
             many = self._prompt_rows >= least and len(self.to_numpy(x) if x.place == CPU else x.rows) >= least
-            return (copied if many else usual)(x, *rest)
+            return (on_gpu if many else usual)(x, *rest)
 
         return run
+
+    def _weighted(self, weights: Sequence[Held], build: Callable[[Backend, list[Matrix]], Any]) -> Step:
+        (place,), least = {each.place for each in weights}, self._places.copy_dense_from
+        usual = self._at(place, build(self.devices[place], [each.matrix for each in weights]))
+        if least is None or place != CPU:
+            return usual
+        main = self._places.main_gpu
+        copied = build(self.devices[main], [each.lent for each in weights])
+        return self._or_copied(usual, self._at(main, copied), least)
 
     def matrix(self, tensor: StoredTensor, mapped: bool = False) -> Held:
         place = self._places.tensor(tensor.name)
@@ -150,26 +208,59 @@ class SplitBackend(Backend):
         return lambda x, residual=None: by_place[x.place](x, residual)
 
     def gated_mlp(self, spec: MlpSpec, gate: Held, up: Held, down: Held) -> Step:
+        self._note_layer(None)
         return self._weighted([gate, up, down], lambda device, own: device.gated_mlp(spec, *own))
 
     def head_projection(self, heads: Sequence[Held], passed: int = 0) -> Step:
         return self._weighted(heads, lambda device, own: device.head_projection(own, passed))
 
+    def _note_layer(self, loan: Loan | None) -> None:
+        """Each loan starts the next one's copies, but not the last layer's, which few rows reach."""
+        if self._loans and (last := self._loans[-1]) and (earlier := [*filter(None, self._loans[:-1])]):
+            earlier[-1].following = last
+        self._loans.append(loan)
+
     def experts(self, spec: ExpertsSpec, router: Held, routed: Sequence[Mlp], shared: Sequence[Mlp]) -> Step:
-        together = all(each.place == router.place for mlp in shared for each in mlp)
+        place, least, main = routed[0][0].place, self._places.copy_experts_from, self._places.main_gpu
+        if router.place == place:
+            usual = self._experts_at(place, spec, router, routed, shared)
+        else:
+            usual = self._experts_beside(spec, router, routed, shared)
+        if least is None or place != CPU:
+            self._note_layer(None)
+            return usual
+        gpu = self._gpus[main]
+        mlps = ([[each.seen_from(main, gpu) for each in mlp] for mlp in part] for part in (routed, shared))
+        copied = gpu.experts(spec, router.seen_from(main, gpu), *mlps)
+        self._note_layer(copied.loan)
+        return self._or_copied(usual, self._at(main, copied), least)
 
-        def build(device: Backend, own: list[Matrix]) -> Callable[[Rows], Rows]:
-            mlps = [own[first : first + 3] for first in range(1, len(own), 3)]
-            own_spec = spec if together else replace(spec, shared_gate=None)
-            return device.experts(own_spec, own[0], mlps[: len(routed)], mlps[len(routed) :])
-
-        weights = [router, *(each for mlp in [*routed, *(shared if together else ())] for each in mlp)]
-        mix = self._weighted(weights, build, experts=True)
-        if together:
-            return mix
-        place, own = shared[0][0].place, [[each.matrix for each in mlp] for mlp in shared]
-        add = self._at(place, cast(TritonBackend, self.devices[place]).shared_experts(spec, own))
+    def _experts_at(
+        self, place: str, spec: ExpertsSpec, router: Held, routed: Sequence[Mlp], shared: Sequence[Mlp]
+    ) -> Step:
+        device = self.devices[place]
+        if all(each.place == place for mlp in shared for each in mlp):
+            return self._at(place, device.experts(spec, router.matrix, _own(routed), _own(shared)))
+        mix = self._at(
+            place, device.experts(replace(spec, shared_gate=None), router.matrix, _own(routed), [])
+        )
+        elsewhere = shared[0][0].place
+        add = self._at(elsewhere, self._gpus[elsewhere].shared_experts(spec, _own(shared)))
         return lambda x: add(x, mix(x))
+
+    def _experts_beside(
+        self, spec: ExpertsSpec, router: Held, routed: Sequence[Mlp], shared: Sequence[Mlp]
+    ) -> Step:
+        place, device = router.place, self._gpus[router.place]
+        layer = ExpertsBeside(
+            place,
+            device.gpu,
+            self._staging[place],
+            Router(device.gpu, spec, router.matrix),
+            device.shared_experts(spec, _own(shared)) if shared else None,
+            cast(CpuBackend, self._host).experts(replace(spec, shared_gate=None), None, _own(routed), []),
+        )
+        return lambda x: layer(self._runner, x)
 
     def attention(self, layer: int, spec: AttentionSpec) -> Attention:
         place, index = local_layer(self._places.caches, layer)
@@ -207,13 +298,26 @@ class SplitBackend(Backend):
             f"{n} on {place}" for place, n in layers.items()
         )
 
-    def batch(self, spans: Sequence[Span], ropes: Sequence[Rope]) -> Batches:
-        return functools.cache(
-            lambda place: self.devices[place].batch([span_on(place, each) for each in spans], ropes)
-        )
+    def batch(self, spans: Sequence[Span], ropes: Sequence[Rope]) -> ByPlace:
+        @functools.cache
+        def on(place: str) -> Located:
+            return Located(place, self.devices[place].batch([span_on(place, each) for each in spans], ropes))
 
-    def take(self, source: Held | Located, indices: Sequence[int]) -> Located:
-        return Located(source.place, self.devices[source.place].take(source[1], indices))
+        return on
+
+    def take(self, source: Held | Located, indices: Sequence[int] | ByPlace) -> Located:
+        place, take = source.place, self.devices[source.place].take
+        own = indices(place) if callable(indices) else Located(place, indices)
+        if isinstance(source, Held):
+            return self._runner.run(place, functools.partial(take, source.matrix), own)
+        return self._runner.run(place, take, source, own)
+
+    def resident(self, rows: Located) -> Resident | None:
+        return self.devices[rows.place].resident(rows.rows)
+
+    def from_resident(self, rows: Resident) -> Located:
+        place = next((place for place, each in self._gpus.items() if each.holds(rows)), CPU)
+        return Located(place, self.devices[place].from_resident(rows))
 
     def from_numpy(self, values: Floats) -> Located:
         return Located(CPU, self._host.from_numpy(values))

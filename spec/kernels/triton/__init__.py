@@ -1,5 +1,6 @@
 """The operations as Triton kernels. Weights stay quantized, and products and attention take float16."""
 
+import copy
 import functools
 import logging
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spec.kernels.backend import Backend, Mlp, Passes, Span
+from spec.kernels.backend import Backend, Mlp, Passes, Resident, Span
 from spec.kernels.cpu import CpuBackend
 from spec.kernels.native import native
 from spec.kernels.operations import CACHE_BITS as CACHE_BITS
@@ -35,13 +36,13 @@ from spec.kernels.triton.attention import Attention, LatentAttention
 from spec.kernels.triton.batch import Batch, Sizes
 from spec.kernels.triton.cache import PagedCache
 from spec.kernels.triton.delta_net import DeltaNet, RecurrentState
-from spec.kernels.triton.device import Gpu
+from spec.kernels.triton.device import Gpu, pieces
 from spec.kernels.triton.experts import Experts, SharedExperts
+from spec.kernels.triton.formats import PANEL, matrix_bytes
 from spec.kernels.triton.graphs import GraphedPasses, table_of
 from spec.kernels.triton.products import GatedMlp, HeadProjection, Projection
-from spec.kernels.triton.products import add_mlp as add_mlp
 from spec.kernels.triton.rowwise import DeviceNorm as DeviceNorm
-from spec.kernels.triton.rowwise import Normalisation, copy_rows
+from spec.kernels.triton.rowwise import Normalisation, Rows, indices_on
 from spec.kernels.triton.rowwise import prepare as prepare
 from spec.kernels.triton.scores import DeviceScores, PassLogits
 from spec.kernels.triton.weights import Matrix, Stack, embed
@@ -73,7 +74,7 @@ class TritonBackend(Backend):
         self.name, self.threads = f"triton ({gpu.name})", host.threads
 
     def memory_for(self, tensor: StoredTensor) -> int:
-        return self.host.memory_for(tensor)
+        return matrix_bytes(tensor.type, tensor.rows, tensor.shape[-1]) if tensor.rows > 1 else tensor.nbytes
 
     def host_memory_for(self, name: str, tensor: StoredTensor) -> int:
         return 0
@@ -87,8 +88,8 @@ class TritonBackend(Backend):
     def passes(self) -> Passes:
         return GraphedPasses(self.gpu)
 
-    def scores(self, logits: Tensor, tokens: int) -> Scores:
-        return DeviceScores(PassLogits(self.gpu, logits[:, :tokens]), range(len(logits)))
+    def scores(self, logits: Rows, tokens: int) -> Scores:
+        return DeviceScores(PassLogits(self.gpu, logits.settled()[:, :tokens]), range(len(logits)))
 
     def matrix(self, tensor: StoredTensor, mapped: bool = False) -> Matrix:
         return self.matrices(tensor, 1)[0]
@@ -96,15 +97,15 @@ class TritonBackend(Backend):
     def matrices(self, tensor: StoredTensor, count: int, mapped: bool = False) -> list[Matrix]:
         columns = tensor.shape[-1]
         stack = Stack(self.gpu, tensor.type, count, tensor.rows // count, columns)
-        stack.data = self.gpu.empty(count, stack.matrix_bytes, dtype=torch.uint8)
-        for data, part in zip(stack.data, tensor.split(count), strict=True):
-            first = 0
-            for chunk in part.chunks(_BYTES_PER_UPLOAD * part.size // part.nbytes, native.PANEL_ROWS):
-                size = native.packed_bytes(tensor.type, len(chunk), columns)
-                self.gpu.fill(
-                    data[first : first + size], self.host.borrowed(tensor.type, chunk, columns).read_panels
+        stack.data, first = stack.room(count), 0
+        for part in tensor.split(count):
+            for chunk in part.chunks(_BYTES_PER_UPLOAD * part.size // part.nbytes, PANEL):
+                panels = self.gpu.empty(
+                    native.packed_bytes(tensor.type, len(chunk), columns), dtype=torch.uint8
                 )
-                first += size
+                self.gpu.fill(panels, self.host.borrowed(tensor.type, chunk, columns).read_panels)
+                stack.repack(panels, stack.data[first:])
+                first += pieces(len(chunk), PANEL) * stack.panel_bytes
         self.gpu.wait()  # or pinned memory could pile up
         return [Matrix(stack, place) for place in range(count)]
 
@@ -113,6 +114,12 @@ class TritonBackend(Backend):
         stack = Stack(self.gpu, tensor.type, len(matrices), tensor.rows // len(matrices), tensor.shape[-1])
         stack.lent = matrices
         return [Matrix(stack, place) for place in range(len(matrices))]
+
+    def visiting(self, matrix: Matrix) -> Matrix:
+        """Another GPU's matrix, which is copied over each time that it is used."""
+        stack = copy.copy(matrix.stack)
+        stack.gpu = self.gpu
+        return Matrix(stack, matrix.place)
 
     def projection(
         self, parts: Sequence[Matrix], norm: Norm | None = None, bias: Floats | None = None
@@ -123,7 +130,7 @@ class TritonBackend(Backend):
         return Normalisation(self.gpu, norm)
 
     def gated_mlp(self, spec: MlpSpec, gate: Matrix, up: Matrix, down: Matrix) -> GatedMlp:
-        return GatedMlp(self.gpu, spec, (gate, up, down))
+        return GatedMlp(self.gpu, spec, gate, up, down)
 
     def shared_experts(self, spec: ExpertsSpec, shared: Sequence[Mlp]) -> SharedExperts:
         gate = (
@@ -131,12 +138,12 @@ class TritonBackend(Backend):
             if spec.shared_gate is None
             else self.matrix(StoredTensor.from_floats(spec.shared_gate[None]))
         )
-        return SharedExperts(self.gpu, spec.norm, shared, gate)
+        return SharedExperts(self.gpu, spec, shared, gate)
 
     def experts(
         self, spec: ExpertsSpec, router: Matrix, routed: Sequence[Mlp], shared: Sequence[Mlp]
     ) -> Experts:
-        return Experts(self.gpu, router, spec.routing, routed, self.shared_experts(spec, shared))
+        return Experts(self.gpu, spec, router, routed, self.shared_experts(spec, shared))
 
     def head_projection(self, heads: Sequence[Matrix], passed: int = 0) -> HeadProjection:
         return HeadProjection(self.gpu, heads, passed)
@@ -162,25 +169,28 @@ class TritonBackend(Backend):
         return f"triton {super().cache_format(types)}"
 
     def batch(self, spans: Sequence[Span], ropes: Sequence[Rope]) -> Batch:
-        table = table_of(spans, Sizes.of(spans, ropes, 0))
+        table = table_of(spans, Sizes.of(spans, ropes))
         return Batch(self.gpu.send(table.words()), table, cast(PagedCache, spans[0].cache).layers)
 
-    def take(self, source: Matrix | Tensor, indices: Sequence[int] | Tensor) -> Tensor:
-        """Indices that are on the GPU already have been checked."""
-        if not isinstance(indices, Tensor):
-            size = source.stack.rows if isinstance(source, Matrix) else len(source)
-            if not all(0 <= index < size for index in indices):
-                raise ValueError("an index is out of range")
-            indices = self.gpu.send(np.array(indices, np.int64))
-        if isinstance(source, Matrix):
-            return embed(source, indices)
-        return copy_rows(self.gpu, source, indices, self.gpu.empty(len(indices), source.shape[1]))
+    def take(self, source: Matrix | Rows, indices: Sequence[int] | Tensor) -> Rows:
+        if isinstance(source, Rows):
+            return source.take(indices)
+        return Rows(self.gpu, embed(source, indices_on(self.gpu, indices, source.stack.rows)))
 
-    def from_numpy(self, values: Floats) -> Tensor:
-        return self.gpu.send(values)
+    def resident(self, rows: Rows) -> Rows:
+        return rows
 
-    def to_numpy(self, rows: Tensor) -> Floats:
-        return self.gpu.fetch([rows])[0]
+    def holds(self, rows: Resident) -> bool:
+        return cast(Rows, rows).gpu is self.gpu
 
-    def all_to_numpy(self, several: Sequence[Tensor]) -> list[Floats]:
-        return self.gpu.fetch(several)
+    def from_resident(self, rows: Resident) -> Rows:
+        return Rows(self.gpu, cast(Rows, rows).settled().to(self.gpu.where))
+
+    def from_numpy(self, values: Floats) -> Rows:
+        return Rows(self.gpu, self.gpu.send(values))
+
+    def to_numpy(self, rows: Rows) -> Floats:
+        return rows.numpy()
+
+    def all_to_numpy(self, several: Sequence[Rows]) -> list[Floats]:
+        return self.gpu.fetch([rows.settled() for rows in several])

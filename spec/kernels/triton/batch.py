@@ -23,7 +23,8 @@ FIRST_ROW, FRESH, COMMITTED, PAGES, IS_CHAIN = map(tl.constexpr, range(5))
 STATE, SAVED, SAVED_STRIDE, KNOWN, STEPS, STEP_COUNT, FINAL = map(tl.constexpr, range(5, 12))
 SEQUENCE_WORDS = tl.constexpr(12)
 # A row's. It sees LENGTH positions, or with the rows after it, TOTAL. A row that only pads has zeros.
-SEQUENCE, LENGTH, TOTAL, PAGE, SEAT, ANCESTORS, PENDING, WINDOW = map(tl.constexpr, range(8))
+# PATH lists the seats from the root of a tree to a leaf, by way of the row.
+SEQUENCE, LENGTH, TOTAL, PAGE, SEAT, PATH, PENDING, WINDOW = map(tl.constexpr, range(8))
 ROW_WORDS = tl.constexpr(8)
 
 SPLIT_POSITIONS = 512
@@ -39,10 +40,10 @@ class Sizes(NamedTuple):
     ropes: tuple[Rope, ...]
 
     @classmethod
-    def of(cls, spans: Sequence[Span], ropes: Sequence[Rope], scored: int) -> "Sizes":
-        longest = max(span.committed + len(span.parents) for span in spans)
+    def of(cls, spans: Sequence[Span], ropes: Sequence[Rope]) -> "Sizes":
+        longest = max((span.committed + len(span.parents) for span in spans), default=0)
         rows = sum(span.fresh for span in spans)
-        return cls(len(spans), rows, scored, pieces(longest, SPLIT_POSITIONS), tuple(ropes))
+        return cls(len(spans), rows, 0, pieces(longest, SPLIT_POSITIONS), tuple(ropes))
 
     @property
     def starts(self) -> list[int]:
@@ -62,7 +63,10 @@ class Table:
         self.sizes, self.held = sizes, list[Tensor]()
         self._fixed = np.zeros(sizes.starts[-1], np.int64)
         sequences, rows, *angles, self.tokens, self.scored, _ = np.split(self._fixed, sizes.starts[1:])
-        self.sequences, self.rows = sequences.reshape(sizes.sequences, -1), rows.reshape(-1, ROW_WORDS.value)
+        self.sequences, self.rows = (
+            sequences.reshape(-1, SEQUENCE_WORDS.value),
+            rows.reshape(-1, ROW_WORDS.value),
+        )
         self._angles = {
             rope: part[: sizes.rows * len(rope.frequencies)].view(np.float32).reshape(sizes.rows, 2, -1)
             for rope, part in zip(sizes.ropes, angles, strict=True)
@@ -86,9 +90,14 @@ class Table:
         rows, pending = self.rows[first_row : first_row + span.fresh], np.arange(known, len(parents))
         lengths, seats = committed + pending + 1, committed + pending
         if not is_chain:
-            paths = [[committed + each for each in ancestry(parents, row)] for row in pending.tolist()]
-            lengths = committed + np.array(list(map(len, paths)))
-            rows[:, ANCESTORS.value] = list(map(self.listed, paths))
+            places: dict[int, tuple[int, int]] = {}  # of each row: its path, and its depth
+            for leaf in reversed(range(known, len(parents))):
+                if leaf not in places:
+                    path = ancestry(parents, leaf)
+                    start = self.listed([committed + row for row in path])
+                    places = {row: (start, depth) for depth, row in enumerate(path, 1)} | places
+            rows[:, PATH.value], depths = np.array([places[row] for row in range(known, len(parents))]).T
+            lengths = committed + depths
         for field, values in (
             *((SEQUENCE, index), (LENGTH, lengths), (TOTAL, total), (PENDING, pending)),
             *((PAGE, np.array(pages)[seats // PAGE_SEATS]), (SEAT, seats % PAGE_SEATS)),

@@ -1,17 +1,20 @@
 """Keys and values in pages on a GPU. Forks share a page until one of them would write to it."""
 
 import copy
-from collections import Counter
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
+import triton
+import triton.language as tl
 from torch import Tensor
 
 from spec.kernels.operations import CacheShape, CacheTypes, Rope
 from spec.kernels.reference.rowwise import turned_back
 from spec.kernels.stored import Bytes
-from spec.kernels.triton.device import Gpu, pieces
+from spec.kernels.triton.device import Gpu, Pointer, Value, pieces
 
 PAGE_SEATS = 256
 
@@ -72,19 +75,28 @@ class CacheLayer(NamedTuple):
     offset: int  # of its seats in a page
 
 
+@triton.jit(do_not_specialize=["moves"])
+def move_kernel(TABLE: Pointer, moves: Value, WORDS: tl.constexpr) -> None:
+    """The table has each move's source and target, as a page and a seat, and then each layer's offset and size."""
+    layer = TABLE + 4 * moves + 2 * tl.program_id(0)
+    offset, size, word = tl.load(layer), tl.load(layer + 1), tl.program_id(1) * WORDS + tl.arange(0, WORDS)
+    for index in range(moves):
+        move = TABLE + 4 * index
+        source = (tl.load(move) + offset + tl.load(move + 1) * size).to(tl.pointer_type(tl.int32))
+        target = (tl.load(move + 2) + offset + tl.load(move + 3) * size).to(tl.pointer_type(tl.int32))
+        tl.store(target + word, tl.load(source + word, 4 * word < size), 4 * word < size)
+
+
 class PagedCache:
-    """A page has a block of [layers, seats, seat bytes] for each format among the layers."""
+    """A page has [seats, seat bytes] for each layer."""
 
     def __init__(self, gpu: Gpu, shapes: Sequence[CacheShape], types: CacheTypes) -> None:
         key_bits, value_bits = (16 if name == "f16" else 8 for name in types)
         forms = [SeatFormat(s, HeadFormat(s.size, key_bits), HeadFormat(s.size, value_bits)) for s in shapes]
-        self._gpu, self._blocks, self._page_bytes = gpu, Counter(forms), 0
-        offsets = {}
-        for block in self._blocks:
-            for layer in (layer for layer, form in enumerate(forms) if form == block):
-                offsets[layer] = self._page_bytes
-                self._page_bytes += PAGE_SEATS * block.nbytes
-        self.layers = tuple(CacheLayer(form, offsets[layer]) for layer, form in enumerate(forms))
+        *offsets, self._page_bytes = itertools.accumulate(
+            (PAGE_SEATS * form.nbytes for form in forms), initial=0
+        )
+        self._gpu, self.layers = gpu, tuple(map(CacheLayer, forms, offsets))
         self.types, self.seat_bytes = types, [form.nbytes for form in forms]
         self.pages: list[Tensor] = []
         self._shared: set[int] = set()
@@ -100,12 +112,6 @@ class PagedCache:
     def _new_page(self) -> Tensor:
         return self._gpu.empty(self._page_bytes, dtype=torch.uint8)
 
-    def _seat(self, seat: int) -> list[Tensor]:
-        """A seat's entries in each block, [layers, seat bytes]."""
-        sizes = [layers * PAGE_SEATS * form.nbytes for form, layers in self._blocks.items()]
-        blocks = zip(torch.split(self.pages[seat // PAGE_SEATS], sizes), self._blocks.values(), strict=True)
-        return [block.view(layers, PAGE_SEATS, -1)[:, seat % PAGE_SEATS] for block, layers in blocks]
-
     def _in_page(self, page: Tensor, layer: int) -> Tensor:
         form, offset = self.layers[layer]
         return page[offset : offset + PAGE_SEATS * form.nbytes].view(PAGE_SEATS, -1)
@@ -115,11 +121,15 @@ class PagedCache:
         self._shared = {index for index in self._shared if index < len(self.pages)}
 
     def keep(self, first: int, path: Sequence[int], /) -> None:
-        for seat, row in enumerate(path, first):
-            if seat != first + row and self.layers:
-                self.reserve(seat, seat + 1)
-                for target, source in zip(self._seat(seat), self._seat(first + row), strict=True):
-                    target.copy_(source)
+        moves = [(first + row, seat) for seat, row in enumerate(path, first) if seat != first + row]
+        if moves and self.layers:
+            self.reserve(moves[0][1], moves[-1][1] + 1)
+            seats = (divmod(seat, PAGE_SEATS) for move in moves for seat in move)
+            words = [word for page, seat in seats for word in (self.pages[page].data_ptr(), seat)]
+            words += [word for form, offset in self.layers for word in (offset, form.nbytes)]
+            tile = self._gpu.tiles.values
+            grid = len(self.layers), pieces(max(self.seat_bytes), 4 * tile)
+            self._gpu.launch(move_kernel, grid, self._gpu.send(np.array(words, np.int64)), len(moves), tile)
         self._cut(first + len(path))
 
     def fork(self, seats: int, /) -> "PagedCache":

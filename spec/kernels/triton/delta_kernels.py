@@ -26,7 +26,7 @@ from spec.kernels.triton.batch import (
     WINDOW,
 )
 from spec.kernels.triton.device import Pointer, Value
-from spec.kernels.triton.rowwise import sigmoid
+from spec.kernels.triton.rowwise import as_half, sigmoid, summed
 
 STEP_WORDS = tl.constexpr(4)
 
@@ -50,9 +50,9 @@ def _floats_at(address: Value) -> Pointer:
 
 @triton.jit(do_not_specialize=["layer", "rows"])
 def convolve_kernel(
-    X: Pointer, FILTERS: Pointer, RATES: Pointer, BIASES: Pointer,
+    X: Pointer, plane_stride: Value, stride: Value, FILTERS: Pointer, RATES: Pointer, BIASES: Pointer,
     SEQUENCES: Pointer, ROWS: Pointer, LISTS: Pointer, layer: Value, rows: Value,
-    S: tl.constexpr, TILE: tl.constexpr, CHANNELS: tl.constexpr,
+    S: tl.constexpr, PLANES: tl.constexpr, TILE: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
     """A row's WINDOW lists the rows before it: pending ones from 0, and committed inputs from -1 down."""
     row = (tl.program_id(0) * TILE + tl.arange(0, TILE).to(tl.int64))[:, None]
@@ -66,7 +66,7 @@ def convolve_kernel(
     inputs = _floats_at(tl.load(record + STATE)) + (layer + 1).to(tl.int64) * S.state_size
     known, window = tl.load(record + KNOWN), LISTS + tl.load(own + WINDOW, live, 0)
     inside, filters = live & (channel < S.channels), FILTERS + channel * S.filter_size
-    raw = tl.load(X + row * S.input_size + channel, inside, 0)
+    raw = summed(X + row * stride + channel, inside, plane_stride, PLANES)
     mixed = raw * tl.load(filters + S.filter_size - 1, channel < S.channels, 0)
     for offset in tl.static_range(S.filter_size - 1):
         before = tl.load(window + offset, live, 0)
@@ -74,36 +74,32 @@ def convolve_kernel(
         earlier += tl.load(
             saved + before * S.saved_size + channel, inside & (before >= 0) & (before < known), 0
         )
-        earlier += tl.load(
-            X + (row - pending + before) * S.input_size + channel, inside & (before >= known), 0
-        )
+        fresh = X + (row - pending + before) * stride + channel
+        earlier += summed(fresh, inside & (before >= known), plane_stride, PLANES)
         mixed += earlier * tl.load(filters + offset, channel < S.channels, 0)
     saved += pending * S.saved_size
     tl.store(saved + channel, raw, inside)
     tl.store(saved + S.channels + channel, mixed * sigmoid(mixed), inside)
 
     # The lanes of the first channels also take a head each.
-    inside, pairs = live & (channel < S.heads), X + (row + 1) * S.input_size - 2 * S.heads + channel
-    rise = tl.load(pairs, inside, 0) + tl.load(BIASES + channel, channel < S.heads, 0)
+    inside, pairs = live & (channel < S.heads), X + row * stride + S.input_size - 2 * S.heads + channel
+    rise = summed(pairs, inside, plane_stride, PLANES) + tl.load(BIASES + channel, channel < S.heads, 0)
     softplus = tl.maximum(rise, 0) + tl.log(1 + tl.exp(-tl.abs(rise)))
     decay = tl.exp(tl.load(RATES + channel, channel < S.heads, 0) * softplus)
     tl.store(saved + 2 * S.channels + channel, decay, inside)
-    tl.store(saved + 2 * S.channels + S.heads + channel, sigmoid(tl.load(pairs + S.heads, inside, 0)), inside)
+    strength = sigmoid(summed(pairs + S.heads, inside, plane_stride, PLANES))
+    tl.store(saved + 2 * S.channels + S.heads + channel, strength, inside)
 
 
-@triton.jit(do_not_specialize=["first_layer", "layers"])
-def recur_kernel(
-    OUT: Pointer, SEQUENCES: Pointer, LISTS: Pointer, first_layer: Value, layers: Value,
+@triton.jit
+def _recur(
+    OUT: Pointer, record: Pointer, LISTS: Pointer, layer: Value, block: Value,
     S: tl.constexpr, HEADS: tl.constexpr, KEYS: tl.constexpr, VALUES: tl.constexpr,
 ) -> None:  # fmt: skip
     """Its part of the state, [heads, keys, values], stays in registers."""
-    layer = (first_layer + tl.program_id(2) % layers).to(tl.int64)
-    record = SEQUENCES + tl.program_id(2) // layers * SEQUENCE_WORDS
-    head, key = (
-        tl.program_id(1) * HEADS + tl.arange(0, HEADS)[:, None, None],
-        tl.arange(0, KEYS)[None, :, None],
-    )
-    value = tl.program_id(0) * VALUES + tl.arange(0, VALUES)[None, None, :]
+    head = block % (S.heads // HEADS) * HEADS + tl.arange(0, HEADS)[:, None, None]
+    key = tl.arange(0, KEYS)[None, :, None]
+    value = block // (S.heads // HEADS) * VALUES + tl.arange(0, VALUES)[None, None, :]
     is_key, is_value = key < S.key_size, value < S.value_size
     places = layer * S.state_size + (head * S.key_size + key) * S.value_size + value
     queries, values = head % S.key_heads * S.key_size + key, head * S.value_size + value
@@ -121,7 +117,7 @@ def recur_kernel(
         error = tl.load(saved + 2 * S.key_heads * S.key_size + values, is_value, 0) - tl.sum(
             keys * matrix, 1, True
         )
-        matrix += keys * (error * tl.load(saved + S.channels + S.heads + head))
+        matrix = tl.fma(keys, error * tl.load(saved + S.channels + S.heads + head), matrix)
         if out_row >= 0:
             query = tl.load(saved + queries, is_key, 0)
             query *= tl.rsqrt((tl.sum(query * query, 1, True) + 1e-6) * S.key_size)
@@ -134,15 +130,12 @@ def recur_kernel(
         tl.store(committed + places, matrix, is_key & is_value)
 
 
-@triton.jit(do_not_specialize=["first_layer", "layers"])
-def remember_kernel(
-    SEQUENCES: Pointer, LISTS: Pointer, first_layer: Value, layers: Value,
-    S: tl.constexpr, CHANNELS: tl.constexpr,
+@triton.jit
+def _remember(
+    record: Pointer, LISTS: Pointer, layer: Value, block: Value, S: tl.constexpr, CHANNELS: tl.constexpr
 ) -> None:  # fmt: skip
-    """Writes the last inputs of each state that `recur_kernel` stores. The sequence's own goes last."""
-    layer = (first_layer + tl.program_id(1) % layers).to(tl.int64)
-    record = SEQUENCES + tl.program_id(1) // layers * SEQUENCE_WORDS
-    channel = tl.program_id(0) * CHANNELS + tl.arange(0, CHANNELS)
+    """Writes the last inputs of each state that `_recur` stores. The sequence's own goes last."""
+    channel = block * CHANNELS + tl.arange(0, CHANNELS)
     inside, ends = channel < S.channels, (layer + 1) * S.state_size + channel
     state, steps = tl.load(record + STATE), LISTS + tl.load(record + STEPS)
     rows = _floats_at(tl.load(record + SAVED)) + layer * tl.load(record + SAVED_STRIDE)
@@ -162,10 +155,25 @@ def remember_kernel(
                 tl.store(_floats_at(target) + ends + back * S.channels, values, inside)
 
 
+@triton.jit(do_not_specialize=["first_layer", "layers"])
+def recur_kernel(
+    OUT: Pointer, SEQUENCES: Pointer, LISTS: Pointer, first_layer: Value, layers: Value,
+    S: tl.constexpr, BLOCKS: tl.constexpr, HEADS: tl.constexpr, KEYS: tl.constexpr, VALUES: tl.constexpr,
+    CHANNELS: tl.constexpr,
+) -> None:  # fmt: skip
+    """The first BLOCKS programs take the matrices, and the others the last inputs."""
+    layer = (first_layer + tl.program_id(1) % layers).to(tl.int64)
+    record = SEQUENCES + tl.program_id(1) // layers * SEQUENCE_WORDS
+    if tl.program_id(0) < BLOCKS:
+        _recur(OUT, record, LISTS, layer, tl.program_id(0), S, HEADS, KEYS, VALUES)
+    else:
+        _remember(record, LISTS, layer, tl.program_id(0) - BLOCKS, S, CHANNELS)
+
+
 @triton.jit(do_not_specialize=["count"])
 def gate_kernel(
-    OUT: Pointer, X: Pointer, NORM: Pointer, ROWS: Pointer, count: Value, epsilon: Value,
-    S: tl.constexpr, HEADS: tl.constexpr, VALUES: tl.constexpr,
+    READ: Pointer, X: Pointer, plane_stride: Value, stride: Value, NORM: Pointer, ROWS: Pointer, OUT: Pointer,
+    count: Value, epsilon: Value, S: tl.constexpr, PLANES: tl.constexpr, HEADS: tl.constexpr, VALUES: tl.constexpr,
 ) -> None:  # fmt: skip
     index = (tl.program_id(0) * HEADS + tl.arange(0, HEADS).to(tl.int64))[:, None]
     row, value = index // S.heads, tl.arange(0, VALUES)[None, :]
@@ -173,8 +181,9 @@ def gate_kernel(
         (index < count) & (value < S.value_size),
         tl.load(ROWS + row * ROW_WORDS + LENGTH, index < count, 0) > 0,
     )
-    out = tl.load(OUT + index * S.value_size + value, inside & live, 0)
+    out = tl.load(READ + index * S.value_size + value, inside & live, 0)
     out *= tl.rsqrt(tl.sum(out * out, 1) / S.value_size + epsilon)[:, None]
-    gate = tl.load(X + row * S.input_size + S.channels + index % S.heads * S.value_size + value, inside, 0)
+    gates = X + row * stride + S.channels + index % S.heads * S.value_size + value
+    gate = summed(gates, inside, plane_stride, PLANES)
     out *= tl.load(NORM + value, value < S.value_size, 0) * gate * sigmoid(gate)
-    tl.store(OUT + index * S.value_size + value, out, inside)
+    tl.store(OUT + index * S.value_size + value, as_half(out), inside)

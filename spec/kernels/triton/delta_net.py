@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import cast
 
+import torch
 from torch import Tensor
 
 from spec.kernels.backend import RecurrentSpan, Snapshots, Span
@@ -15,10 +16,9 @@ from spec.kernels.triton.delta_kernels import (
     convolve_kernel,
     gate_kernel,
     recur_kernel,
-    remember_kernel,
 )
 from spec.kernels.triton.device import Gpu, pieces, power_of_two
-from spec.kernels.triton.rowwise import tile_of
+from spec.kernels.triton.rowwise import Rows, tile_of
 
 Step = tuple[int, bool, int, int]
 
@@ -30,23 +30,16 @@ def _shape(shape: DeltaShape) -> Shape:
 
 
 def _step_through(gpu: Gpu, shape: Shape, batch: Batch, out: Tensor, first_layer: int, layers: int) -> None:
-    keys, many = power_of_two(shape.key_size), batch.sizes.sequences * layers
+    keys = power_of_two(shape.key_size)
     values = min(max(gpu.tiles.state // keys, 1), power_of_two(shape.value_size))
-    table, channels = (
-        (batch.sequences, batch.lists, first_layer, layers, shape),
-        tile_of(gpu, shape.channels)[1],
-    )
     heads = math.gcd(shape.heads, max(gpu.tiles.state // (keys * values), 1))
+    blocks, channels = pieces(shape.value_size, values) * shape.heads // heads, gpu.tiles.values // 4
+    # With one warp, a step needs no barrier.
     gpu.launch(
-        recur_kernel,
-        (pieces(shape.value_size, values), shape.heads // heads, many),
-        out,
-        *table,
-        heads,
-        keys,
-        values,
-    )
-    gpu.launch(remember_kernel, (pieces(shape.channels, channels), many), *table, channels)
+        recur_kernel, (blocks + pieces(shape.channels, channels), batch.sizes.sequences * layers),
+        out, batch.sequences, batch.lists, first_layer, layers, shape, blocks, heads, keys, values, channels,
+        num_warps=1,
+    )  # fmt: skip
 
 
 class RecurrentState:
@@ -129,18 +122,18 @@ class DeltaNet:
         self._weights = [gpu.send(each) for each in (spec.convolution, spec.decay_rates, spec.decay_biases)]
         self._norm = gpu.send(spec.norm.weight)
 
-    def __call__(self, x: Tensor, batch: Batch, /) -> Tensor:
-        gpu, shape, rows = self._gpu, self._shape, len(x)
-        tile, out = tile_of(gpu, shape.channels), gpu.empty(rows, shape.heads * shape.value_size)
+    def __call__(self, x: Rows, batch: Batch, /) -> Rows:
+        gpu, shape, rows, planes = self._gpu, self._shape, len(x), len(x.planes)
+        tile, read = tile_of(gpu, shape.channels), gpu.empty(rows, shape.heads * shape.value_size)
         gpu.launch(
-            convolve_kernel, (pieces(rows, tile[0]), pieces(shape.channels, tile[1])), x, *self._weights,
-            batch.sequences, batch.rows, batch.lists, self._layer, rows, shape, *tile,
+            convolve_kernel, (pieces(rows, tile[0]), pieces(shape.channels, tile[1])), *x.source,
+            *self._weights, batch.sequences, batch.rows, batch.lists, self._layer, rows, shape, planes, *tile,
         )  # fmt: skip
-        _step_through(gpu, shape, batch, out, self._layer, 1)
+        _step_through(gpu, shape, batch, read, self._layer, 1)
         values, count = power_of_two(shape.value_size), rows * shape.heads
-        heads = max(gpu.tiles.values // values, 1)
+        heads, out = max(gpu.tiles.values // values, 1), gpu.empty(*read.shape, dtype=torch.float16)
         gpu.launch(
-            gate_kernel, (pieces(count, heads),), out, x, self._norm, batch.rows, count, self._epsilon,
-            shape, heads, values,
+            gate_kernel, (pieces(count, heads),), read, *x.source, self._norm, batch.rows, out, count,
+            self._epsilon, shape, planes, heads, values,
         )  # fmt: skip
-        return out
+        return Rows(gpu, out)

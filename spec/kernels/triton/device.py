@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -22,22 +24,26 @@ from spec.support.host import available_memory
 Pointer: TypeAlias = tl.tensor
 Value: TypeAlias = tl.tensor
 
+Result = TypeVar("Result")
+
 INTERPRETED = bool(triton.knobs.runtime.interpret)
-OPTIONS = {"enable_fp_fusion": True}  # whose default differs between Triton's versions
+# Left to the compiler, a sum could be fused with a product in one kernel and not in its sibling.
+OPTIONS = {"enable_fp_fusion": False}
 
 
 class Tiles(NamedTuple):
     """What one program works on."""
 
-    outputs: int = 64  # of a product
-    inputs: int = 64
+    outputs: int = 128  # of a product
+    inputs: int = 64  # of one with weights that are not quantized
+    repacked: int = 32  # outputs
     values: int = 1024  # of an operation that goes row by row
-    positions: int = 32  # of attention
-    state: int = 4096  # values of a recurrent head
+    positions: int = 64  # of attention
+    state: int = 2048  # values of a recurrent head
 
 
 # The interpreter's time goes by operations, whatever their size.
-WIDE_TILES = Tiles(outputs=512, inputs=256, values=1 << 14, positions=64, state=1 << 14)
+WIDE_TILES = Tiles(outputs=512, inputs=256, repacked=1024, values=1 << 14, positions=64, state=1 << 14)
 
 
 if INTERPRETED:
@@ -51,8 +57,9 @@ if INTERPRETED:
 class Gpu:
     def __init__(self, index: int = 0, tiles: Tiles | None = None) -> None:
         self.index, self.tiles = index, tiles or (WIDE_TILES if INTERPRETED else Tiles())
-        self.real = not INTERPRETED
+        self.real = self.uses_ptx = not INTERPRETED
         self.where = torch.device("cuda", index) if self.real else torch.device("cpu")
+        self.waits = 0  # how often the host has waited for it
 
     @property
     def name(self) -> str:
@@ -64,13 +71,13 @@ class Gpu:
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(self.index)[0]
 
-    def _current(self) -> contextlib.AbstractContextManager[Any]:
+    def current(self) -> contextlib.AbstractContextManager[Any]:
         # Masked lanes may hold anything, which numpy would warn of.
         return torch.cuda.device(self.index) if self.real else np.errstate(all="ignore")
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
         if math.prod(grid):
-            with self._current():
+            with self.current():
                 kernel[grid](*arguments, **OPTIONS, **constants)
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -89,19 +96,50 @@ class Gpu:
 
     def fill(self, into: Tensor, write: Callable[[Bytes], None]) -> None:
         """Like `send`, for bytes that `write` makes, which spares a copy."""
-        staged = torch.empty(len(into), dtype=torch.uint8, pin_memory=self.real)
+        staged = self.pinned(len(into), dtype=torch.uint8)
         write(staged.numpy())
         into.copy_(staged, non_blocking=True)
 
-    def wait(self) -> None:
+    def pinned(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        """Memory on the host that the GPU can copy to and from by itself."""
+        return torch.empty(shape, dtype=dtype, pin_memory=self.real)
+
+    def copy(self, into: Tensor, source: Tensor) -> Tensor:
+        """A copy that a graph can hold, if the host's side is pinned."""
+        return into.copy_(source, non_blocking=True)
+
+    def download(self, into: Tensor, source: Tensor) -> Tensor:
+        """Every copy to the host goes this way. It is there after the next wait."""
+        return self.copy(into, source)
+
+    def mark(self) -> Any:
+        """The point that the launches have come to, to `wait` for."""
+        return torch.cuda.current_stream(self.index).record_event() if self.real else None
+
+    def wait(self, mark: Any = None) -> None:
+        self.waits += 1
         if self.real:
-            torch.cuda.current_stream(self.index).synchronize()
+            (torch.cuda.current_stream(self.index) if mark is None else mark).synchronize()
+
+    @functools.cached_property
+    def _side_stream(self) -> torch.cuda.Stream:
+        return torch.cuda.Stream(self.index)
+
+    def beside(self, copies: Callable[[], None]) -> Callable[[], None]:
+        """Start copies that later launches do not wait for, until the result is called."""
+        if not self.real:
+            copies()
+            return lambda: None
+        main = torch.cuda.current_stream(self.index)
+        self._side_stream.wait_stream(main)  # earlier launches may still be using the memory
+        with torch.cuda.stream(self._side_stream):
+            copies()
+        done = self._side_stream.record_event()
+        return lambda: main.wait_event(done)
 
     def fetch(self, tensors: Sequence[Tensor]) -> list[Floats]:
         """Copy tensors to the host, with one wait for them all."""
-        copies = [torch.empty(each.shape, dtype=each.dtype, pin_memory=self.real) for each in tensors]
-        for copy, tensor in zip(copies, tensors, strict=True):
-            copy.copy_(tensor, non_blocking=True)
+        copies = [self.download(self.pinned(*each.shape, dtype=each.dtype), each) for each in tensors]
         self.wait()
         return [copy.numpy() for copy in copies]
 
@@ -126,15 +164,25 @@ class Gpu:
         """Memory for graphs that never run at once. It lasts as long as one of them does."""
         return torch.cuda.graph_pool_handle() if self.real else None
 
-    def capture(self, work: Callable[[], list[Tensor]], pool: Any) -> tuple[list[Tensor], Callable[[], None]]:
+    @functools.cached_property
+    def _recording_stream(self) -> torch.cuda.Stream:
+        """Always the same, since a pool's memory is reused only within a stream."""
+        return torch.cuda.Stream(self.index)
+
+    def capture(self, work: Callable[[], Result], pool: Any) -> tuple[Result, Callable[[], None]]:
         """Record the launches of `work` without running them. Returns its outputs, and what fills them."""
-        with self._current():
-            graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(self.index)
-            with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+        # `torch.cuda.graph` would wait and empty torch's caches, for each of a split model's many graphs.
+        with self.current(), torch.cuda.stream(self._recording_stream), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The CUDA Graph is empty")
+            graph = torch.cuda.CUDAGraph()
+            graph.capture_begin(pool, capture_error_mode="thread_local")
+            try:
                 outputs = work()
+            finally:
+                graph.capture_end()
 
         def replay() -> None:
-            with self._current():
+            with self.current():
                 graph.replay()
 
         return outputs, replay

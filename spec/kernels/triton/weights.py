@@ -1,10 +1,8 @@
-"""Quantized weights on a GPU. They keep the CPU's layouts, which kernels/tile_format.h describes."""
+"""Matrices on a GPU, or lent to it by the host."""
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -12,35 +10,12 @@ from torch import Tensor
 
 from spec.kernels.native import native
 from spec.kernels.triton.device import Gpu, Pointer, Value, pieces
+from spec.kernels.triton.formats import PANEL, STEP, TILE_BYTES, format_of, layout_of, panel_bytes
+from spec.kernels.triton.pinning import Pin, pin
+from spec.kernels.triton.repacking import repack_kernel
+from spec.kernels.triton.unpacking import as_float, load_step, quad_codes, slice_weights
 
-
-class Layout(NamedTuple):
-    bits: int
-    low_bits: int
-    zero: int
-    affine: int
-    nested: int
-    table: int
-    shift: int
-    groups: int
-    float_bits: int  # of a scale, or of a weight that is not quantized
-    bfloat: int
-    scale_bytes: int
-    head_bytes: int
-    factor_bytes: int
-    block_bytes: int
-    tile_inputs: int
-    tile_bytes: int
-
-
-@functools.cache
-def layout_of(type_name: str) -> Layout:
-    return Layout(**{name: int(value) for name, value in native.tile_layout(type_name).items()})
-
-
-@functools.lru_cache(256)
-def _codebook(gpu: Gpu, type_name: str) -> Tensor:
-    return gpu.send(np.array(native.codebook(type_name), np.float32) - layout_of(type_name).zero)
+_SLACK = 8 * TILE_BYTES  # kernels read a whole step where the last panel has only part of one
 
 
 class Stack:
@@ -48,16 +23,49 @@ class Stack:
 
     def __init__(self, gpu: Gpu, type_name: str, count: int, rows: int, columns: int) -> None:
         self.gpu, self.count, self.rows, self.columns = gpu, count, rows, columns
-        self.layout, self.codebook = layout_of(type_name), _codebook(gpu, type_name)
-        self.matrix_bytes = native.packed_bytes(type_name, rows, columns)
+        self.format, self._layout = format_of(type_name), layout_of(type_name)
+        self.panel_bytes = panel_bytes(self.format, columns)
+        self.matrix_bytes = pieces(rows, PANEL) * self.panel_bytes
+        self.host_bytes = native.packed_bytes(type_name, rows, columns)  # of a matrix in the CPU's layout
         self.data: Tensor | None = None  # None if they stay on the host, in `lent`
         self.lent: Sequence[native.Matrix] = ()
+        self._pins: dict[native.Matrix, Pin] = {}
 
-    def upload(self, matrices: Sequence[native.Matrix]) -> Tensor:
-        data = self.gpu.empty(len(matrices), self.matrix_bytes, dtype=torch.uint8)
-        for row, matrix in zip(data, matrices, strict=True):
-            self.gpu.fill(row, matrix.read_panels)
-        return data
+    def room(self, count: int) -> Tensor:
+        return self.gpu.empty(count * self.matrix_bytes + _SLACK, dtype=torch.uint8)
+
+    def repack(self, panels: Tensor, into: Tensor) -> Tensor:
+        """`panels` are whole ones in the CPU's layout."""
+        if not self.format.low_bits:
+            into[: panels.numel()] = panels.view(-1)
+            return into
+        outputs = panels.numel() * pieces(self.rows, PANEL) // self.host_bytes * PANEL
+        tile = self.gpu.tiles.repacked
+        self.gpu.launch(
+            repack_kernel, (pieces(outputs, tile), pieces(self.columns, STEP)),
+            panels, into, outputs, self.columns, self.panel_bytes, self._layout, self.format, tile,
+        )  # fmt: skip
+        return into
+
+    def upload(self, matrices: Sequence[native.Matrix | None], into: Tensor | None = None) -> Tensor:
+        """Start to copy matrices as they are. Each None leaves a gap."""
+        copies = self.gpu.empty(len(matrices), self.host_bytes, dtype=torch.uint8) if into is None else into
+        for copy, matrix in zip(copies, matrices, strict=True):
+            if matrix is not None:
+                self._copy(matrix, copy)
+        return copies
+
+    def _copy(self, matrix: native.Matrix, into: Tensor) -> None:
+        if (panels := matrix.panels()) is None:  # it is still in its file's layout
+            self.gpu.fill(into, matrix.read_panels)
+            return
+        if self.gpu.real and matrix not in self._pins and (region := matrix.region()) is not None:
+            with self.gpu.current():
+                self._pins[matrix] = pin(region)
+        self.gpu.copy(into, torch.from_numpy(panels))
+
+    def repacked(self, copies: Tensor) -> Tensor:
+        return self.repack(copies, self.room(len(copies))) if self.format.low_bits else copies.view(-1)
 
 
 class Matrix(NamedTuple):
@@ -67,125 +75,75 @@ class Matrix(NamedTuple):
     @property
     def data(self) -> Tensor:
         stack = self.stack
-        return stack.upload([stack.lent[self.place]])[0] if stack.data is None else stack.data[self.place]
+        if stack.data is None:
+            return stack.repacked(stack.upload([stack.lent[self.place]]))
+        return stack.data[self.place * stack.matrix_bytes :].to(stack.gpu.where)
+
+
+class Family(NamedTuple):
+    """Matrices that lie evenly spaced in one stack."""
+
+    stack: Stack
+    first: int
+    step: int
+
+    @classmethod
+    def of(cls, matrices: Sequence[Matrix]) -> "Family":
+        (stack, first), step = matrices[0], matrices[:2][-1].place - matrices[0].place
+        if list(matrices) != [Matrix(stack, first + step * index) for index in range(len(matrices))]:
+            raise ValueError("the matrices are not evenly spaced in one stack")
+        return cls(stack, first, step)
+
+    def within(self, data: Tensor) -> tuple[Tensor, int]:
+        """Where its first matrix is in the stack's `data`, and the bytes from each to the next."""
+        return data[self.first * self.stack.matrix_bytes :], self.step * self.stack.matrix_bytes
 
 
 @triton.jit
-def _floats(W: Pointer, start: Value, index: Value, L: tl.constexpr) -> Value:
-    """Entry `index` of the array of scales or weights that begins at the byte `start`."""
-    if L.float_bits == 32:
-        values = tl.load(W.to(tl.pointer_type(tl.float32)) + start // 4 + index)
-    elif L.bfloat:
-        halves = tl.load(W.to(tl.pointer_type(tl.int16)) + start // 2 + index)
-        values = (halves.to(tl.int32) << 16).to(tl.float32, bitcast=True)
+def load_floats(panels: Pointer, lane: Value, column: Value, inside: Value, F: tl.constexpr) -> Value:
+    """Weights that are not quantized, [outputs, inputs]."""
+    places = column[None, :] * 32 + lane[:, None]
+    if F.float_bits == 32:
+        values = tl.load(panels.to(tl.pointer_type(tl.float32))[:, None] + places, inside[None, :], 0)
     else:
-        values = tl.load(W.to(tl.pointer_type(tl.float16)) + start // 2 + index).to(tl.float32)
+        values = as_float(
+            tl.load(panels.to(tl.pointer_type(tl.uint16))[:, None] + places, inside[None, :], 0), F
+        )
     return values
-
-
-@triton.jit
-def _plane(words: Pointer, quad: Value, BITS: tl.constexpr) -> Value:
-    """Four codes' bits, one code in each byte."""
-    if BITS == 8:
-        codes = tl.load(words + quad * 32)
-    elif BITS == 4:
-        codes = (tl.load(words + quad % 4 * 32) >> (quad // 4 * 4)) & 0x0F0F0F0F
-    else:
-        codes = (tl.load(words + quad * BITS // 8 * 32) >> (quad * BITS % 8)) & (0x01010101 * (2 * BITS - 1))
-    return codes
-
-
-@triton.jit
-def _scales(
-    W: Pointer, tile: Value, block: Value, group: Value, lanes: Value, L: tl.constexpr
-) -> Value:  # fmt: skip
-    """The scale and the offset of each sixteen inputs. `tile` and `block` are where their parts start."""
-    scale = _floats(W, tile, lanes if L.affine + L.nested > 0 else group * 32 + lanes, L)
-    offset = _floats(W, tile, 32 + lanes, L) if L.affine else scale  # unused unless affine
-    if L.nested:
-        factor = tl.load(W + block + group * 32 + lanes)
-        if L.affine + L.groups == 3:  # a byte holds both factors
-            scale *= (factor & 15).to(tl.float32)
-            offset *= (factor >> 4).to(tl.float32)
-        else:
-            scale *= factor.to(tl.int8, bitcast=True).to(tl.float32)
-            if L.affine:
-                offset *= tl.load(W + block + 32 + lanes).to(tl.float32)
-    return scale, offset
-
-
-@triton.jit
-def _codes(W: Pointer, block: Value, within: Value, lanes: Value, L: tl.constexpr) -> Value:
-    """The codes of each sixteen inputs, as four quads: [outputs, sixteens, 4, 4]."""
-    words = (W.to(tl.pointer_type(tl.int32)) + (block + L.factor_bytes) // 4 + lanes)[:, :, None]
-    quad = within[:, :, None] % 2 * 4 + tl.arange(0, 4)[None, None, :]
-    quads = _plane(words, quad, L.low_bits)
-    if L.bits > L.low_bits:
-        quads |= _plane(words + L.low_bits * 32, quad, L.bits - L.low_bits) << L.low_bits
-    return (quads[:, :, :, None] >> (8 * tl.arange(0, 4))[None, None, None, :]) & 255
-
-
-@triton.jit
-def _levels(
-    W: Pointer, CODEBOOK: Pointer, codes: Value, tile: Value, within: Value, lanes: Value, L: tl.constexpr
-) -> Value:  # fmt: skip
-    """What the codes stand for, before their scale."""
-    if L.table:
-        levels = tl.load(CODEBOOK + codes)
-        if L.shift != 0:
-            bits = tl.load(W.to(tl.pointer_type(tl.int16)) + (tile + L.scale_bytes) // 2 + lanes)
-            levels += ((bits.to(tl.int32) >> within & 1) * L.shift).to(tl.float32)[:, :, None, None]
-    else:
-        # As the mantissa of 2^23, since GPUs convert integers slowly.
-        levels = (codes | 0x4B000000).to(tl.float32, bitcast=True) - (8388608.0 + L.zero)
-    return levels
-
-
-@triton.jit
-def dequantize(
-    W: Pointer, CODEBOOK: Pointer, panel: Value, lane: Value, first: Value, columns: Value,
-    L: tl.constexpr, OUTPUTS: tl.constexpr, INPUTS: tl.constexpr,
-) -> Value:  # fmt: skip
-    """Weights as [outputs, inputs] in float32, from the input `first`. Those past the last are repeats."""
-    start = (panel.to(tl.int64) * (columns // L.tile_inputs * L.tile_bytes))[:, None]
-    lanes = lane[:, None]
-    if L.bits > 8:
-        column = tl.minimum(first + tl.arange(0, INPUTS), columns - 1)[None, :]
-        weights = _floats(W, start, column * 32 + lanes, L)
-    else:
-        # Sixteen inputs share a scale, so these are all [outputs, sixteens].
-        sixteen = tl.minimum(first // 16 + tl.arange(0, INPUTS // 16), columns // 16 - 1)[None, :]
-        within = sixteen % (L.tile_inputs // 16)
-        tile = start + sixteen // (L.tile_inputs // 16) * L.tile_bytes
-        block = tile + L.head_bytes + within // 2 * L.block_bytes
-        scale, offset = _scales(W, tile, block, within % 2 * (L.groups - 1), lanes, L)
-        values = _levels(W, CODEBOOK, _codes(W, block, within, lanes, L), tile, within, lanes, L)
-        values *= scale[:, :, None, None]
-        if L.affine:
-            values += offset[:, :, None, None]
-        weights = tl.reshape(values, (OUTPUTS, INPUTS))
-    return weights
 
 
 @triton.jit(do_not_specialize=["count"])
 def embed_kernel(
-    W: Pointer, CODEBOOK: Pointer, INDICES: Pointer, OUT: Pointer, count: Value, columns: Value,
-    L: tl.constexpr, ROWS: tl.constexpr, INPUTS: tl.constexpr,
+    W: Pointer, INDICES: Pointer, OUT: Pointer, count: Value, columns: Value, panel_bytes: Value,
+    F: tl.constexpr, ROWS: tl.constexpr,
 ) -> None:  # fmt: skip
-    row, first = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.program_id(1) * INPUTS
+    row, step = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.program_id(1)
     index = tl.load(INDICES + row, row < count, 0)
-    values = dequantize(W, CODEBOOK, index // 32, index % 32, first, columns, L, ROWS, INPUTS)
-    column = first + tl.arange(0, INPUTS)[None, :]
-    tl.store(OUT + row[:, None] * columns + column, values, (row < count)[:, None] & (column < columns))
+    panels, lane, live = W + index // 32 * panel_bytes, index % 32, (row < count)[:, None]
+    out = OUT + row[:, None].to(tl.int64) * columns
+    if F.low_bits == 0:
+        column = step * 256 + tl.arange(0, 256)
+        values = load_floats(panels, lane, column, column < columns, F)
+        tl.store(out + column[None, :], values.to(tl.float32), live & (column < columns)[None, :])
+    else:
+        panels += step * F.step_halves * 2
+        within = tl.arange(0, 16)[None, :]
+        words = panels.to(tl.pointer_type(tl.uint16))[:, None] + lane[:, None] * 16 + within
+        low, high, header = load_step(words, panels.to(tl.pointer_type(tl.uint32)) + lane, F, 16)
+        for quad in tl.static_range(4):
+            codes = quad_codes(low, high, quad, F, False)
+            for part in tl.static_range(4):
+                column = step * 256 + quad * 64 + part * 16 + within
+                values = slice_weights(codes[part], header, 4 * quad + part, F, tl.float32)
+                tl.store(out + column, values, live & (column < columns))
 
 
 def embed(matrix: Matrix, indices: Tensor) -> Tensor:
     stack, count = matrix.stack, len(indices)
-    gpu, inputs = stack.gpu, 256
-    out, rows = gpu.empty(count, stack.columns), min(gpu.tiles.values // inputs, 32)
+    gpu = stack.gpu
+    out, rows = gpu.empty(count, stack.columns), min(gpu.tiles.values // STEP, 64)
     gpu.launch(
-        embed_kernel, (pieces(count, rows), pieces(stack.columns, inputs)),
-        matrix.data, stack.codebook, indices, out, count, stack.columns,
-        L=stack.layout, ROWS=rows, INPUTS=inputs,
+        embed_kernel, (pieces(count, rows), pieces(stack.columns, STEP)),
+        matrix.data, indices, out, count, stack.columns, stack.panel_bytes, stack.format, rows,
     )  # fmt: skip
     return out

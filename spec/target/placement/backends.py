@@ -11,7 +11,7 @@ from spec.target.files.model_file import ModelFile
 from spec.target.placement.options import DENSE, Placement
 from spec.target.placement.planner import Needs, Plan
 from spec.target.placement.report import placing_flags
-from spec.target.placement.sizes import ATTENTION, EXPERTS, Group, ModelSizes, is_placed
+from spec.target.placement.sizes import ATTENTION, EXPERTS, Group, ModelSizes, is_placed, is_router
 
 if TYPE_CHECKING:
     from spec.kernels.triton import TritonBackend
@@ -60,9 +60,14 @@ def _backends(plan: Plan, needs: Needs, devices: dict[str, Backend]) -> tuple[Ba
     def split(model: ModelSizes, of: dict[Group, str], *copy_from: int | None) -> Backend:
         mixers = {layer: of[Group(layer, ATTENTION)] for layer in range(model.config.layers)}
         recurrent = [mixers.pop(layer) for layer in model.config.recurrent_layers]
-        where = Places(
-            lambda name: of[model.group_of(name)], [*mixers.values()], recurrent, plan.main_gpu, *copy_from
-        )
+
+        def place_of(name: str) -> str:
+            group = model.group_of(name)
+            # A router is apart from its experts only if they are on the CPU.
+            experts = of[Group(group.layer, EXPERTS)] if is_router(name) else CPU
+            return of[group] if experts == CPU else experts
+
+        where = Places(place_of, [*mixers.values()], recurrent, plan.main_gpu, *copy_from)
         return SplitBackend(devices, where, " ".join(placing_flags(plan)))
 
     target = split(needs.target, plan.places, plan.copy_from.get(DENSE), plan.copy_from.get(EXPERTS))

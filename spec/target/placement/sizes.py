@@ -30,9 +30,13 @@ def loaded_bytes(tensor: StoredTensor) -> int:
     )
 
 
+def is_router(name: str) -> bool:
+    return name.endswith("_gate_inp.weight")
+
+
 def is_placed(name: str, tensor: StoredTensor) -> bool:
     """Routers and small tensors go with their group, whatever a pattern says."""
-    return tensor.rows > 1 and not name.endswith(("_gate_inp.weight", "_conv1d.weight"))
+    return tensor.rows > 1 and not is_router(name) and not name.endswith("_conv1d.weight")
 
 
 class ModelSizes:
@@ -46,8 +50,8 @@ class ModelSizes:
 
     def group_of(self, name: str) -> Group:
         if found := re.match(r"blk\.(\d+)\.(\w+)", name):
-            routed = found[2].endswith("_exps") or found[2] in ("ffn_gate_inp", "exp_probs_b")
-            forward = found[2].startswith(("ffn_", "post_attention_norm"))
+            routed = found[2].endswith("_exps")
+            forward = found[2].startswith(("ffn_", "post_attention_norm", "exp_probs_b"))
             return Group(int(found[1]), EXPERTS if routed else FFN if forward else ATTENTION)
         # An embedding that is also the head goes with the output.
         own = name == "token_embd.weight" and "output.weight" in self.file.tensors
