@@ -1,5 +1,6 @@
 """What stands in for CUDA where there is none."""
 
+import functools
 import math
 
 import numpy as np
@@ -18,13 +19,19 @@ class TapeGpu(Gpu):
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.tape, self.waits, self.replays = None, 0, 0
+        self.tape, self.replays = None, 0
 
     def launch(self, *arguments, **constants):
         if self.tape is None:
             super().launch(*arguments, **constants)
         else:
-            self.tape.append((arguments, constants))
+            self.tape.append(functools.partial(super().launch, *arguments, **constants))
+
+    def copy(self, into, source):
+        if self.tape is None:
+            return super().copy(into, source)
+        self.tape.append(functools.partial(super().copy, into, source))
+        return into
 
     def empty(self, *shape, dtype=torch.float32):
         return super().empty(*shape, dtype=dtype).fill_(math.nan if dtype.is_floating_point else 255)
@@ -33,9 +40,9 @@ class TapeGpu(Gpu):
         assert self.tape is None, "a graph cannot hold a copy from the host"
         return super().send(values, into)
 
-    def wait(self):
+    def wait(self, mark=None):
         assert self.tape is None, "a graph cannot wait"
-        self.waits += 1
+        super().wait(mark)
 
     def capture(self, work, pool):
         tape = self.tape = []
@@ -43,8 +50,8 @@ class TapeGpu(Gpu):
 
         def replay():
             self.replays += 1
-            for arguments, constants in tape:
-                self.launch(*arguments, **constants)
+            for step in tape:
+                step()
 
         return outputs, replay
 

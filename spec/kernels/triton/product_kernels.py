@@ -104,18 +104,17 @@ def product_kernel(
     inside, row = exists[:, None] & (row < rows)[None, :], tl.minimum(row, rows - 1).to(tl.int64)
     places, plane = row[None, :] * width + output[:, None], tl.program_id(2)
     total = tl.full((T.outputs, T.rows), 0, tl.float32)
+    if plane == 0:
+        if RESIDUAL is not None:
+            total = tl.load(RESIDUAL + places, inside, 0)
+        if BIAS is not None:
+            total += tl.load(BIAS + output, exists, 0)[:, None]
     for split in range(plane, tl.cdiv(columns, span) if TOGETHER else plane + 1):
-        sums = _sums_of_kind(
-            panels, kind, X + row * columns, split * span, tl.minimum((split + 1) * span, columns), T
-        )
+        end = tl.minimum((split + 1) * span, columns)
+        sums = _sums_of_kind(panels, kind, X + row * columns, split * span, end, T)
         if SCALES is not None:
             sums *= tl.load(SCALES + row * scales_each + split % scales_each)[None, :]
-        if split == 0:
-            if BIAS is not None:
-                sums += tl.load(BIAS + output, exists, 0)[:, None]
-            if RESIDUAL is not None:
-                sums += tl.load(RESIDUAL + places, inside, 0)
-        total = total + sums if TOGETHER else sums
+        total += sums
     tl.store(OUT + plane.to(tl.int64) * rows * width + places, total, inside)
 
 

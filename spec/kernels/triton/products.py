@@ -43,9 +43,9 @@ def tiling(stacks: Sequence[Stack], rows: int) -> tuple[int, dict[str, Any]]:
         2 * form.step_halves * outputs // PANEL or 4 * tile.float_inputs * outputs for form in formats
     )
     # Loads run ahead of the arithmetic by as many steps as there is room for.
-    stages = min(max(_SHARED_BYTES // (weights + 2 * STEP * rows), 1), 3)
+    stages = min(1 + _SHARED_BYTES // (weights + 2 * STEP * rows), 3)
     # Left to itself, ptxas spills registers to fit one more program on a multiprocessor.
-    constants = {"T": tile, "num_stages": stages, "maxnreg": 255}
+    constants = {"T": tile, "num_stages": stages, "num_warps": 8 if rows == FEW_ROWS else 4, "maxnreg": 255}
     return sum(pieces(stack.rows, outputs) for stack in stacks), constants
 
 

@@ -102,12 +102,12 @@ def _code(low: Value, high: Value, SLICE: tl.constexpr, F: tl.constexpr, PTX: tl
 @triton.jit
 def quad_codes(low: Value, high: Value, QUAD: tl.constexpr, F: tl.constexpr, PTX: tl.constexpr) -> Value:
     """Four slices' values, each in the mantissa of a float16."""
-    codes, shape = (), low[0].shape
+    codes = ()
     if F.table != "" or F.low_bits == 8:
         if F.low_bits == 8:
-            pairs = low[2 * QUAD], low[min(2 * QUAD + 1, len(low) - 1)]
+            pairs = low[2 * QUAD], low[(2 * QUAD + 1) % len(low)]
         else:
-            nibbles, none = low[QUAD * F.low_bits // 4], tl.full(shape, 0, tl.uint16)
+            nibbles, none = low[QUAD * F.low_bits // 4], tl.full(low[0].shape, 0, tl.uint16)
             if F.low_bits == 2:
                 nibbles = splice(nibbles, QUAD % 2 * 2, 0x3333, none, PTX)
             tops = nibbles  # unused, unless there are more than four bits
@@ -118,7 +118,7 @@ def quad_codes(low: Value, high: Value, QUAD: tl.constexpr, F: tl.constexpr, PTX
                 tops = splice(high[QUAD * F.high_bits // 4], QUAD * F.high_bits % 4, MASK, none, PTX)
             pairs = look_up(nibbles, tops, F.table, F.low_bits + F.high_bits, PTX)
         for part in tl.static_range(4):
-            bits = splice(pairs[part // 2], part % 2 * 8, 255, tl.full(shape, 0x6400, tl.uint16), PTX)
+            bits = splice(pairs[part // 2], part % 2 * 8, 255, tl.full(low[0].shape, 0x6400, tl.uint16), PTX)
             codes += (bits,)
     else:
         for part in tl.static_range(4):
