@@ -61,7 +61,15 @@ if(SPEC_CHECK)
 else()
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
-  nanobind_add_module(_native NOMINSIZE kernels/bindings.cpp)
+  nanobind_add_module(_native NOMINSIZE
+    kernels/bindings.cpp
+    kernels/host/bindings.cpp
+    kernels/host/calibration.cpp
+    kernels/host/draft_tree.cpp
+    kernels/host/drawing.cpp
+    kernels/host/market.cpp
+    kernels/host/ngram_evidence.cpp
+    kernels/host/suffix_index.cpp)
   target_link_libraries(_native PRIVATE kernels)
   install(TARGETS _native LIBRARY DESTINATION spec/kernels)
 endif()

@@ -43,7 +43,7 @@ def choices(replies: list[Reply], corpus: Corpus) -> Iterator[tuple[np.ndarray, 
         index = SuffixIndex()
         index.extend(prompt)
         for token, row in zip(reply, rows, strict=True):
-            tail = tuple(index.tokens[-LONGEST_MATCH:])
+            tail = tuple(index.tokens()[-LONGEST_MATCH:])
             evidence = index.followers(tail), corpus.followers(tail), recycled.recall("", tail)
             # Log-odds are linear in the weights, so a unit weight gives one feature.
             columns = [log_odds(*evidence, unit) for unit in units]

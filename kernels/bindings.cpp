@@ -17,6 +17,7 @@
 #include "delta_net.h"
 #include "draft_head.h"
 #include "experts.h"
+#include "host/bindings.h"
 #include "latent_attention.h"
 #include "linear.h"
 #include "noise.h"
@@ -198,6 +199,7 @@ NB_MODULE(_native, m) {
   m.def("keyed_uniform", keyed_uniform);
   m.def("keyed_gumbels", keyed_gumbels);
   m.def("gumbel_max", gumbel_max);
+  bind_host(m);
 
   nb::class_<Device>(m, "Device").def(nb::init<const std::string&, int>());
   bind_records(m);

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from spec.adaptive.controller import Round
-from spec.drafters.draft_tree import ROOT
+from spec.drafters.deferred_native import native
 
 Chosen = list[list[int]]  # nodes, by lane
 
@@ -24,23 +24,7 @@ class Market:
 
     def choose(self) -> Chosen:
         """The likeliest nodes, as many as pay best. Every count is tried, since cost has steps."""
-        lanes, costs = self.round.lanes, self.costs
-        # A parent sorts before its children: it is at least as likely, and has a lower number.
-        nodes = sorted(
-            (-reach, node, index)
-            for index, lane in enumerate(lanes)
-            for node, reach in enumerate(lane.tree.reach)
-            if node != ROOT
-        )
-        best, best_profit, tokens = 0, -self.rate * costs[0], 0.0
-        for count, (entry, cost) in enumerate(zip(nodes, costs[1:], strict=False), 1):
-            tokens -= entry[0]
-            if tokens - self.rate * cost > best_profit:
-                best, best_profit = count, tokens - self.rate * cost
-        chosen: Chosen = [[] for _ in lanes]
-        for _, node, index in nodes[:best]:
-            chosen[index].append(node)
-        return chosen
+        return native.paying_nodes([lane.tree.reach for lane in self.round.lanes], self.costs, self.rate)
 
     def prices(self, chosen: Chosen) -> Prices:
         """A new node either takes the place of the weakest that was chosen, or is one of a few more rows."""

@@ -23,14 +23,14 @@ class Corpus:
         return corpus
 
     def __len__(self) -> int:
-        return len(self._older.tokens) + len(self._newer.tokens)
+        return len(self._older) + len(self._newer)
 
     def add(self, document: Sequence[int]) -> None:
         tokens, done = [*document, _BOUNDARY], 0
         while self._half and done < len(tokens):
-            if len(self._newer.tokens) == self._half:
+            if len(self._newer) == self._half:
                 self._older, self._newer = self._newer, SuffixIndex()
-            part = tokens[done : done + self._half - len(self._newer.tokens)]
+            part = tokens[done : done + self._half - len(self._newer)]
             self._newer.extend(part)
             done += len(part)
 

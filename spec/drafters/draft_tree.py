@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+from spec.drafters.deferred_native import native
+
 ROOT = 0
 
 # What was proposed after one node: drafter -> token -> that drafter's confidence.
@@ -54,38 +56,13 @@ class DraftTree:
         return self.depths[node] < self.max_depth and self.reach[node] >= self.floor
 
     def offer(self, source: str, parent: int, guesses: Mapping[int, float]) -> dict[int, int]:
-        """Propose tokens to follow `parent`, with confidences. Returns the node of each that was kept."""
-        if self.depths[parent] >= self.max_depth:
-            return {}
-        children = self.children[parent]
-        # The comparison also drops NaN.
-        ranked = sorted((t for t in guesses if guesses[t] >= 0), key=guesses.__getitem__, reverse=True)
-        kept = {
-            t: min(guesses[t], 1.0) for rank, t in enumerate(ranked) if rank < self.width or t in children
-        }
-        if not kept:
-            return {}
-        self.offers[parent].setdefault(source, {}).update(kept)
-        for token, chance in self._calibrate(self.offers[parent]).items():
-            if token not in children:
-                children[token] = self._append(token, parent, source)
-            self.chances[children[token]] = chance
-        stale = list(children.values())
-        for node in stale:
-            self.reach[node] = self.reach[self.parents[node]] * self.chances[node]
-            stale += self.children[node].values()
-        return {token: children[token] for token in kept}
+        """Propose tokens to follow `parent`, with confidences. Returns the node of each that was kept.
 
-    def _append(self, token: int, parent: int, source: str) -> int:
-        self.tokens.append(token)
-        self.parents.append(parent)
-        self.depths.append(self.depths[parent] + 1)
-        self.sources.append(source)
-        self.chances.append(0.0)
-        self.reach.append(0.0)
-        self.children.append({})
-        self.offers.append({})
-        return len(self.tokens) - 1
+        The surest `width` are kept, and any that are already children. Then all the offers after `parent`
+        are calibrated anew, and the reach of everything below it follows.
+        """
+        guesses = guesses if isinstance(guesses, dict) else dict(guesses)
+        return native.offer_to_tree(self, source, parent, guesses, self._calibrate)
 
     def first_offered(self, parent: int, source: str) -> list[int]:
         """The tokens after `parent` that this drafter was the first to offer, in the order that it did."""

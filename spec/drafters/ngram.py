@@ -8,7 +8,7 @@ from spec.drafters.corpus import Corpus
 from spec.drafters.drafter import Draft, Drafter, DraftJob
 from spec.drafters.ngram_evidence import confidences
 from spec.drafters.recycling import ORDERS, Recycled
-from spec.drafters.suffix_index import LONGEST_MATCH, Followers, SuffixIndex
+from spec.drafters.suffix_index import LONGEST_MATCH, Followers, SuffixIndex, shared_start
 from spec.kernels.scores import Scores
 
 # There is nearly always another guess, so a tree that may branch needs a bound.
@@ -42,14 +42,14 @@ class NgramDrafter(Drafter):
         self._replies: dict[str, Corpus] = defaultdict(lambda: Corpus(self._history))
 
     def begin(self, memory: _Memory | None, prompt: Sequence[int]) -> _Memory:
-        return _Memory(memory.index.shared_with(prompt) if memory else SuffixIndex())
+        return _Memory(shared_start(memory.index, prompt) if memory else SuffixIndex())
 
     def fork(self, memory: _Memory) -> _Memory:
         return _Memory(memory.index.copy())
 
     def catch_up(self, memory: _Memory, tokens: Sequence[int], window: int) -> int:
         # Indexing a token takes a thousandth of the target's time for it, so it needs no window.
-        memory.index.extend(tokens[len(memory.index.tokens) :])
+        memory.index.extend(tokens[len(memory.index) :])
         return 0
 
     def propose(self, job: DraftJob) -> None:

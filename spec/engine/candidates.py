@@ -11,8 +11,8 @@ from spec.kernels.native import native
 from spec.kernels.stored import Floats
 
 # Settings at their extremes must not overflow float32.
-_LARGEST = 1e36
-_COLDEST = 1e-12
+LARGEST = 1e36
+COLDEST = 1e-12
 
 
 def log_softmax(logits: NDArray[np.floating[Any]]) -> NDArray[np.floating[Any]]:
@@ -37,6 +37,10 @@ class Candidates(NamedTuple):
     def of(cls, logits: Floats) -> "Candidates":
         return cls(_every_token(len(logits)), logits, whole=True)
 
+    @classmethod
+    def among(cls, logits: dict[int, float]) -> "Candidates":
+        return cls(np.array([*logits], np.int64), np.array([*logits.values()], np.float32))
+
     def take(self, which: NDArray[Any]) -> "Candidates":
         return Candidates(self.tokens[which], self.logits[which])
 
@@ -44,15 +48,24 @@ class Candidates(NamedTuple):
         """The rules after `top_k` below need this first."""
         return self.take(self.logits > -np.inf) if self.whole and self.logits.min() == -np.inf else self
 
+    def _located(self, tokens: NDArray[np.int64], amounts: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The places of those of the `tokens` that are here, and their `amounts`."""
+        if self.whole:
+            return tokens, amounts
+        _, places, present = np.intersect1d(self.tokens, tokens, True, return_indices=True)
+        return places, amounts[present]
+
+    def biased(self, tokens: NDArray[np.int64], amounts: Floats) -> "Candidates":
+        (places, amounts), logits = self._located(tokens, amounts), self.logits.copy()
+        logits[places] += amounts
+        return self._replace(logits=logits)
+
     def lowered(self, tokens: NDArray[np.int64], amounts: NDArray[Any], divisor: float = 1.0) -> "Candidates":
         """These tokens' logits moved down by the `divisor`, then by the `amounts`."""
-        places = tokens
-        if not self.whole:
-            _, places, present = np.intersect1d(self.tokens, tokens, True, return_indices=True)
-            amounts = amounts[present]
+        places, amounts = self._located(tokens, amounts)
         logits, old = self.logits.copy(), self.logits[places].astype(np.float64)
         new = np.where(old > 0, old / divisor, old * divisor) - amounts
-        logits[places] = np.where(old > -np.inf, new.clip(-_LARGEST, _LARGEST), old)
+        logits[places] = np.where(old > -np.inf, new.clip(-LARGEST, LARGEST), old)
         return self._replace(logits=logits)
 
     def top_k(self, count: int) -> "Candidates":
@@ -112,7 +125,7 @@ class Candidates(NamedTuple):
         return min(max(entropy / math.log(len(self.tokens)), 0.0), 1.0)
 
     def at_temperature(self, temperature: float) -> "Candidates":
-        if temperature < _COLDEST:
+        if temperature < COLDEST:
             return self.top_k(1)
         scaled = (self.logits.astype(np.float64) - self.logits.max()) / temperature
-        return Candidates(self.tokens, np.maximum(scaled, -_LARGEST).astype(np.float32))
+        return Candidates(self.tokens, np.maximum(scaled, -LARGEST).astype(np.float32))

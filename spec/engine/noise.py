@@ -4,8 +4,8 @@ A drafter can therefore see the noise that the target will use, and a rejected d
 """
 
 import enum
+import functools
 import hashlib
-from collections.abc import Sequence
 
 from spec.engine.candidates import Candidates
 from spec.kernels.native import native
@@ -16,24 +16,27 @@ class Purpose(enum.IntEnum):
     XTC = 1
 
 
+# A position is drafted in several rounds before it is drawn.
+@functools.lru_cache(4096)
+def _key(stream: str, purpose: Purpose, index: int) -> int:
+    digest = hashlib.blake2b(f"{stream} {purpose:d} {index}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little")
+
+
 class Noise:
     """`index` is a position in the reply."""
 
     def __init__(self, seed: int, choice: int = 0) -> None:
         self._stream = f"{seed} {choice}"
 
-    def _key(self, purpose: Purpose, index: int) -> int:
-        digest = hashlib.blake2b(f"{self._stream} {purpose:d} {index}".encode(), digest_size=8).digest()
-        return int.from_bytes(digest, "little")
-
     def uniform(self, purpose: Purpose, index: int) -> float:
         """Strictly between 0 and 1."""
-        return native.keyed_uniform(self._key(purpose, index), 0)
+        return native.keyed_uniform(_key(self._stream, purpose, index), 0)
 
-    def gumbel(self, index: int, tokens: Sequence[int]) -> list[float]:
-        """Added to logits, these make the largest a draw from their softmax."""
-        return native.keyed_gumbels(self._key(Purpose.DRAW, index), tokens)
+    def key(self, index: int) -> int:
+        """Of the Gumbel noise which, added to logits, makes the largest a draw from their softmax."""
+        return _key(self._stream, Purpose.DRAW, index)
 
     def draw(self, index: int, candidates: Candidates) -> int:
         """The token whose logit is largest with that noise."""
-        return native.gumbel_max(self._key(Purpose.DRAW, index), candidates.tokens, candidates.logits)
+        return native.gumbel_max(self.key(index), candidates.tokens, candidates.logits)

@@ -17,11 +17,16 @@ _LARGEST_LOG = 88.72
 _LONGEST_EXCESS = 1024
 
 
+def recent_tokens(settings: Sampling, text: Sequence[int], drafted: Sequence[int]) -> list[int]:
+    """Those that the penalties see."""
+    start = -max(settings.repeat_last_n, 0)
+    return [*text[start:], *drafted][start:]
+
+
 def penalize(
     candidates: Candidates, settings: Sampling, text: Sequence[int], drafted: Sequence[int]
 ) -> Candidates:
-    start = -max(settings.repeat_last_n, 0)
-    counts = Counter([*text[start:], *drafted][start:])
+    counts = Counter(recent_tokens(settings, text, drafted))
     tokens, times = np.array(list(counts), np.int64), np.array(list(counts.values()))
     amounts = times * settings.frequency_penalty + settings.presence_penalty
     return candidates.lowered(tokens, amounts, settings.repeat_penalty)

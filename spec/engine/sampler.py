@@ -1,32 +1,26 @@
 """Draws one reply's tokens. The draw depends on the logits, the text so far and the seed alone."""
 
-import itertools
-import math
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spec.engine.candidates import Candidates, log_softmax
+from spec.engine.adjustments import PER_TOKEN, Adjustments
+from spec.engine.candidates import COLDEST, Candidates, log_softmax
 from spec.engine.feedback import feedback_for
 from spec.engine.grammar.matcher import Constraint, Matcher, constraint_of
 from spec.engine.noise import Noise, Purpose
-from spec.engine.repetition import Dry, penalize
+from spec.engine.ranking import Ranker
 from spec.engine.sampling import Sampling
+from spec.engine.shortlist import Shortlister
 from spec.kernels.native import native
-from spec.kernels.scores import HostLogits, Logits, as_logits
+from spec.kernels.scores import Logits, as_logits
 from spec.kernels.stored import Floats
 from spec.support.errors import SpecError
 from spec.target.tokenizer.vocabulary import Vocabulary
 
-_MOST_ASKED = 256  # tokens; for more, a row is taken whole
-_RANKED_GREEDY, _RANKED_SAMPLED = 12, 24  # tokens
-# About how far a drafter's logits stray from the target's. The controller corrects what is left.
-_DRAFT_SPREAD = 0.7
-
-# These change each token's logit by itself, so it does not matter whether a grammar comes before or after.
-_PER_TOKEN = ("penalties", "dry")
+_USUAL_CUTS = ("top_k", "top_p", "min_p", "temperature")
 _KEEP_THE_BEST = ("top_n_sigma", "top_k", "top_p", "min_p", "temperature")
 
 
@@ -63,50 +57,49 @@ class Sampler:
         self._prompt_length = len(prompt)
         self._vocabulary_size = len(vocabulary)
         self._noise = Noise(self.seed, choice)
-        bias = {vocabulary.check(token, "logit_bias"): value for token, value in sampling.logit_bias.items()}
-        if sampling.ignore_eos:
-            bias |= dict.fromkeys(vocabulary.end_tokens, -math.inf)
-        self._biased = np.array(list(bias), np.int64)
-        self._bias = np.array(list(bias.values()), np.float32)
+        steps = _active_steps(sampling)
+        first_cut = next((index for index, name in enumerate(steps) if name not in PER_TOKEN), len(steps))
+        # It does not matter whether a grammar comes before or after these.
+        self._adjustments = Adjustments(sampling, vocabulary, steps[:first_cut], self.text)
+        self._cuts = steps[first_cut:]
         constraint = constraint or constraint_of(sampling, vocabulary)
         self._matcher = constraint and Matcher(constraint, vocabulary)
-        self._dry = Dry(sampling, vocabulary)
         self._feedback = feedback_for(sampling, len(vocabulary))
         self._drawn_from: Candidates
+        self.rank = Ranker(sampling, self._adjustments, self._noise, self.text).rank
 
-        steps = _active_steps(sampling)
-        first_cut = next((index for index, name in enumerate(steps) if name not in _PER_TOKEN), len(steps))
-        self._adjustments, self._cuts = steps[:first_cut], steps[first_cut:]
         # How many of the best tokens the cuts need to see; 0 is all.
         self._needed = sampling.top_k if self._cuts[:1] == ["top_k"] else 0
         cold = sampling.temperature == sampling.dynatemp_range == 0 and "temperature" in self._cuts
         if cold and all(name in _KEEP_THE_BEST for name in self._cuts):
             self._needed, self._cuts = 1, []
-        # If bans are the only change before the cuts, the best tokens of a row are enough.
-        self._banned = {token for token, value in bias.items() if value == -math.inf}
-        self._only_bans = not self._adjustments and len(self._banned) == len(bias) <= _MOST_ASKED
+        self._shortlists = Shortlister(self._adjustments, self._matcher, self._needed or len(vocabulary))
+        shows_candidates = sampling.post_sampling_probs and sampling.logprobs is not None
+        self._usual = None if self._feedback or shows_candidates else self._usual_cuts()
+        uncut = self._cuts == ["temperature"] and self._adjustments.only_bans and not self._matcher
+        self._draws_in_place = self._usual is not None and uncut
+
+    def _usual_cuts(self) -> tuple[float, float, float] | None:
+        """The top-p, the min-p and the temperature, if those after top-k are all that narrows a draw."""
+        settings, cuts = self.sampling, self._cuts
+        if self._needed == 1:
+            return 1.0, 0.0, 1.0
+        if cuts != [name for name in _USUAL_CUTS if name in cuts] or "temperature" not in cuts:
+            return None
+        if settings.dynatemp_range or settings.min_keep > 1 or settings.temperature < COLDEST:
+            return None
+        top_p, min_p = settings.top_p if "top_p" in cuts else 1.0, settings.min_p if "min_p" in cuts else 0.0
+        return top_p, min_p, settings.temperature
 
     @property
     def _index(self) -> int:
         return len(self.text) - self._prompt_length
 
-    def _adjusted(self, logits: Floats, drafted: Sequence[int]) -> Candidates:
-        """Every token, after the bias and the penalties."""
-        if len(self._biased):
-            logits = logits.copy()
-            logits[self._biased] += self._bias
-        candidates = Candidates.of(logits)
-        for name in self._adjustments:
-            candidates = self._step(name, candidates, drafted)
-        return candidates
-
-    def _step(self, name: str, candidates: Candidates, drafted: Sequence[int] = ()) -> Candidates:
+    def _step(self, name: str, candidates: Candidates, drafted: Sequence[int]) -> Candidates:
         settings = self.sampling
         match name:
-            case "penalties":
-                return penalize(candidates, settings, self.text, drafted)
-            case "dry":
-                return self._dry.penalize(candidates, self.text, drafted)
+            case "penalties" | "dry":
+                return self._adjustments.step(name, candidates, drafted)
             case "top_n_sigma":
                 return candidates.top_n_sigma(settings.top_n_sigma)
             case "top_k":
@@ -127,25 +120,20 @@ class Sampler:
             temperature = low + (high - low) * candidates.relative_entropy() ** settings.dynatemp_exponent
         return candidates.at_temperature(temperature)
 
-    def _best_unbanned(self, logits: Logits, count: int) -> dict[int, float]:
-        if not (self._banned and self._only_bans):  # an adjusted row has had its bans applied
-            return logits.best(count)
-        best = logits.best(count + len(self._banned)).items()
-        return dict(itertools.islice((pair for pair in best if pair[0] not in self._banned), count))
-
-    def _before_cuts(self, logits: Logits, drafted: Sequence[int]) -> Candidates:
-        if self._only_bans and not self._matcher and 0 < self._needed <= _MOST_ASKED:
-            best = self._best_unbanned(logits, self._needed)
-            return Candidates(np.array([*best], np.int64), np.array([*best.values()], np.float32))
-        candidates = self._adjusted(logits.numpy(), drafted)
+    def _from_whole_row(self, logits: Logits, drafted: Sequence[int]) -> Candidates:
+        candidates = self._adjustments.apply(Candidates.of(logits.numpy()), drafted)
         if self._matcher:
-            candidates = self._matcher.allowed(candidates, self._needed)
+            candidates = self._matcher.allowed(candidates)
         return candidates.top_k(self._needed) if self._needed else candidates.unbanned()
 
-    def _narrowed(self, logits: Logits, drafted: Sequence[int]) -> Candidates:
-        if not logits.usable():
-            raise SpecError("the model's output is not finite: its weights are damaged; download it again")
-        candidates = self._before_cuts(logits, drafted)
+    def _from_ends(self, logits: Logits, ends: list[int]) -> Candidates:
+        candidates = Candidates.among(dict(zip(ends, logits.at(ends), strict=True)))
+        # Even a banned end must end the reply here.
+        values = np.maximum(self._adjustments.apply(candidates, ()).logits, -1e30)
+        candidates = candidates._replace(logits=values)
+        return candidates.top_k(self._needed) if self._needed else candidates
+
+    def _after_cuts(self, candidates: Candidates, drafted: Sequence[int]) -> Candidates:
         if not len(candidates.tokens):
             allowed = " that the grammar allows" if self._matcher else ""
             raise SpecError(f"every token{allowed} is banned; loosen logit_bias")
@@ -161,12 +149,29 @@ class Sampler:
 
     def distribution(self, logits: Logits | Floats, drafted: Sequence[int]) -> NDArray[np.float64]:
         """Each token's chance of being drawn after the `drafted` ones. It must not be `stateful`."""
-        candidates, chances = self._narrowed(as_logits(logits), drafted), np.zeros(self._vocabulary_size)
+        candidates = self._after_cuts(self._from_whole_row(_usable(logits), drafted), drafted)
+        chances = np.zeros(self._vocabulary_size)
         chances[candidates.tokens] = candidates.probabilities()
         return chances
 
     def draw(self, logits: Logits | Floats) -> int:
-        candidates = self._narrowed(as_logits(logits), ())
+        """Every way to a token gives the one that the whole row would. The cheapest are tried first."""
+        row = _usable(logits)
+        if self._matcher and (ends := self._matcher.forced_ends()):
+            return self._draw_among(self._from_ends(row, ends))
+        for shortlist in self._shortlists(row) if self._usual or self._needed else ():
+            if self._usual and shortlist.best:
+                key = self._noise.key(self._index)
+                if self._draws_in_place:
+                    return row.draw(key, self.sampling.temperature, self._adjustments.banned)
+                if (token := native.settled_draw(key, *shortlist, *self._usual)) is not None:
+                    return token
+            if self._needed and not shortlist.unseen:
+                return self._draw_among(Candidates.among(shortlist.best))
+        return self._draw_among(self._from_whole_row(row, ()))
+
+    def _draw_among(self, candidates: Candidates) -> int:
+        candidates = self._after_cuts(candidates, ())
         self._drawn_from = candidates = self._feedback.steer(candidates) if self._feedback else candidates
         return self._noise.draw(self._index, candidates)
 
@@ -182,37 +187,18 @@ class Sampler:
         self, logits: Logits | Floats, token: int
     ) -> tuple[float, tuple[tuple[int, float], ...]]:
         """The log-probability of the token last drawn from `logits`, and those of the best tokens."""
-        drawn = self.sampling.post_sampling_probs
-        candidates = self._drawn_from if drawn else Candidates.of(as_logits(logits).numpy())
-        values, best = (
-            log_softmax(candidates.logits),
-            native.top_k(candidates.logits, self.sampling.logprobs or 0),
-        )
-        alternatives = zip(candidates.tokens[best].tolist(), values[best].tolist(), strict=True)
-        return float(values[candidates.tokens == token][0]), tuple(alternatives)
+        count = self.sampling.logprobs or 0
+        if self.sampling.post_sampling_probs:
+            tokens, values = self._drawn_from.tokens, log_softmax(self._drawn_from.logits)
+            best = native.top_k(self._drawn_from.logits, count)
+            alternatives = zip(tokens[best].tolist(), values[best].tolist(), strict=True)
+            return float(values[tokens == token][0]), tuple(alternatives)
+        row = as_logits(logits)
+        total, leading = row.log_total(), row.best(count) if count else {}
+        return row.at([token])[0] - total, tuple((each, value - total) for each, value in leading.items())
 
-    def rank(
-        self, logits: Logits | Floats, drafted: Sequence[int], required: Collection[int]
-    ) -> dict[int, float]:
-        """From a drafter's logits, how likely its best tokens and the `required` ones are to be drawn."""
-        row, settings = as_logits(logits), self.sampling
-        if not self._only_bans:
-            row = HostLogits(self._adjusted(row.numpy(), drafted).logits)
-        scores = self._best_unbanned(row, _RANKED_SAMPLED if settings.temperature else _RANKED_GREEDY)
-        if not math.isfinite(best := next(iter(scores.values()), math.nan)):
-            return {}
-        if others := [token for token in required if token not in scores and token not in self._banned]:
-            scores |= {
-                token: value for token, value in zip(others, row.at(others), strict=True) if value > -math.inf
-            }
-        if settings.temperature:
-            # The target's cut-off falls somewhere near the drafter's, so tokens past it fade out.
-            cut, noise = best + math.log(max(settings.min_p, 1e-9)), self._noise
-            for token, gumbel in zip(
-                scores, noise.gumbel(self._index + len(drafted), [*scores]), strict=True
-            ):
-                scores[token] += min(scores[token] - cut, 0) + settings.temperature * gumbel
-            best = max(scores.values())
-        odds = [math.exp((score - best) / _DRAFT_SPREAD) for score in scores.values()]
-        total = sum(odds)
-        return {token: each / total for token, each in zip(scores, odds, strict=True)}
+
+def _usable(logits: Logits | Floats) -> Logits:
+    if not (row := as_logits(logits)).usable():
+        raise SpecError("the model's output is not finite: its weights are damaged; download it again")
+    return row

@@ -32,7 +32,10 @@ class Logits(_Fetchable):
 
     @abstractmethod
     def best(self, count: int) -> dict[int, float]:
-        """The best tokens in order, without NaN or minus infinity. The lower id wins a tie."""
+        """The best tokens in order, without NaN or minus infinity. The lower id wins a tie.
+
+        The caller may change the dictionary.
+        """
 
     @abstractmethod
     def at(self, tokens: Sequence[int]) -> list[float]: ...
@@ -52,10 +55,16 @@ class Logits(_Fetchable):
         return largest + math.log(np.exp(values - largest).sum(dtype=np.float64))
 
     def draw(self, key: int, temperature: float, banned: Collection[int] = ()) -> int:
-        """A draw from the whole row: the token whose `logit / temperature` is largest with keyed noise."""
-        values = self.numpy() / np.float32(temperature)
+        """A draw from the whole row: the token whose scaled logit is largest with keyed noise.
+
+        The scaled logit is `(logit - largest) / temperature`, worked out in float64 and rounded to float32,
+        where `largest` is of the tokens that are not banned. The noise is added in float64.
+        """
+        values = self.numpy().astype(np.float64)
         values[list(banned)] = -math.inf
-        return native.gumbel_max(key, np.arange(len(values)), values)
+        with np.errstate(over="ignore"):
+            scaled = ((values - values.max()) / temperature).astype(np.float32)
+        return native.gumbel_max(key, np.arange(len(values)), scaled)
 
 
 class Scores(_Fetchable):

@@ -1,5 +1,7 @@
 import math
+from types import MappingProxyType
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -36,3 +38,19 @@ def test_drafters_share_nodes():
     assert tree.sources[1:] == ["a", "a", "b"]
     assert tree.reach[leaf] == pytest.approx(0.2)
     assert tree.with_ancestors([leaf], known=[ROOT]) == [first[1], leaf]
+
+
+def test_any_mapping_of_numbers_may_be_offered():
+    tree = DraftTree(9, max_depth=1, width=2)
+    assert tree.offer("a", np.int64(ROOT), MappingProxyType({np.int32(4): np.float32(0.5), 5: 3})) == {
+        5: 1,
+        4: 2,
+    }
+    assert tree.offers[ROOT] == {"a": {5: 1.0, 4: 0.5}}
+    assert tree.offer("a", 1, {6: 0.5}) == {}
+
+
+@pytest.mark.parametrize("parent", [1, -2])
+def test_a_parent_outside_the_tree_is_an_error(parent):
+    with pytest.raises(IndexError, match="no such node"):
+        DraftTree(9, max_depth=2).offer("a", parent, {1: 0.5})

@@ -117,11 +117,12 @@ def test_trying_the_best_tokens_equals_masking_all(model, grammar):
     for step in range(12):
         logits = np.float32(np.random.default_rng(step).normal(size=len(model.vocabulary)))
         logits[END] = 2.5
-        masked = matcher.allowed(Candidates.of(logits), 0)
+        if matcher.forced_ends():
+            break
+        masked = matcher.allowed(Candidates.of(logits))
         for count in (1, 5, 40):
-            assert list(matcher.allowed(Candidates.of(logits), count).top_k(count).tokens) == list(
-                masked.top_k(count).tokens
-            )
+            tried = matcher.first_allowed(np.argsort(-logits).tolist(), count)
+            assert tried == masked.top_k(count).tokens.tolist()
         matcher.accept(int(masked.top_k(2).tokens[-1]))
 
 

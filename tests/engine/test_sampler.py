@@ -62,13 +62,13 @@ def test_frequencies_across_seeds_under_a_biased_drafter(model, draft_model):
 
 def test_noise_is_uniform_and_independent_in_each_key():
     streams = [
-        np.exp(-np.exp(-np.array(Noise(seed, choice).gumbel(index, range(20000)))))
+        np.exp(-np.exp(-np.array(native.keyed_gumbels(Noise(seed, choice).key(index), range(20000)))))
         for seed, choice, index in ((1, 0, 0), (2, 0, 0), (1, 1, 0), (1, 0, 1))
     ]
     assert all(stats.kstest(stream, "uniform").pvalue > 1e-3 for stream in streams)
     assert abs(np.corrcoef([*streams, np.roll(streams[0], 1)]) - np.eye(5)).max() < 0.03
     assert Noise(1).uniform(Purpose.DRAW, 0) == pytest.approx(streams[0][0])
-    assert Noise(1).gumbel(0, [77]) == Noise(1).gumbel(0, range(99))[77:78]
+    assert native.keyed_gumbels(5, [77]) == native.keyed_gumbels(5, range(99))[77:78]
 
 
 def test_the_noise_is_splitmix64():

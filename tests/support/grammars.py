@@ -11,7 +11,7 @@ def accepts(tokenizer, constraint, text):
     vocabulary = tokenizer.vocabulary
     matcher, anything = Matcher(constraint, vocabulary), Candidates.of(np.zeros(len(vocabulary), np.float32))
     for token in [*tokenizer.encode(text, add_bos=False), vocabulary.eos]:
-        if token not in matcher.allowed(anything, 0).tokens:
+        if token not in (matcher.forced_ends() or matcher.allowed(anything).tokens):
             return False
         matcher.accept(token)
     return True

@@ -4,7 +4,7 @@ import functools
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -124,23 +124,25 @@ class Matcher:
                 self._setting, "does not allow the text that the last message starts the reply with"
             )
 
-    def allowed(self, candidates: Candidates, needed: int) -> Candidates:
-        """Of a whole vocabulary: at least the best `needed` of the allowed tokens, or all if that is 0."""
-        matcher, self._started = self._matcher, time.thread_time()
-        if matcher.is_stopped():
-            # Even a banned end must end the reply here.
-            ends = candidates.take(np.array(self._ends))
-            return ends._replace(logits=np.maximum(ends.logits, -1e30))
-        # Where most tokens are allowed a mask is slow, and trying the best few is quick.
-        if 0 < needed <= 256:
-            best, found = candidates.top_k(2 * needed + 8), []
-            for index, token in enumerate(best.tokens.tolist()):
-                self._check()
-                if matcher.validate_tokens([token]):
-                    found.append(index)
-                    if len(found) == needed:
-                        return best.take(np.array(found))
-        bits = np.unpackbits(np.frombuffer(matcher.compute_bitmask(), np.uint8), bitorder="little")
+    def forced_ends(self) -> list[int]:
+        """The tokens that end a reply if nothing else may follow, and otherwise none."""
+        return self._ends if self._matcher.is_stopped() else []
+
+    def first_allowed(self, tokens: Iterable[int], count: int) -> list[int]:
+        """Up to `count`. Where most tokens are allowed a mask is slow, and trying the best few is quick."""
+        self._started, found = time.thread_time(), []
+        for token in tokens:
+            self._check()
+            if self._matcher.validate_tokens([token]):
+                found.append(token)
+                if len(found) == count:
+                    break
+        return found
+
+    def allowed(self, candidates: Candidates) -> Candidates:
+        """Of a whole vocabulary."""
+        self._started = time.thread_time()
+        bits = np.unpackbits(np.frombuffer(self._matcher.compute_bitmask(), np.uint8), bitorder="little")
         self._check()
         return candidates.take(bits[: len(candidates.tokens)].view(bool) & (candidates.logits > -np.inf))
 
