@@ -31,7 +31,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the commands do
 
 import numpy as np
 
-import spec
+from spec import ROOT, Drafter, DraftJob, Engine
 from spec.drafters.ngram import NgramDrafter
 from spec.target.files.model_file import Settings
 from spec.target.state import SequenceState
@@ -133,7 +133,7 @@ class Target:
         return [self.score(segments, layers)[0].scores], [{}]
 
 
-class Block(spec.Drafter):
+class Block(Drafter):
     """Like DFlash: one pass gives a row for each depth, which the likeliest nodes there are offered."""
 
     name = "block"
@@ -142,9 +142,9 @@ class Block(spec.Drafter):
         self.card = card
         self.ranking: Ranking
 
-    def propose(self, job: spec.DraftJob) -> None:
+    def propose(self, job: DraftJob) -> None:
         (draft,), start = job.drafts, time.process_time()
-        tree, first, nodes = draft.tree, len(draft.tokens), [spec.ROOT]
+        tree, first, nodes = draft.tree, len(draft.tokens), [ROOT]
         rows = self.card.logits(self.ranking, list(range(first, first + tree.max_depth)))
         self.card.now += 5e-4
         self.card.spent += time.process_time() - start
@@ -170,9 +170,7 @@ class Entrant:
         self._target, self._block = Target(vocabulary, card), Block(card)
         known = {"block": self._block, "ngram": NgramDrafter(lasting=controller != "fixed")}
         chosen = [known[name] for name in drafters.split("+")]
-        self._engine = spec.Engine(
-            self._target, chosen, controller, draft_max=ROWS - 1, clock=lambda: card.now
-        )
+        self._engine = Engine(self._target, chosen, controller, draft_max=ROWS - 1, clock=lambda: card.now)
 
     def reply(self, sampler: str, seed: int) -> Reply:
         engine, card, rounds = self._engine, self._card, []

@@ -41,6 +41,8 @@ void spec::bind_host(nb::module_& m) {
   m.def("settled_draw", settled_draw);
   m.def("draw_chances", draw_chances);
   m.def("offer_to_tree", offer_to_tree);
+  m.def("tree_path", tree_path);
+  m.def("face_value", face_value);
   m.def("offer_chances", offer_chances);
   m.def("offer_derivatives", offer_derivatives);
   m.def("paying_nodes", paying_nodes);
@@ -48,7 +50,11 @@ void spec::bind_host(nb::module_& m) {
   m.attr("MOST_PLACES") = kMostPlaces;
   m.attr("LONGEST_MATCH") = kLongestMatch;
   m.attr("RECYCLED_TOKENS") = kRecycledTokens;
-  m.def("revisited", revisited);
+  nb::class_<Recalled>(m, "Recalled")
+      .def(nb::init<>())
+      .def_ro("visits", &Recalled::visits)
+      .def_ro("chances", &Recalled::chances)
+      .def("visit", &Recalled::visit);
   m.def("ngram_log_odds", ngram_log_odds);
   m.def("ngram_confidences", ngram_confidences);
   nb::class_<SuffixIndex>(m, "SuffixIndex")

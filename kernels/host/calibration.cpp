@@ -20,15 +20,20 @@ Ratings log_odds(Ratings guesses) {
   return guesses;
 }
 
-Described describe(const Offers& offers) {
-  if (offers.empty()) return {};
-  const Ratings last = log_odds(offers.back());
-  Ratings others;
-  for (size_t drafter = 0; drafter + 1 < offers.size(); drafter++)
-    for (const auto& [token, odds] : log_odds(offers[drafter])) {
-      double& best = others.of(token, odds);
-      best = std::max(best, odds);
+Ratings largest_of(Offers::const_iterator first, Offers::const_iterator end) {
+  Ratings largest;
+  for (; first != end; ++first)
+    for (const auto& [token, value] : *first) {
+      double& best = largest.of(token, value);
+      best = std::max(best, value);
     }
+  return largest;
+}
+
+Described describe(Offers offers) {
+  if (offers.empty()) return {};
+  for (Ratings& guesses : offers) guesses = log_odds(std::move(guesses));
+  const Ratings &last = offers.back(), others = largest_of(offers.begin(), offers.end() - 1);
   Described described;
   described.reserve(last.size() + others.size());
   for (const auto& [token, odds] : last) described.push_back({token, {1, odds, 0, 0, 0}});
@@ -51,6 +56,12 @@ Ratings chances_of(const Described& described, const Features& weights) {
 }
 
 }  // namespace
+
+Ratings face_value(const Offers& offers) {
+  Ratings chances = largest_of(offers.begin(), offers.end());
+  chances.divide(std::max(1.0, chances.sum()));
+  return chances;
+}
 
 Ratings offer_chances(const Offers& offers, const Features& weights) { return chances_of(describe(offers), weights); }
 

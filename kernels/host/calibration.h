@@ -15,6 +15,9 @@ using Features = std::array<double, kFeatures>;
 // Each drafter's confidences after one node. The last has the most say, since it could see what the others offered.
 using Offers = std::vector<Ratings>;
 
+// With no model: each token's largest confidence, scaled down if those add up to over 1.
+Ratings face_value(const Offers& offers);
+
 Ratings offer_chances(const Offers& offers, const Features& weights);
 
 // The log-likelihood's gradient by the weights, and minus its Hessian. An outcome is offers, and the token that came.

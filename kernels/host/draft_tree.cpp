@@ -38,6 +38,11 @@ struct Names {
              max_depth = interned("max_depth");
 };
 
+const Names& attribute_names() {
+  static const Names names;
+  return names;
+}
+
 // The surest `width` guesses, and any others that are among the `children`, surest first.
 nb::dict kept_guesses(const nb::dict& guesses, double width, const nb::dict& children) {
   std::vector<std::pair<double, nb::handle>> ranked;
@@ -67,7 +72,7 @@ void update_reach(Column& reach, const Column& chances, const Column& children, 
 }  // namespace
 
 nb::dict offer_to_tree(nb::handle tree, nb::handle source, int parent, nb::dict guesses, nb::handle calibrate) {
-  static const Names names;
+  const Names& names = attribute_names();
   Column depths(tree, names.depths), children(tree, names.children);
   const int depth = depths.at<int>(parent);
   if (depth >= nb::cast<double>(tree.attr(names.max_depth))) return {};
@@ -95,6 +100,14 @@ nb::dict offer_to_tree(nb::handle tree, nb::handle source, int parent, nb::dict 
   nb::dict nodes;
   for (const auto [token, confidence] : kept) nodes[token] = siblings[token];
   return nodes;
+}
+
+nb::list tree_path(nb::handle tree, int node) {
+  const Column tokens(tree, attribute_names().tokens), parents(tree, attribute_names().parents);
+  nb::list path;
+  for (; node != 0 && path.size() < tokens.size(); node = parents.at<int>(node)) path.append(tokens.at<nb::object>(node));
+  path.reverse();
+  return path;
 }
 
 }  // namespace spec

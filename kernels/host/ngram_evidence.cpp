@@ -31,22 +31,20 @@ void add_matches(Ratings& scores, const Followers& followers, const double* weig
 
 }  // namespace
 
-Recalled revisited(Recalled recalled, Ratings logits) {
+void Recalled::visit(Ratings logits) {
   const double best = logits.at(0).value;
   for (Rating& each : logits) each.value = std::exp(kSharpness * (each.value - best));
   const double total = logits.sum();
 
-  auto& [visits, chances] = recalled;
   visits = std::min(visits + 1, kMostVisits);
   for (Rating& each : chances) each.value -= each.value / visits;
   for (const auto& [token, odds] : logits)
     if (odds > kLeastChance * total) chances.of(token) += odds / total / visits;
   const auto less_likely = [](const Rating& a, const Rating& b) { return a.value < b.value; };
   while (chances.size() > kRecycledTokens) chances.erase(std::min_element(chances.begin(), chances.end(), less_likely));
-  return recalled;
 }
 
-Ratings ngram_log_odds(const Followers& own, const Followers& corpus, const std::array<Recalled, 2>& recycled,
+Ratings ngram_log_odds(const Followers& own, const Followers& corpus, const Recycled& recycled,
                        const EvidenceWeights& weights) {
   Ratings scores;
   add_matches(scores, own, &weights[1]);
@@ -60,7 +58,7 @@ Ratings ngram_log_odds(const Followers& own, const Followers& corpus, const std:
   return scores;
 }
 
-Ratings ngram_confidences(const Followers& own, const Followers& corpus, const std::array<Recalled, 2>& recycled,
+Ratings ngram_confidences(const Followers& own, const Followers& corpus, const Recycled& recycled,
                           const EvidenceWeights& weights) {
   Ratings odds = ngram_log_odds(own, corpus, recycled, weights);
   for (Rating& each : odds) each.value = std::exp(each.value);

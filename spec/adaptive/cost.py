@@ -84,6 +84,8 @@ class CostModel:
     def _forget_answers(self) -> None:
         # A round asks many times, and numpy is slow on so few values.
         self._listed: list[float] = self._weights.tolist()
+        # From one row up to each knot.
+        self._rises = [0.0, *itertools.accumulate(map(operator.mul, self._listed[_SLOPES], _WIDTH_LIST[:-1]))]
         self._curves: dict[tuple[int, ...], list[float]] = {}
 
     @property
@@ -93,13 +95,9 @@ class CostModel:
         return not self.samples or not 0.75 < drift < 1.25 or self._baseline_age >= _BASELINE_PASSES
 
     def expected(self, rows: int, sequences: int, context: float) -> float:
-        base, *slopes, per_sequence, per_row = self._listed
-        knot = bisect.bisect(_KNOT_LIST, rows) - 1
-        seconds = (
-            base
-            + sum(map(operator.mul, slopes[:knot], _WIDTH_LIST))
-            + slopes[knot] * (rows - _KNOT_LIST[knot])
-        )
+        weights, knot = self._listed, bisect.bisect(_KNOT_LIST, rows) - 1
+        seconds = weights[0] + self._rises[knot] + weights[1 + knot] * (rows - _KNOT_LIST[knot])
+        per_sequence, per_row = weights[-2:]
         seconds += (per_sequence * sequences + per_row * rows) * _rounded(context) / _CONTEXT_UNIT
         return max(seconds, 0.1 * self._unit)
 
@@ -114,12 +112,12 @@ class CostModel:
         return self._curves[key]
 
     def _lower_curve(self, features: Array, most_hope: float) -> list[float]:
-        variances = ((features @ self._covariance) * features).sum(axis=1)
-        pairs = zip((features @ self._weights).tolist(), variances.tolist(), strict=True)
-        lows = [mean - min(abs(variance) ** 0.5, most_hope * mean) for mean, variance in pairs]
-        lows[0] = max(lows[0], 0.1 * self._unit)
-        step = _LEAST_SLOPE * lows[0]
-        return list(itertools.accumulate(lows, lambda before, low: max(low, before + step)))
+        means, variances = features @ self._weights, np.vecdot(features @ self._covariance, features)
+        lows = means - np.minimum(np.sqrt(np.abs(variances)), most_hope * means)
+        lows[0] = first = max(lows.item(0), 0.1 * self._unit)
+        least_rise = np.arange(len(lows)) * (_LEAST_SLOPE * first)
+        curve: list[float] = (np.maximum.accumulate(lows - least_rise) + least_rise).tolist()
+        return curve
 
     def observe(self, rows: int, sequences: int, context: float, seconds: float) -> None:
         if seconds > 0:

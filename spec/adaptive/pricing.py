@@ -167,6 +167,6 @@ def _yield(lanes: list[Lane], chosen: Chosen, trust: float) -> float:
     """The tokens that verifying these nodes gives: as expected, by `trust`, and otherwise as they came."""
     tokens = float(len(lanes))
     for lane, nodes in zip(lanes, chosen, strict=True):
-        accepted = sum(node in nodes for node in lane.tree.walk(lane.emitted))
-        tokens += (1 - trust) * accepted + trust * sum(lane.tree.reach[node] for node in nodes)
+        accepted = len(set(nodes).intersection(lane.tree.walk(lane.emitted)))
+        tokens += (1 - trust) * accepted + trust * sum(map(lane.tree.reach.__getitem__, nodes))
     return tokens

@@ -14,12 +14,7 @@ Calibrate = Callable[[Offers], dict[int, float]]
 
 def face_value(offers: Offers) -> dict[int, float]:
     """Believe whichever drafter is surest of each token."""
-    chances: dict[int, float] = {}
-    for guesses in offers.values():
-        for token, confidence in guesses.items():
-            chances[token] = max(confidence, chances.get(token, 0.0))
-    total = max(1.0, sum(chances.values()))
-    return {token: chance / total for token, chance in chances.items()}
+    return native.face_value([*offers.values()])
 
 
 class DraftTree:
@@ -70,11 +65,7 @@ class DraftTree:
 
     def path(self, node: int) -> list[int]:
         """The tokens after the root, up to and including `node`."""
-        tokens = []
-        while node != ROOT:
-            tokens.append(self.tokens[node])
-            node = self.parents[node]
-        return tokens[::-1]
+        return native.tree_path(self, node)
 
     def walk(self, tokens: Sequence[int]) -> list[int]:
         """The root, then the nodes that spell the start of `tokens`."""

@@ -10,9 +10,8 @@ from spec.kernels.scores import Logits
 ORDERS = (1, 2)  # tokens of context
 CAPACITY = 1 << 15  # contexts
 
-# How often a context was seen, and the mean chance of the likeliest tokens after it.
-Recalled = tuple[int, dict[int, float]]
-_UNSEEN: Recalled = (0, {})
+Recalled = native.Recalled
+_UNSEEN = Recalled()
 
 
 class Recycled:
@@ -33,6 +32,10 @@ class Recycled:
             return
         for order in ORDERS:
             key = owner, tail[-order:]
-            table[key] = native.revisited(table.pop(key, _UNSEEN), scores)
+            if (recalled := table.get(key)) is None:
+                recalled = table[key] = Recalled()
+            else:
+                table.move_to_end(key)
+            recalled.visit(scores)
         while len(table) > CAPACITY:
             table.popitem(last=False)

@@ -16,6 +16,8 @@ class ReplyText:
     def add(self, piece: bytes, last: bool = False) -> str:
         """The text that this piece releases."""
         text = self._held + self._decoder.decode(piece, last)
+        if not self._stop:
+            return text
         if found := [(start, len(stop), stop) for stop in self._stop if (start := text.find(stop)) >= 0]:
             end, _, self.stopped_by = min(found)
         elif last:

@@ -128,7 +128,8 @@ def test_the_recycled_table_is_bounded_and_averages(monkeypatch):
         table.learn("", (token, 1), HostLogits(row))
     table.learn("", (99, 1), HostLogits(np.full(1000, np.nan, np.float32)))
     assert len(table) == 10
-    assert table.recall("", (0, 1)) == [(16, pytest.approx({70: 0.75, 80: 0.25}, abs=1e-3)), (0, {})]
+    recalled = [(each.visits, each.chances) for each in table.recall("", (0, 1))]
+    assert recalled == [(16, pytest.approx({70: 0.75, 80: 0.25}, abs=1e-3)), (0, {})]
 
 
 @given(capacity=st.integers(0, 60), documents=st.lists(texts, max_size=5))
