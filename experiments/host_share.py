@@ -12,6 +12,7 @@ which 16 rows are nearly as cheap as one and more are dear, so the adaptive cont
   at hand      Each row's best 128 tokens come with the pass, as on a GPU, and reading those counts.
 
 53c5032 always has whole rows. On a GPU it also copies them to the host, which is not counted against it.
+With `--vocabulary 4096` a search takes next to no time, and the rest of the work is compared.
 """
 
 import argparse
@@ -251,6 +252,8 @@ def main() -> None:
     if args.serve:
         serve(args.vocabulary)
         return
+    if args.vocabulary < 4096 or args.replies < 1:
+        parser.error("--vocabulary must be at least 4096, and --replies at least 1")
     if not (args.baseline / "spec").is_dir():
         parser.error(f"{args.baseline} has no folder named spec; install 53c5032 there")
 

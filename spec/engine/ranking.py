@@ -55,8 +55,8 @@ class Ranker:
 
     def _adjusted(self, row: Logits, drafted: Sequence[int], required: Collection[int]) -> dict[int, float]:
         known = row.best(MOST_ASKED)
-        known |= _about(row, list(self._adjustments.raised(drafted).union(required).difference(known)))
-        ranked = self._adjustments.ranked(known, drafted)
+        others = self._adjustments.raised(drafted).union(required).difference(known)
+        ranked = self._adjustments.ranked(known | _about(row, list(others)), drafted)
         best = dict(itertools.islice(ranked.items(), self._count))
         return best | {token: ranked[token] for token in required if token in ranked}
 

@@ -34,8 +34,8 @@ class Shortlister:
         adjustments, best = self._adjustments, logits.best(self._asked)
         floor = next(reversed(best.values())) if len(best) == self._asked else -math.inf
         if adjustments.only_bans:
-            for token in adjustments.banned.intersection(best):
-                del best[token]
+            if not adjustments.banned.isdisjoint(best):
+                best = {token: value for token, value in best.items() if token not in adjustments.banned}
             yield self._listed(best, floor)
             return
         raised = list(adjustments.raised(()).difference(best))

@@ -32,10 +32,7 @@ class Logits(_Fetchable):
 
     @abstractmethod
     def best(self, count: int) -> dict[int, float]:
-        """The best tokens in order, without NaN or minus infinity. The lower id wins a tie.
-
-        The caller may change the dictionary.
-        """
+        """The best tokens in order, without NaN or minus infinity. The lower id wins a tie."""
 
     @abstractmethod
     def at(self, tokens: Sequence[int]) -> list[float]: ...
