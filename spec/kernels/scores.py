@@ -26,8 +26,8 @@ class _Fetchable(ABC):
 class Logits(_Fetchable):
     """One row's logits, by token.
 
-    On a GPU, the best `AT_HAND` tokens, `about`, `usable` and `log_total` come with the pass. Anything
-    else may wait for the GPU again.
+    On a GPU, the best `AT_HAND` tokens, `about` and `usable` come with the pass. Anything else may wait
+    for the GPU again, but only `numpy` copies the row.
     """
 
     @abstractmethod

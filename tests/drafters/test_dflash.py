@@ -58,6 +58,10 @@ class Watched(DFlashDrafter):
         super()._grow(draft, positions)
 
 
+def head_of(model):
+    return model.lm_head.weight.detach().numpy()[: tiny.TOKENS]
+
+
 def first_logits(name, target, *more):
     drafter = Watched(name, target, *more)
     Engine(target, [drafter], "fixed").generate(PROMPT, **SAMPLING)
@@ -78,7 +82,7 @@ def test_two_rounds_of_z_lab_s_implementation(shared, layout, device):
     )
     for number, (text, logits, _, _) in enumerate(drafter.blocks[:2], 1):
         assert len(text) == len(prompt) + 4 * number - 3
-        wanted = expected[f"round{number}.draft_logits"].reshape(7, -1)
+        wanted = expected[f"round{number}.draft_logits"].reshape(7, -1)[:, : len(target.vocabulary)]
         np.testing.assert_allclose(logits, wanted, atol=0.02 if device == "cpu" else 1e-3)
     assert reply.ids == Engine(target).generate(prompt, temperature=0, max_tokens=16).ids
 
@@ -105,7 +109,7 @@ def test_every_round_equals_a_block_made_from_nothing(deep, tmp_path, device, op
     text, drafter = PROMPT + Engine(target).generate(PROMPT, **SAMPLING).ids, Watched(tmp_path, target)
     reply = Engine(target, [Bushy(0, text), drafter], Everything(), draft_max=5).generate(PROMPT, **SAMPLING)
     assert 0 < reply.statistics.accepted < reply.statistics.drafted
-    head = deep[1].lm_head.weight.detach().numpy()
+    head = head_of(deep[1])
     for tokens, logits, _, _ in drafter.blocks:
         wanted = block_hidden(weights, deep[1], tokens, len(logits) + 1, visible)[1:] @ head.T
         np.testing.assert_allclose(logits, wanted, atol=0.02 if device == "cpu" else 1e-3)
@@ -118,7 +122,7 @@ def test_scales_and_a_cap_on_the_logits(deep, target, tmp_path):
     text = PROMPT + Engine(target).generate(PROMPT, **SAMPLING).ids[:1]
     raw = (
         block_hidden(weights, deep[1], text, BLOCK, everything, 3)[1:]
-        @ deep[1].lm_head.weight.detach().numpy().T
+        @ head_of(deep[1]).T
     )
     np.testing.assert_allclose(first_logits(tmp_path, target), 2 * np.tanh(raw / 4), atol=0.01)
 
@@ -208,7 +212,7 @@ def test_while_off_it_only_fills_a_bounded_ring_and_resumes_from_that(deep, targ
     ring, (text, logits, _, _) = engine.slots[0].memories["dflash"].ring, drafter.blocks[0]
     assert ring.end - ring.start == 33
     hidden = block_hidden(weights, deep[1], text, BLOCK, lambda layer, q, k: k >= len(text) - 1 - 33)
-    np.testing.assert_allclose(logits, hidden[1:] @ deep[1].lm_head.weight.detach().numpy().T, atol=0.02)
+    np.testing.assert_allclose(logits, hidden[1:] @ head_of(deep[1]).T, atol=0.02)
 
 
 def test_it_drafts_after_a_restored_prefix_that_it_never_saw(target, plain_drafter):

@@ -17,24 +17,25 @@ from spec.kernels.triton.device import Gpu, Pointer, Value, pieces
 
 @triton.jit(do_not_specialize=["tokens", "banned"])
 def draw_kernel(
-    LOGITS: Pointer, TABLE: Pointer, OUT: Pointer, tokens: Value, banned: Value, temperature: Value,
-    TOKENS: tl.constexpr,
-) -> None:  # fmt: skip
-    """A block's best score with the noise of kernels/noise.h, and its token. TABLE is the key, and the banned."""
-    token = tl.program_id(0) * TOKENS + tl.arange(0, TOKENS)
-    bits = tl.load(TABLE).to(tl.uint64, bitcast=True) + token.to(tl.uint64) * 0x9E3779B97F4A7C15
+    LOGITS: Pointer, TABLE: Pointer, OUT: Pointer, tokens: Value, banned: Value, TOKENS: tl.constexpr
+) -> None:
+    """A block's best score with the noise of kernels/noise.h, and its token.
+
+    The table has the largest logit and the temperature as doubles, the key, and the banned tokens.
+    """
+    token, doubles = tl.program_id(0) * TOKENS + tl.arange(0, TOKENS), TABLE.to(tl.pointer_type(tl.float64))
+    bits = tl.load(TABLE + 2).to(tl.uint64, bitcast=True) + token.to(tl.uint64) * 0x9E3779B97F4A7C15
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
     uniform = (((bits ^ bits >> 31) >> 12).to(tl.float64) + 0.5) * 2.0**-52
-    logits = tl.div_rn(tl.load(LOGITS + token, token < tokens, float("-inf")), temperature)
+    logits = tl.load(LOGITS + token, token < tokens, float("-inf"))
     for index in range(banned):
-        logits = tl.where(token == tl.load(TABLE + 1 + index), float("-inf"), logits)
-    scores = logits.to(tl.float64) - tl.log(-tl.log(uniform))
+        logits = tl.where(token == tl.load(TABLE + 3 + index), float("-inf"), logits)
+    scaled = ((logits.to(tl.float64) - tl.load(doubles)) / tl.load(doubles + 1)).to(tl.float32)
+    scores, out = scaled.to(tl.float64) - tl.log(-tl.log(uniform)), OUT + 2 * tl.program_id(0)
     best = tl.max(scores, 0)
-    tl.store(OUT + 2 * tl.program_id(0), best)
-    tl.store(
-        OUT + 2 * tl.program_id(0) + 1, tl.min(tl.where(scores == best, token, tokens), 0).to(tl.float64)
-    )
+    tl.store(out, best)
+    tl.store(out + 1, tl.min(tl.where(scores == best, token, tokens), 0).to(tl.float64))
 
 
 class PassLogits:
@@ -96,20 +97,14 @@ class DeviceLogits(Logits):
         return self._source.log_totals[self._row]
 
     def draw(self, key: int, temperature: float, banned: Collection[int] = ()) -> int:
-        gpu, values = self._source.gpu, self._source.values[self._row]
-        table, tile = np.array([key, *banned], np.uint64).view(np.int64), gpu.tiles.values
-        out = gpu.empty(pieces(len(values), tile), 2, dtype=torch.float64)
-        gpu.launch(
-            draw_kernel,
-            (len(out),),
-            values,
-            gpu.send(table),
-            out,
-            len(values),
-            len(banned),
-            float(temperature),
-            tile,
-        )
+        largest = next((value for token, value in self._known.items() if token not in banned), None)
+        if largest is None:
+            return super().draw(key, temperature, banned)
+        gpu, values, tile = self._source.gpu, self._source.values[self._row], self._source.gpu.tiles.values
+        table = np.array([0, 0, key, *banned], np.uint64)
+        table.view(np.float64)[:2] = largest, temperature
+        out, words = gpu.empty(pieces(len(values), tile), 2, dtype=torch.float64), gpu.send(table.view(np.int64))
+        gpu.launch(draw_kernel, (len(out),), values, words, out, len(values), len(banned), tile)
         scores, tokens = gpu.fetch([out])[0].T
         return int(tokens[scores.argmax()])
 
