@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from spec.cli.devices import LIST_DEVICES_OPTION
 from spec.cli.engine_options import PLACEMENT_OPTIONS, TARGET_OPTIONS
 from spec.cli.flags import Option
 from spec.cli.serve_flags import served_flags
@@ -69,6 +70,7 @@ _OWN_OPTIONS = [
     _grid("-ctk --cache-type-k cache_type_k", _texts, "f16 (default), q8_0 or q4_0."),
     _grid("-ctv --cache-type-v cache_type_v", _texts, "The same, for values."),
     _grid("--backend backend", _texts, "auto (default), cpu, triton or reference."),
+    _grid("-dev --device device", _texts, "Cards; a slash joins those of one test, as in CUDA0/CUDA1 (all)."),
     _grid(
         "-ngl --gpu-layers --n-gpu-layers gpu_layers", _texts, "Layers on GPUs: a number, all or auto (auto)."
     ),
@@ -106,10 +108,11 @@ _OWN_OPTIONS = [
         metavar="PERCENT",
         help="The least change that counts (5).",
     ),
+    LIST_DEVICES_OPTION,
     Option(["--dry-run"], is_flag=True, help="Say what each flag would do, and run nothing."),
 ]
 # The settings that take a list, and so are axes of the grid.
-AXES = ("model", "backend", "threads", "cache_type_k", "cache_type_v", "gpu_layers", "n_cpu_moe")
+AXES = ("model", "backend", "threads", "cache_type_k", "cache_type_v", "device", "gpu_layers", "n_cpu_moe")
 OPTIONS = [
     *_OWN_OPTIONS,
     *(

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from spec.cli.command import Command
+from spec.cli.devices import LIST_DEVICES_OPTION
 from spec.cli.engine_options import REPLY_OPTIONS, engine_from
 from spec.cli.options import SAMPLING_OPTIONS, TERMINAL_OPTIONS, sampling_from, template_variables
 from spec.cli.terminal import show_reply, show_report
@@ -17,7 +18,9 @@ from spec.support.errors import ContextOverflowError, SpecError
 log = logging.getLogger(__name__)
 
 
-@click.command(cls=Command, params=[*REPLY_OPTIONS, *SAMPLING_OPTIONS, *TERMINAL_OPTIONS])
+@click.command(
+    cls=Command, params=[*REPLY_OPTIONS, *SAMPLING_OPTIONS, *TERMINAL_OPTIONS, LIST_DEVICES_OPTION]
+)
 def chat(system: str | None, color: bool, quiet: bool, **values: Any) -> None:
     """Hold a conversation.
 

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from spec.cli.command import Command
+from spec.cli.devices import LIST_DEVICES_OPTION
 from spec.cli.engine_options import engine_from, engine_options
 from spec.cli.options import TEMPLATE_OPTION
 from spec.support.errors import SpecError
@@ -13,7 +14,7 @@ from spec.support.text import one_line
 
 _MODEL_OPTIONS = engine_options(
     *("model", "hf_file", "draft", "draft_max", "threads", "backend", "mmap", "weights_ram"),
-    *("cache_type_k", "cache_type_v", "draft_cache_type_k", "draft_cache_type_v"),
+    *("cache_type_k", "cache_type_v", "draft_cache_type_k", "draft_cache_type_v", "device", "device_draft"),
 )
 MAX_PROMPTS = 256
 
@@ -22,7 +23,7 @@ def _say(label: str, finding: str) -> None:
     print(f"{label:<12}{one_line(finding)}", flush=True)
 
 
-@click.command(cls=Command, params=[*_MODEL_OPTIONS, TEMPLATE_OPTION])
+@click.command(cls=Command, params=[*_MODEL_OPTIONS, TEMPLATE_OPTION, LIST_DEVICES_OPTION])
 @click.option("--prompts", metavar="PATH", help="JSON Lines, JSON, CSV, or a prompt on each line (built in).")
 @click.option(
     "-n", "--n-predict", "max_tokens", type=int, default=64, help="The most tokens in a reply (64)."

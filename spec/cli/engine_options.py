@@ -75,6 +75,8 @@ SPECULATION_OPTIONS = [
     Option(["-ctvd", "--cache-type-v-draft", "--spec-draft-type-v", "draft_cache_type_v"], metavar="TYPE",
            variables="SPEC_DRAFT_CACHE_TYPE_V",
            help="As -ctv, for the draft model."),
+    Option(["--device-draft", "-devd", "--spec-draft-device", "device_draft"], metavar="CARD",
+           help="The draft model's card, even outside --device, or none (the main GPU, if it fits)."),
 ]
 
 CONTEXT_OPTIONS = [
@@ -92,6 +94,8 @@ CONTEXT_OPTIONS = [
 ]
 
 PLACEMENT_OPTIONS = [
+    Option(["--device", "-dev"], metavar="LIST", variables="DEVICE",
+           help="The cards to use, like CUDA0,CUDA2, or none (all). -mg and -ts follow this order."),
     Option(["-ngl", "--gpu-layers", "--n-gpu-layers", "gpu_layers"], metavar="N", variables="N_GPU_LAYERS",
            help="How many last layers go to GPUs, the output among them: a number, all or auto (auto)."),
     Option(["-ot", "--override-tensor"], multiple=True, metavar="PATTERN=DEVICE", variables="OVERRIDE_TENSOR",

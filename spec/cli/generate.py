@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from spec.cli.command import Command
+from spec.cli.devices import LIST_DEVICES_OPTION
 from spec.cli.engine_options import IMAGE_OPTIONS, REPLY_OPTIONS, engine_from
 from spec.cli.options import SAMPLING_OPTIONS, TERMINAL_OPTIONS, sampling_from, template_variables
 from spec.cli.terminal import show_reply, show_report
@@ -22,7 +23,7 @@ JSON_VERSION = 1
 
 @click.command(
     cls=Command,
-    params=[*REPLY_OPTIONS, *IMAGE_OPTIONS, *SAMPLING_OPTIONS, *TERMINAL_OPTIONS],
+    params=[*REPLY_OPTIONS, *IMAGE_OPTIONS, *SAMPLING_OPTIONS, *TERMINAL_OPTIONS, LIST_DEVICES_OPTION],
 )
 @click.argument("prompt", required=False)
 @click.option("-p", "--prompt", "flagged_prompt", metavar="TEXT", help="The same as PROMPT.")

@@ -8,6 +8,7 @@ import click
 
 from spec.cli.arguments import refusals_of, warn_of_no_effect
 from spec.cli.command import Command, uses
+from spec.cli.devices import LIST_DEVICES_HELP, print_cards, print_own_cards
 from spec.cli.engine_options import ENGINE_OPTIONS, settings_from
 from spec.cli.serve_flags import served_flags
 from spec.support.errors import SpecError
@@ -33,15 +34,25 @@ log = logging.getLogger(__name__)
     default=True,
     help="Off divides -c among the slots, as `spec serve -np N` does (on).",
 )
+@click.option("--list-devices", is_flag=True, help=LIST_DEVICES_HELP)
 @click.option("--json", "as_json", is_flag=True, help="Print one object.")
-def plan(machine: str | None, slots: int, kv_unified: bool, as_json: bool, **values: Any) -> None:
+def plan(
+    machine: str | None, slots: int, kv_unified: bool, list_devices: bool, as_json: bool, **values: Any
+) -> None:
     """Say where a model's tensors would go, and how fast it would run. Only its header is read."""
     from spec.loading.plan import plan
     from spec.loading.resolve import resolve
     from spec.target.placement import report
-    from spec.target.placement.backends import warn_without_gpu
     from spec.target.placement.described import read_machine
+    from spec.target.placement.hardware import NO_GPU
 
+    described = None if machine is None else read_machine(machine)
+    if list_devices:
+        if described:
+            print_cards(described.cards, NO_GPU)
+        else:
+            print_own_cards()
+        return
     if refusals := refusals_of(uses()):
         raise SpecError(". ".join(refusals))
     warn_of_no_effect(uses())
@@ -51,9 +62,6 @@ def plan(machine: str | None, slots: int, kv_unified: bool, as_json: bool, **val
     )
     if settings.backend == "reference" or (machine and (values["threads"] or values["backend"])):
         raise click.UsageError("-t and --backend choose among this machine's CPU and GPUs, without --machine")
-    described = None if machine is None else read_machine(machine)
-    if described and not described.gpus and settings.placement:
-        warn_without_gpu(settings.placement, f"{machine} has no [[gpu]]")
     planned = plan(resolve(settings), described)
 
     facts = report.facts_of(planned.plan, planned.needs.target, planned.hardware, planned.speeds)

@@ -5,6 +5,7 @@
 
 import click
 
+from spec.cli.devices import LIST_DEVICES_OPTION
 from spec.cli.engine_options import ENGINE_OPTIONS
 from spec.cli.flags import Flag, Option, declared, honoured
 from spec.cli.options import REASONING_OPTION, SAMPLING_OPTIONS, json_flag
@@ -74,18 +75,17 @@ SERVER_OPTIONS = [
     Option(["--log-disable"], is_flag=True, help="Log nothing."),
     Option(["--log-file"], metavar="PATH", variables="LLAMA_LOG_FILE",
            help="Append the log to this file too."),
+    LIST_DEVICES_OPTION,
     Option(["--dry-run"], is_flag=True, help="Say what each flag would do, and start nothing."),
 ]
 
 # `declared` explains the notation.
 _NO_EFFECT = {
-    "use CUDA_VISIBLE_DEVICES to choose GPUs": "-dev --device N @DEVICE",
     "a layer's cache is on its device, and sampling is on the CPU": """
         -kvo --kv-offload !-nkvo !--no-kv-offload @KV_OFFLOAD | --no-host @NO_HOST
         | -bs --backend-sampling @BACKEND_SAMPLING""",
-    "the drafter goes whole to the main GPU, if it fits there and the target uses a GPU": """
+    "the drafter goes whole to one device, which --device-draft can choose": """
         -ngld --spec-draft-ngl --gpu-layers-draft --n-gpu-layers-draft N @N_GPU_LAYERS_DRAFT
-        | -devd --spec-draft-device --device-draft N
         | -otd --spec-draft-override-tensor --override-tensor-draft N
         | -cmoed --spec-draft-cpu-moe --cpu-moe-draft | -ncmoed --spec-draft-n-cpu-moe --n-cpu-moe-draft N""",
     "only active experts are ever copied, and GPUs take turns by layer": """

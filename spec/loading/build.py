@@ -107,7 +107,7 @@ def load_models(planned: Planned) -> Models:
     vision = _image_encoder(planned, local[0].stored, local.pop().stored if resolved.projector else None)
     file, *drafts = (source.open() for source in local)
     # Only now can the products be checked on weights that had to be downloaded or converted.
-    if planned.gpus and not gpus_work(resolved, planned.gpus, [file, *drafts]):
+    if planned.gpus and not gpus_work(resolved, planned.gpus, planned.plan.cards, [file, *drafts]):
         planned = plan_on(resolved, planned.host, {})
 
     placed = place(planned.plan, planned.needs, planned.devices)

@@ -2,18 +2,20 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, cast
 
-from spec.kernels import create_backend, gpu_backends, why_no_gpu
+from spec.kernels import create_backend, gpu_backend
 from spec.kernels.backend import CPU, Backend
+from spec.kernels.cards import GPU_BACKENDS, find_cards, require_gpu, why_no_gpu
 from spec.kernels.cpu import CpuBackend
 from spec.loading.resolve import Resolved
 from spec.target.architectures.registry import config_of
 from spec.target.files.model_file import ModelFile
 from spec.target.model import missing_kernel, require_kernels
 from spec.target.placement.backends import self_check_failure, warn_without_gpu
-from spec.target.placement.hardware import Hardware
+from spec.target.placement.choice import NO_CARDS, Choice, choose
+from spec.target.placement.hardware import NO_GPU, Hardware
 from spec.target.placement.measuring import MeasuredCpu, MeasuredGpu
 from spec.target.placement.options import Placement
 from spec.target.placement.planner import Needs, Plan, Planner
@@ -47,23 +49,37 @@ def _placement(resolved: Resolved) -> Placement:
     return resolved.settings.placement or Placement()
 
 
-def _find_gpus(resolved: Resolved, host: Backend) -> Gpus:
-    name, options = resolved.settings.backend, _placement(resolved)
-    wanted = options.layers != 0 or options.given() != ["gpu_layers"]
-    if not (gpus := gpu_backends(name, host) if isinstance(host, CpuBackend) and wanted else {}):
-        warn_without_gpu(options, why_no_gpu(name if wanted else "cpu") or "")
-    return gpus
+def _choose_cards(resolved: Resolved, machine: Hardware | None) -> Choice:
+    backend, options = resolved.settings.backend, _placement(resolved)
+    unwanted = options.cards == [] or (options.layers == 0 and options.given() == ["gpu_layers"])
+    why_none = "--device is none"
+    if machine:
+        why_none = why_none if machine.gpus else NO_GPU
+        chosen = choose(options, machine.cards, bool(resolved.drafts), why_none)
+    elif backend not in GPU_BACKENDS:
+        warn_without_gpu(options, f"the back end is {backend}")
+        return NO_CARDS
+    elif unwanted and not options.draft_cards:
+        chosen = NO_CARDS  # looking for cards would import torch
+    else:
+        if backend == "triton":
+            require_gpu(backend)
+        why_none = why_no_gpu(backend) or why_none
+        chosen = choose(options, find_cards(backend), bool(resolved.drafts), why_none)
+    if not chosen.target:
+        warn_without_gpu(replace(options, device_draft=None), why_none)
+    if options.draft_cards is not None and not resolved.drafts:
+        log.warning("--device-draft has no effect: there is no draft model; name one with -md")
+    return chosen
 
 
-def gpus_work(resolved: Resolved, gpus: Gpus, files: Sequence[ModelFile]) -> bool:
+def gpus_work(resolved: Resolved, gpus: Gpus, cards: Choice, files: Sequence[ModelFile]) -> bool:
     """Whether the GPUs have every kernel, and pass their self-check. `files` are the target and drafts."""
-    settings, options = resolved.settings, _placement(resolved)
-    asked = (
-        gpu for name, gpu in gpus.items() if options.split_mode != "none" or name == f"CUDA{options.main_gpu}"
-    )
+    settings = resolved.settings
     caches = [settings.cache_types, *[settings.draft_cache_types] * len(resolved.drafts)]
-    for gpu in asked:
-        for model, file, types in zip([resolved.target, *resolved.drafts], files, caches, strict=True):
+    for model, file, types in zip([resolved.target, *resolved.drafts], files, caches, strict=True):
+        places = cards.target if model is resolved.target else [cards.drafter or cards.main or CPU]
+        for gpu in (gpus[place] for place in places if place != CPU):
             if settings.backend != "auto":
                 require_kernels(file.name, model.operations, gpu)
             reason = missing_kernel(file.name, model.operations, gpu)
@@ -73,7 +89,9 @@ def gpus_work(resolved: Resolved, gpus: Gpus, files: Sequence[ModelFile]) -> boo
     return True
 
 
-def plan_on(resolved: Resolved, host: Backend, gpus: Gpus, machine: Hardware | None = None) -> Planned:
+def plan_on(
+    resolved: Resolved, host: Backend, gpus: Gpus, cards: Choice = NO_CARDS, machine: Hardware | None = None
+) -> Planned:
     settings, target = resolved.settings, resolved.target.source.header()
     needs = Needs(
         ModelSizes(target, config_of(target), settings.cache_types),
@@ -83,8 +101,10 @@ def plan_on(resolved: Resolved, host: Backend, gpus: Gpus, machine: Hardware | N
         settings.ctx_checkpoints,
         settings.batch_size,
     )
-    hardware = machine or Hardware(MeasuredCpu(host), list(map(MeasuredGpu, gpus.values())))
-    planner = Planner(needs, _placement(resolved), hardware)
+    hardware = machine or Hardware(
+        MeasuredCpu(host), {name: MeasuredGpu(each) for name, each in gpus.items()}
+    )
+    planner = Planner(needs, _placement(resolved), hardware, cards)
     return Planned(resolved, host, gpus, hardware, needs, planner.plan(), planner.speeds)
 
 
@@ -94,7 +114,10 @@ def plan(resolved: Resolved, machine: Hardware | None = None) -> Planned:
     host = create_backend("cpu" if settings.backend == "triton" else settings.backend, settings.threads)
     for model in models:
         require_kernels(model.source.stored.name, model.operations, host)
-    gpus = {} if machine else _find_gpus(resolved, host)
-    if gpus and not gpus_work(resolved, gpus, [model.source.header() for model in models]):
-        gpus = {}
-    return plan_on(resolved, host, gpus, machine)
+    cards = _choose_cards(resolved, machine)
+    if machine:
+        return plan_on(resolved, host, {}, cards, machine)
+    gpus = {name: gpu_backend(cards.present[name], cast(CpuBackend, host)) for name in cards.opened}
+    if gpus and not gpus_work(resolved, gpus, cards, [model.source.header() for model in models]):
+        return plan_on(resolved, host, {})
+    return plan_on(resolved, host, gpus, cards)

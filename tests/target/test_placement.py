@@ -34,7 +34,8 @@ DENSE, SMALL, MOE, DEEPSEEK = (
 
 
 def machine(*gib):
-    return Hardware(DESKTOP.cpu, [DESKTOP.gpus[0].model_copy(update={"memory_gib": each}) for each in gib])
+    cards = (DESKTOP.gpus["CUDA0"].model_copy(update={"memory_gib": each}) for each in gib)
+    return Hardware(DESKTOP.cpu, {f"CUDA{number}": card for number, card in enumerate(cards)})
 
 
 def drafters(sizes):
@@ -184,3 +185,21 @@ def test_refusals(cli, gguf_file, flags, message):
 def test_flags_without_a_gpu_are_not_ignored_in_silence(cli, gguf_file):
     result = cli("generate", "Hi", "-m", gguf_file, "-n", 2, "-q", "-ngl", 99, "--backend", "cpu")
     assert "--gpu-layers has no effect: the back end is cpu" in result.err
+
+
+def test_shares_and_margins_follow_the_order_of_the_chosen_cards():
+    planned = plan(DENSE, machine(24, 24, 24), device="CUDA2,CUDA0", gpu_layers=8, tensor_split="3,1")
+    assert planned.layers == ["CPU"] * 29 + ["CUDA2"] * 6 + ["CUDA0"] * 2
+    assert equivalent_flags(planned)[6:12] == ["-ngl", "8", "-dev", "CUDA2,CUDA0", "-ts", "6,2"]
+    idle = plan(SMALL, machine(24, 24, 24), device="CUDA2,CUDA0", fit_target="1024,4096")
+    assert idle.spare["CUDA0"] == 20 << 30
+
+
+def test_a_drafters_own_card_limits_the_context_and_moves_no_weights():
+    options = {"drafter": SMALL, "device": "CUDA0", "device_draft": "CUDA1"}
+    shrunk = plan(DENSE, machine(24, 3), context=None, **options)
+    assert 4096 < shrunk.context < 40960
+    assert shrunk.memory["CUDA1"].total() <= 2 << 30
+    refused = plan(DENSE, machine(24, 0.5), **options)
+    assert not refused.spilled
+    assert "leave out --device-draft" in refused.problem

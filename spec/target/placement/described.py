@@ -55,4 +55,4 @@ class _Machine(Table):
 
 def read_machine(name: str) -> Hardware:
     machine = checked(_Machine, read_toml(name), name)
-    return Hardware(machine.cpu, machine.gpu)
+    return Hardware(machine.cpu, {f"CUDA{number}": gpu for number, gpu in enumerate(machine.gpu)})

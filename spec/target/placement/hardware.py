@@ -1,10 +1,13 @@
 """What a plan needs to know of the devices."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from spec.kernels.backend import CPU
+from spec.kernels.cards import Card, Cards
 from spec.kernels.operations import Heads
+
+NO_GPU = "the described machine has no [[gpu]]"
 
 
 class Work(NamedTuple):
@@ -46,8 +49,15 @@ class Device(Protocol):
 
 class Hardware(NamedTuple):
     cpu: Device
-    gpus: Sequence[Device] = ()
+    gpus: Mapping[str, Device]  # by their cards' names, which need not start at CUDA0
 
     @property
     def devices(self) -> dict[str, Device]:
-        return {CPU: self.cpu} | {f"CUDA{index}": gpu for index, gpu in enumerate(self.gpus)}
+        return {CPU: self.cpu, **self.gpus}
+
+    @property
+    def cards(self) -> Cards:
+        return {
+            name: Card(int(name.removeprefix("CUDA")), gpu.label, gpu.memory)
+            for name, gpu in self.gpus.items()
+        }

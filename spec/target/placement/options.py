@@ -35,6 +35,19 @@ def _numbers(setting: str, value: str | Sequence[float]) -> list[float]:
     return numbers
 
 
+def _card_names(setting: str, value: str | Sequence[str] | None) -> list[str] | None:
+    """None if the choice is left open. llama-bench joins names with a slash, and calls its default auto."""
+    if value is None:
+        return None
+    given = re.split("[,/]", value) if isinstance(value, str) else value
+    names = [str(each).strip().upper() for each in given] if isinstance(given, Sequence) else [""]
+    if names in (["AUTO"], ["NONE"]):
+        return None if names == ["AUTO"] else []
+    if {"", "AUTO", "NONE"} & {*names} or len({*names}) < len(names):
+        raise SettingError(setting, f"must be none, or different cards like CUDA0,CUDA2, not {value!r:.40}")
+    return names
+
+
 def _override(text: str) -> Override:
     pattern, equals, place = text.rpartition("=")
     place = CPU if (place := place.strip().upper()) == "CUDA_HOST" else place
@@ -50,6 +63,8 @@ def _override(text: str) -> Override:
 class Placement:
     """The fields are llama.cpp's flags. With none set, the GPUs are filled."""
 
+    device: str | Sequence[str] | None = None  # cards like "CUDA0,CUDA2", or "none"
+    device_draft: str | Sequence[str] | None = None
     gpu_layers: int | str = "auto"  # or "all"; the output counts as a layer
     override_tensor: Sequence[str] = ()
     cpu_moe: bool = False
@@ -67,6 +82,8 @@ class Placement:
 
     def __post_init__(self) -> None:
         check_ranges(self)
+        _card_names("device", self.device)
+        _card_names("device_draft", self.device_draft)
         if not re.fullmatch(r"auto|all|-[12]|\d{1,9}", str(self.gpu_layers)):
             raise SettingError("gpu_layers", f"must be a number, auto or all, not {self.gpu_layers!r:.40}")
         if self.split_mode not in SPLIT_MODES:
@@ -77,6 +94,16 @@ class Placement:
             raise SettingError("fit_target", "must not be negative")
         self.overrides()
         self.forced_copies()
+
+    @property
+    def cards(self) -> list[str] | None:
+        """The target's, in order. None stands for all that can be used."""
+        return _card_names("device", self.device)
+
+    @property
+    def draft_cards(self) -> list[str] | None:
+        """None leaves the drafter to the planner."""
+        return _card_names("device_draft", self.device_draft)
 
     @property
     def layers(self) -> int | None:
@@ -122,6 +149,7 @@ class Placement:
         return forced
 
     def given(self) -> list[str]:
-        """The fields about GPUs that are set."""
-        fields = (each for each in dataclasses.fields(self) if each.name not in ("batch", "context"))
-        return [each.name for each in fields if getattr(self, each.name) != each.default]
+        """The fields that ask something of a GPU."""
+        asks = {each.name: getattr(self, each.name) != each.default for each in dataclasses.fields(self)}
+        asks |= {"device": bool(self.cards), "device_draft": bool(self.draft_cards)}
+        return [name for name in asks if asks[name] and name not in ("batch", "context")]

@@ -2,14 +2,15 @@
 
 import bisect
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from spec.kernels.backend import CPU
-from spec.support.errors import SettingError
 from spec.support.text import byte_size
+from spec.target.placement.choice import NO_CARDS, Choice, choose
 from spec.target.placement.hardware import Hardware
 from spec.target.placement.options import DENSE, Placement
 from spec.target.placement.patterns import overridden
@@ -55,6 +56,7 @@ class Plan:
     batch: int
     drafter: str = CPU
     main_gpu: str = "CUDA0"
+    cards: Choice = NO_CARDS
     copy_from: dict[str, int | None] = field(default_factory=dict)  # rows, for dense weights and for experts
     memory: Memory = field(default_factory=dict)
     spare: dict[str, int] = field(default_factory=dict)  # bytes left on each GPU, beyond its margin
@@ -71,30 +73,20 @@ class Plan:
         return {copy_kind(g) for g, place in self.places.items() if place == CPU and g.kind != EMBEDDING}
 
 
-def _gpus(options: Placement, hardware: Hardware) -> list[str]:
-    names = [*hardware.devices][1:]
-    there = f"there {'is' if len(names) == 1 else 'are'} only {', '.join(names)}"
-    if options.main_gpu >= len(names):
-        raise SettingError("main_gpu", f"is {options.main_gpu}, but {there}")
-    if any(options.shares[len(names) :]):
-        raise SettingError("tensor_split", f"has {len(options.shares)} shares, but {there}")
-    for each in options.overrides():
-        if each.place not in hardware.devices:
-            raise SettingError("override_tensor", f"names {each.place}, but {there}")
-    return [names[options.main_gpu]] if options.split_mode == "none" else names
-
-
 class Planner:
-    def __init__(self, needs: Needs, options: Placement, hardware: Hardware) -> None:
-        self._needs, self._options, self._devices = needs, options, hardware.devices
+    def __init__(
+        self, needs: Needs, options: Placement, hardware: Hardware, cards: Choice | None = None
+    ) -> None:
+        """If the `cards` are chosen already, the `hardware` needs no others."""
+        cards = cards or choose(options, hardware.cards, bool(needs.drafters))
+        self._needs, self._options, self._cards, self._gpus = needs, options, cards, cards.spread
+        self._devices = {name: hardware.devices[name] for name in (CPU, *cards.opened)}
         self._sizes, self._layers = needs.target, needs.target.config.layers
-        self._gpus = _gpus(options, hardware) if hardware.gpus else []
-        self._main = f"CUDA{options.main_gpu}"
+        self._main = cards.main or [*cards.opened, "CUDA0"][0]
         self.speeds = Speeds(needs.target, hardware, self._main)
-        margins = itertools.chain(options.margins, itertools.repeat(options.margins[-1]))
+        margins = dict(zip(cards.counted, options.margins, strict=False))
         self._room = {
-            name: gpu.memory - margin
-            for (name, gpu), margin in zip([*self._devices.items()][1:], margins, strict=False)
+            name: self._devices[name].memory - margins.get(name, options.margins[-1]) for name in cards.opened
         }
         self._forced, self._warnings = (
             overridden(needs.target, options.overrides()) if self._gpus else ({}, [])
@@ -126,9 +118,16 @@ class Planner:
         wanted = self._options.batch or usual
         return min(wanted, self._needs.batch_cap or wanted)
 
+    def _drafter_alone(self, context: int, batch: int) -> int:
+        """What a GPU needs for the drafter, with nothing else there."""
+        return round(self._needs.drafter_bytes(context, True)) + self._sizes.scratch_bytes(batch, True)
+
     def _fits(self, plan: Plan) -> bool:
-        used = self.memory(plan)
-        return all(not used[gpu].total() or used[gpu].total() <= room for gpu, room in self._room.items())
+        used, rooms = self.memory(plan), dict(self._room)
+        if (own := self._cards.drafter) in rooms:
+            # Moving the target's weights would not help a drafter that was put where it does not fit.
+            rooms[own] = max(rooms[own], self._drafter_alone(plan.context, plan.batch))
+        return all(not used[gpu].total() or used[gpu].total() <= room for gpu, room in rooms.items())
 
     def _spread(self, count: int, shares: Sequence[float] = ()) -> list[str]:
         """llama.cpp's rule: the last `count` layers, in runs as long as the GPUs' shares."""
@@ -153,9 +152,11 @@ class Planner:
             # The CPU runs shared experts only as part of its routed ones.
             if group.kind == EXPERTS and places.get(shared := Group(group.layer, FFN)) == CPU:
                 places[shared] = place
-        plan = Plan(layers, places, context, self._batch(GPU_BATCH), CPU, self._main)
-        if self._needs.drafters and {*places.values()} != {CPU}:
-            size = self._needs.drafter_bytes(context, True) + self._sizes.scratch_bytes(plan.batch, True)
+        plan = Plan(layers, places, context, self._batch(GPU_BATCH), CPU, self._main, self._cards)
+        if self._cards.drafter:
+            plan.drafter = self._cards.drafter
+        elif self._needs.drafters and {*places.values()} != {CPU}:
+            size = self._drafter_alone(context, plan.batch)
             plan.drafter = self._main if size <= self._room[self._main] else CPU
         if like:
             plan.batch, plan.copy_from = like.batch, like.copy_from
@@ -215,9 +216,14 @@ class Planner:
             if not self._fits(plan):
                 plan.places[group] = CPU
 
-    def _longest(self, fits: Callable[[int], object]) -> int:
+    def _longest(self, target_fits: Callable[[int], object]) -> int:
         """Choose the context. As with llama.cpp's --fit, one that is not set shrinks before weights move."""
         options, own = self._options, self._sizes.config.context_length
+
+        def fits(context: int) -> bool:
+            room = self._room.get(self._cards.drafter or CPU, math.inf)
+            return self._drafter_alone(context, self._batch(GPU_BATCH)) <= room and bool(target_fits(context))
+
         if given := self._needs.context or options.context:
             return min(given, own)
         if not options.fit or fits(own):
@@ -250,10 +256,7 @@ class Planner:
 
     def plan(self) -> Plan:
         if not self._gpus:
-            context = min(
-                self._needs.context or self._options.context or 1 << 31, self._sizes.config.context_length
-            )
-            plan = self._laid_out([CPU] * (self._layers + 1), context)
+            plan = self._laid_out([CPU] * (self._layers + 1), self._longest(lambda _: True))
         else:
             plan, embedding = self._choose(), Group(-1, EMBEDDING)
             others = {place for group, place in plan.places.items() if group != embedding}
@@ -276,9 +279,10 @@ class Planner:
                 uses = ", ".join(
                     f"{byte_size(plan.memory[gpu][use])} of {use}" for use in USES if plan.memory[gpu][use]
                 )
+                flags = "--device-draft, " * (gpu == self._cards.drafter) + "-ngl, -ts, -ot and --fit off"
                 plan.problem = (
                     f"{gpu} has {byte_size(free)} free, but needs {byte_size(needed)} ({uses}); "
-                    "leave out -ngl, -ts, -ot and --fit off, or lower -c"
+                    f"leave out {flags}, or lower -c"
                 )
         return plan
 
@@ -288,6 +292,8 @@ class Planner:
             doubts.append(f"-sm {options.split_mode} is run as -sm layer: spec does not split a matrix")
         if options.shares and options.split_mode == "none":
             doubts.append("-ts has no effect with -sm none")
+        if self._cards.drafter and len(options.draft_cards or ()) > 1:
+            doubts.append(f"the drafter goes whole to {plan.drafter}, the first card of --device-draft")
         if self._gpus and options.forced_copies() and not plan.spilled:
             doubts.append("-op and --no-op-offload have no effect: no weights are on the CPU")
         spilled = [
@@ -300,7 +306,8 @@ class Planner:
                 and options.layers != 0
                 and idle > max(_IDLE_SHARE * self._devices[gpu].memory, 2 * max(spilled))
             ):
-                cure = "leave out the placement flags" if options.given() else "lower -c or --fit-target"
+                placing = {*options.given()} - {"device", "device_draft"}
+                cure = "leave out the placement flags" if placing else "lower -c or --fit-target"
                 doubts.append(
                     f"{byte_size(idle)} of {gpu} is idle while {byte_size(sum(spilled))} of weights are on "
                     f"the CPU; {cure} to use it"

@@ -23,14 +23,20 @@ _TENSORS = {
 
 
 def equivalent_flags(plan: Plan) -> list[str]:
-    return ["-c", str(plan.context), "-b", str(plan.batch), "-ub", str(plan.batch), *placing_flags(plan)]
+    flags = ["-c", str(plan.context), "-b", str(plan.batch), "-ub", str(plan.batch), *placing_flags(plan)]
+    # llama.cpp would spread a drafter over every card, whatever -dev says.
+    if plan.memory[plan.drafter]["drafter"] and (plan.cards.drafter or "-dev" in flags):
+        flags += ["-devd", "none" if plan.drafter == CPU else plan.drafter]
+    return flags
 
 
 def placing_flags(plan: Plan) -> list[str]:
     counts = Counter(place for place in plan.layers if place != CPU)
-    flags = ["-ngl", str(counts.total())]
-    if counts.keys() - {"CUDA0"} or (counts and len(plan.memory) > 2):
-        flags += ["-ts", ",".join(str(counts[gpu]) for gpu in [*plan.memory][1:])]
+    cards, flags = plan.cards.target, ["-ngl", str(counts.total())]
+    if [*cards] != [*plan.cards.present]:
+        flags += ["-dev", ",".join(cards) or "none"]
+    if counts and len(cards) > 1:
+        flags += ["-ts", ",".join(str(counts[gpu]) for gpu in cards)]
     moved = defaultdict(list)
     for (layer, kind), place in plan.places.items():
         if kind != EMBEDDING and place != plan.layers[layer]:
@@ -95,12 +101,13 @@ def facts_of(plan: Plan, sizes: ModelSizes, hardware: Hardware, speeds: Speeds) 
                 **{use: plan.memory[name][use] for use in USES},
             }
             for name, device in hardware.devices.items()
+            if name in plan.memory
         },
         "decoding": _prediction(speeds.of_pass(plan.places, 1, _DECODING_CONTEXT, {}), 1)
         | {"ceiling": speeds.ceiling(plan.places)},
         "prefill": _prediction(prefill, plan.batch),
         "copy_from": plan.copy_from,
-        "break_even": {kind: speeds.break_even(kind) for kind in sorted(plan.spilled) if hardware.gpus},
+        "break_even": {kind: speeds.break_even(kind) for kind in sorted(plan.spilled) if plan.cards.target},
         "llama_cpp_flags": equivalent_flags(plan),
         "warnings": plan.warnings,
         "problem": plan.problem,
