@@ -17,6 +17,7 @@ from spec.target.placement.hardware import Hardware
 from spec.target.placement.planner import Needs, Planner
 from spec.target.placement.report import equivalent_flags
 from spec.target.placement.sizes import DrafterSizes, Group, ModelSizes
+from spec.target.placement.speed import Speeds
 
 DESKTOP_FILE = EXAMPLES / "machines/7950x-rtx4080.toml"
 DESKTOP, SERVER = (
@@ -73,7 +74,7 @@ def test_the_direction_of_two_public_reports(sizes, hardware, rows, kept, copied
     """From ikawrakow/ik_llama.cpp, issue 490."""
     without, with_copies = prefill_rates(sizes, hardware, rows)
     assert (with_copies > without) == (copied > kept)
-    assert (rows >= plan(sizes, hardware, cpu_moe=True).copy_from["experts"]) == (copied > kept)
+    assert (rows >= Speeds(sizes, hardware, "CUDA0").break_even("experts")) == (copied > kept)
 
 
 def test_layers_go_where_llama_cpp_puts_them():

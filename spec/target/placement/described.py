@@ -6,9 +6,10 @@ from pydantic import Field
 
 from spec.kernels.operations import Heads
 from spec.support.toml_file import Several, Table, checked, read_toml
-from spec.target.placement.hardware import Hardware, Rate, Work
+from spec.target.placement.hardware import USUAL_LAUNCH_US, USUAL_ROUND_TRIP_US, Hardware, Rate, Work
 
 Amount = Annotated[float, Field(ge=1e-6, le=1e9)]
+Delay = Annotated[float, Field(ge=0, le=1e6)]
 
 
 class _Described(Table):
@@ -29,10 +30,6 @@ class _Described(Table):
     def bandwidth(self) -> float:
         return self.bandwidth_gb_s * 1e9
 
-    @property
-    def link(self) -> float:
-        return self.bandwidth
-
     def rate(self, work: Work) -> Rate:
         return Rate(self.bandwidth, self.tera_ops * 1e12)
 
@@ -42,10 +39,20 @@ class _Described(Table):
 
 class _DescribedGpu(_Described):
     link_gb_s: Amount
+    launch_us: Delay = USUAL_LAUNCH_US
+    round_trip_us: Delay = USUAL_ROUND_TRIP_US
 
     @property
     def link(self) -> float:
         return self.link_gb_s * 1e9
+
+    @property
+    def launch(self) -> float:
+        return self.launch_us / 1e6
+
+    @property
+    def round_trip(self) -> float:
+        return self.round_trip_us / 1e6
 
 
 class _Machine(Table):

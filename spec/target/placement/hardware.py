@@ -8,6 +8,8 @@ from spec.kernels.cards import Card, Cards
 from spec.kernels.operations import Heads
 
 NO_GPU = "the described machine has no [[gpu]]"
+# Assumed for a card that cannot be timed.
+USUAL_LAUNCH_US, USUAL_ROUND_TRIP_US = 2.0, 30.0
 
 
 class Work(NamedTuple):
@@ -37,19 +39,29 @@ class Device(Protocol):
     @property
     def bandwidth(self) -> float: ...
 
-    @property
-    def link(self) -> float:
-        """Bytes a second from the host."""
-
     def rate(self, work: Work) -> Rate: ...
 
     def attention_rate(self, heads: Heads) -> float:
         """Operations a second."""
 
 
+class GpuDevice(Device, Protocol):
+    @property
+    def link(self) -> float:
+        """Bytes a second from the host's pinned memory."""
+
+    @property
+    def launch(self) -> float:
+        """The seconds that each kernel adds to a replayed graph, apart from its work."""
+
+    @property
+    def round_trip(self) -> float:
+        """The seconds that it takes to bring a few bytes to the host, and to send a few back."""
+
+
 class Hardware(NamedTuple):
     cpu: Device
-    gpus: Mapping[str, Device]  # by their cards' names, which need not start at CUDA0
+    gpus: Mapping[str, GpuDevice]  # by their cards' names, which need not start at CUDA0
 
     @property
     def devices(self) -> dict[str, Device]:

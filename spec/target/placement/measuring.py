@@ -4,7 +4,7 @@ import functools
 import itertools
 import statistics
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from spec.kernels.backend import Backend, Span
 from spec.kernels.operations import AttentionSpec, CacheShape, Heads, MlpSpec, Norm, Rope
 from spec.kernels.stored import StoredTensor, block_size
 from spec.support.host import available_memory, processor_name
-from spec.target.placement.hardware import Rate, Work
+from spec.target.placement.hardware import USUAL_LAUNCH_US, USUAL_ROUND_TRIP_US, Rate, Work
 
 if TYPE_CHECKING:
     from spec.kernels.triton import TritonBackend
@@ -21,6 +21,8 @@ _PROBE_BYTES = 512 << 20  # well past any cache
 _MOST_WEIGHTS = 1 << 25  # in a matrix
 _SECONDS = 0.6  # for each figure
 _PROMPT_ROWS = 512
+_LINK_BYTES = 32 << 20
+_LAUNCHES = 512  # in the graph that is timed, so that starting it hardly counts
 
 
 class _Mlps:
@@ -62,10 +64,6 @@ class MeasuredCpu:
     @functools.cached_property
     def bandwidth(self) -> float:
         return self._backend.read_bandwidth(2 * self._size) or 0.0
-
-    @property
-    def link(self) -> float:
-        return self.bandwidth
 
     def rate(self, work: Work) -> Rate:
         if work not in self._rates:
@@ -111,7 +109,7 @@ class MeasuredCpu:
 
 class MeasuredGpu:
     def __init__(self, backend: "TritonBackend") -> None:
-        self._backend, self._host, self._rates = backend, backend.host, dict[Work, Rate]()
+        self._backend, self._rates = backend, dict[Work, Rate]()
         self.label, self.memory = backend.gpu.name, backend.gpu.free_memory()
 
     @functools.cached_property
@@ -120,10 +118,36 @@ class MeasuredGpu:
 
     @functools.cached_property
     def link(self) -> float:
-        """The link's speed, by the path that experts take."""
-        tensor = StoredTensor.zeros("Q8_0", (8 * 2048, 4096))
-        stack = self._backend.lent(tensor, self._host.matrices(tensor, 8))[0].stack
-        return stack.count * stack.matrix_bytes / self._backend.gpu.seconds(lambda: stack.upload(stack.lent))
+        import torch
+
+        gpu, shape = self._backend.gpu, (_LINK_BYTES // 4096, 1024)
+        source = torch.zeros(shape, dtype=torch.float32, pin_memory=gpu.real)
+        copy = self._backend.from_numpy(source.numpy())
+        return _LINK_BYTES / gpu.seconds(lambda: copy.copy_(source, non_blocking=True))
+
+    @functools.cached_property
+    def launch(self) -> float:
+        backend, gpu = self._backend, self._backend.gpu
+        if not gpu.real:
+            return USUAL_LAUNCH_US / 1e6
+        normalise = backend.normalisation(Norm(np.ones(32, np.float32), 1e-6))
+        row = normalise(backend.from_numpy(np.ones((1, 32), np.float32)))  # a recording cannot compile
+
+        def launches() -> list[Any]:
+            return [normalise(row) for _ in range(_LAUNCHES)]
+
+        try:
+            _outputs, replay = gpu.capture(launches, None)
+        except Exception:  # the driver may raise anything, and passes then launch one by one too
+            return gpu.seconds(launches) / _LAUNCHES
+        return gpu.seconds(replay) / _LAUNCHES
+
+    @functools.cached_property
+    def round_trip(self) -> float:
+        backend, row = self._backend, np.ones((1, 32), np.float32)
+        if not backend.gpu.real:
+            return USUAL_ROUND_TRIP_US / 1e6
+        return backend.gpu.seconds(lambda: backend.to_numpy(backend.from_numpy(row)), 20)
 
     def rate(self, work: Work) -> Rate:
         if not self._backend.gpu.real:  # the interpreter would take minutes

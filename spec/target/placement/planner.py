@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,13 +24,14 @@ from spec.target.placement.sizes import (
     ModelSizes,
     loaded_bytes,
 )
-from spec.target.placement.speed import LEAST_COPIED_ROWS, Speeds, copy_kind
+from spec.target.placement.speed import LEAST_COPIED_ROWS, Speeds, copy_kind, routed_bytes, router_place
 
 CPU_BATCH, GPU_BATCH = 256, 512
 _COPYING_BATCHES = (2048, 4096)  # a copy costs the same for any number of rows
 _CHECKPOINTS = 4  # for each slot; more are kept if memory is left over
 _CONTEXT_STEP = 256
 _IDLE_SHARE = 0.25
+_COPIED_LAYERS = 3  # of experts: this layer's and the next one's as they came, and this one's repacked
 
 Memory = dict[str, Counter[str]]  # bytes, by device and by use
 USES = ("weights", "cache", "checkpoints", "drafter", "scratch")
@@ -58,6 +59,7 @@ class Plan:
     main_gpu: str = "CUDA0"
     cards: Choice = NO_CARDS
     copy_from: dict[str, int | None] = field(default_factory=dict)  # rows, for dense weights and for experts
+    not_copied: dict[str, str] = field(default_factory=dict)  # why, for those that would gain by it
     memory: Memory = field(default_factory=dict)
     spare: dict[str, int] = field(default_factory=dict)  # bytes left on each GPU, beyond its margin
     warnings: list[str] = field(default_factory=list)
@@ -83,6 +85,7 @@ class Planner:
         self._devices = {name: hardware.devices[name] for name in (CPU, *cards.opened)}
         self._sizes, self._layers = needs.target, needs.target.config.layers
         self._main = cards.main or [*cards.opened, "CUDA0"][0]
+        self._routed = {g: routed_bytes(self._sizes, g) for g in self._sizes.groups if g.kind == EXPERTS}
         self.speeds = Speeds(needs.target, hardware, self._main)
         margins = dict(zip(cards.counted, options.margins, strict=False))
         self._room = {
@@ -96,7 +99,10 @@ class Planner:
         needs, sizes = self._needs, self._sizes
         memory: Memory = {place: Counter() for place in self._devices}
         for group, place in plan.places.items():
-            memory[place]["weights"] += sizes.weights[group]
+            routed = self._routed.get(group, 0)
+            memory[place]["weights"] += routed
+            rest = router_place(plan.places, group) if routed else place
+            memory[rest]["weights"] += sizes.weights[group] - routed
             if group.kind == ATTENTION:
                 memory[place]["cache"] += round(
                     needs.slots * sizes.sequence_bytes(group.layer, plan.context, place != CPU)
@@ -105,14 +111,18 @@ class Planner:
                 memory[place]["checkpoints"] += checkpoints * sizes.state_bytes(group.layer)
         if needs.drafters:
             memory[plan.drafter]["drafter"] = round(needs.drafter_bytes(plan.context, plan.drafter != CPU))
-        if copied := [
-            g for g, place in plan.places.items() if place == CPU and plan.copy_from.get(copy_kind(g))
-        ]:
-            tensors = (t for g in copied if 0 <= g.layer < self._layers for t in sizes.groups[g].values())
-            memory[self._main]["scratch"] = max(map(loaded_bytes, tensors), default=0)
+        if room := self._room_for_copies(plan):
+            memory[self._main]["scratch"] = room
         for place, uses in memory.items():
             uses["scratch"] += sizes.scratch_bytes(plan.batch, place != CPU) if uses.total() else 0
         return memory
+
+    def _room_for_copies(self, plan: Plan) -> int:
+        copied = [g for g, place in plan.places.items() if place == CPU and plan.copy_from.get(copy_kind(g))]
+        dense = (g for g in copied if g.kind in (ATTENTION, FFN))
+        matrices = (loaded_bytes(tensor) for g in dense for tensor in self._sizes.groups[g].values())
+        experts = (self._routed[g] for g in copied if g.kind == EXPERTS)
+        return max(matrices, default=0) + _COPIED_LAYERS * max(experts, default=0)
 
     def _batch(self, usual: int) -> int:
         wanted = self._options.batch or usual
@@ -159,20 +169,21 @@ class Planner:
             size = self._drafter_alone(context, plan.batch)
             plan.drafter = self._main if size <= self._room[self._main] else CPU
         if like:
-            plan.batch, plan.copy_from = like.batch, like.copy_from
+            plan.batch, plan.copy_from, plan.not_copied = like.batch, like.copy_from, like.not_copied
         return plan
 
-    def _with_copies(self, plan: Plan) -> Plan:
-        forced = self._options.forced_copies()
+    def _with_copies(self, plan: Plan, forced: Mapping[str, bool]) -> Plan:
         for kind in sorted(plan.spilled):
             plan.copy_from[kind] = (
                 (LEAST_COPIED_ROWS if forced[kind] else None)
                 if kind in forced
                 else self.speeds.break_even(kind)
             )
-        least = min(filter(None, plan.copy_from.values()), default=None)
-        if least and least < _COPYING_BATCHES[-1]:
-            plan.batch = self._batch(_COPYING_BATCHES[2 * least > _COPYING_BATCHES[0]])
+        if reachable := [rows for rows in plan.copy_from.values() if rows and rows < _COPYING_BATCHES[-1]]:
+            plan.batch = self._batch(_COPYING_BATCHES[2 * max(reachable) > _COPYING_BATCHES[0]])
+        for kind, rows in plan.copy_from.items():
+            if rows and rows > plan.batch:  # so no memory is set aside for it
+                plan.copy_from[kind], plan.not_copied[kind] = None, f"a pass has at most {plan.batch} rows"
         return plan
 
     def _filled(self, context: int, like: Plan | None = None, spill: bool = False) -> Plan:
@@ -198,14 +209,14 @@ class Planner:
         filled = self._filled(context)
         return None if filled.spilled else filled
 
-    def _spilling(self, context: int) -> Plan:
+    def _spilling(self, context: int, forced: Mapping[str, bool]) -> Plan:
         """A plan that leaves weights on the CPU. Experts leave first, since a token reads few of them."""
         has_experts = any(group.kind == EXPERTS for group in self._sizes.groups)
         layers = self._spread(self._layers + 1 if has_experts else self._layers)
-        plan = self._with_copies(self._laid_out(layers, context, spill=has_experts))
+        plan = self._with_copies(self._laid_out(layers, context, spill=has_experts), forced)
         if not has_experts or not self._fits(plan):
             # What spills decides the batch, whose scratch memory decides what fits: hence two turns.
-            first_try = self._with_copies(self._filled(context, plan, has_experts))
+            first_try = self._with_copies(self._filled(context, plan, has_experts), forced)
             plan = self._filled(context, first_try, has_experts)
         self._bring_experts_back(plan)
         return plan
@@ -230,29 +241,42 @@ class Planner:
             return own
         sizes = range(min(options.fit_ctx, own), own + 1, _CONTEXT_STEP)
         fitting = bisect.bisect(sizes, False, key=lambda size: not fits(size))
-        context = sizes[max(fitting - 1, 0)]
-        if context < own:
-            self._warnings.append(
-                f"the context is {context:,} tokens, not {own:,}, to spare GPU memory; -c sets it"
-            )
-        return context
+        return sizes[max(fitting - 1, 0)]
 
-    def _choose(self) -> Plan:
+    def _placed(self, forced: Mapping[str, bool]) -> Plan:
+        """`forced` says of some kinds of weights whether they are copied for a prompt."""
         options = self._options
         if options.fit and options.layers is None and not options.shares and not options.overrides():
             context = self._longest(self._whole)
-            return self._whole(context) or self._spilling(context)
+            return self._whole(context) or self._spilling(context, forced)
         layers = self._spread(self._layers + 1 if options.layers is None else options.layers, options.shares)
 
         def as_told(context: int) -> Plan:
             plan = self._laid_out(layers, context)
             return (
                 plan
-                if {*plan.places.values()} == {CPU} and not any(options.forced_copies().values())
-                else self._with_copies(plan)
+                if {*plan.places.values()} == {CPU} and not any(forced.values())
+                else self._with_copies(plan, forced)
             )
 
         return as_told(self._longest(lambda context: self._fits(as_told(context))))
+
+    def _choose(self) -> Plan:
+        """Room to copy experts may push other experts off the GPU, but nothing that every token reads."""
+        forced = self._options.forced_copies()
+        plan = self._placed(forced)
+        if EXPERTS in forced or not plan.copy_from.get(EXPERTS):
+            return plan
+        without = self._placed(forced | {EXPERTS: False})
+        if self._fits(plan) and self._dense_on_cpu(plan) <= self._dense_on_cpu(without):
+            return plan
+        room = byte_size(_COPIED_LAYERS * max(self._routed.values()))
+        without.not_copied[EXPERTS] = f"{self._main} cannot spare the {room} that it takes"
+        return without
+
+    def _dense_on_cpu(self, plan: Plan) -> int:
+        dense = (g for g, place in plan.places.items() if place == CPU and g.kind not in (EMBEDDING, EXPERTS))
+        return sum(self._sizes.weights[g] for g in dense)
 
     def plan(self) -> Plan:
         if not self._gpus:
@@ -287,7 +311,11 @@ class Planner:
         return plan
 
     def _doubts(self, plan: Plan) -> list[str]:
-        options, doubts = self._options, []
+        options, own, doubts = self._options, self._sizes.config.context_length, []
+        if plan.context < own and not (self._needs.context or options.context):
+            doubts.append(
+                f"the context is {plan.context:,} tokens, not {own:,}, to spare GPU memory; -c sets it"
+            )
         if self._gpus and options.split_mode not in ("layer", "none"):
             doubts.append(f"-sm {options.split_mode} is run as -sm layer: spec does not split a matrix")
         if options.shares and options.split_mode == "none":

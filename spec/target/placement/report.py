@@ -54,7 +54,7 @@ def placing_flags(plan: Plan) -> list[str]:
             rf"blk\.({'|'.join(map(str, layers))})\.{_TENSORS[kind]}" if kind != OUTPUT else r"^output\."
         )
         flags += ["-ot", f"{pattern}={place}"]
-    stays = plan.copy_from and not any(rows and rows <= plan.batch for rows in plan.copy_from.values())
+    stays = plan.copy_from and not any(plan.copy_from.values())
     return flags + ["--no-op-offload"] * bool(stays)
 
 
@@ -73,6 +73,7 @@ def _prediction(seconds: Seconds, rows: int) -> dict[str, Any]:
         "tokens_per_second": rows / sum(seconds.values()),
         "bottleneck": f"{device} {cause}",
         "bottleneck_share": share,
+        "seconds": {" ".join(key): each for key, each in sorted(seconds.items())},
     }
 
 
@@ -107,6 +108,7 @@ def facts_of(plan: Plan, sizes: ModelSizes, hardware: Hardware, speeds: Speeds) 
         | {"ceiling": speeds.ceiling(plan.places)},
         "prefill": _prediction(prefill, plan.batch),
         "copy_from": plan.copy_from,
+        "not_copied": {kind: why for kind, why in plan.not_copied.items() if kind in plan.copy_from},
         "break_even": {kind: speeds.break_even(kind) for kind in sorted(plan.spilled) if plan.cards.target},
         "llama_cpp_flags": equivalent_flags(plan),
         "warnings": plan.warnings,
@@ -143,5 +145,7 @@ def findings_of(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         what, used = "experts" if kind == EXPERTS else "dense weights", facts["copy_from"].get(kind)
         verdict = f"pays from {rows} rows" if rows else "never pays"
         flagged = f"; by your flags, it {f'starts at {used}' if used else 'is off'}" if used != rows else ""
+        if why := facts["not_copied"].get(kind):
+            flagged = f"; it is off, as {why}"
         yield "copying", f"copying the CPU's {what} to the GPU {verdict}{flagged}"
     yield "llama.cpp", shlex.join(facts["llama_cpp_flags"])

@@ -1,12 +1,29 @@
-"""Predicts a pass's time. Each group takes the longer of reading its weights and doing its arithmetic."""
+"""Predicts a pass's time.
 
+Each group takes the longer of reading its weights and doing its arithmetic, and on a GPU its launches too.
+Of two things that run at once, only the longer counts.
+"""
+
+import bisect
+import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from spec.kernels.backend import CPU
 from spec.target.placement.hardware import Hardware, Rate, Work
+from spec.target.placement.launches import launches_of
 from spec.target.placement.options import DENSE
-from spec.target.placement.sizes import ATTENTION, EMBEDDING, EXPERTS, OUTPUT, Group, ModelSizes
+from spec.target.placement.sizes import (
+    ATTENTION,
+    EMBEDDING,
+    EXPERTS,
+    FFN,
+    OUTPUT,
+    Group,
+    ModelSizes,
+    is_placed,
+    loaded_bytes,
+)
 
 # ik_llama.cpp's bar too. Below it, a copy's fixed costs would outweigh whatever this model predicts.
 LEAST_COPIED_ROWS = 32
@@ -16,16 +33,46 @@ _RARE = 0.05  # a type with less than this share of the weights is not timed
 
 Places = Mapping[Group, str]
 Seconds = dict[tuple[str, str], float]  # by device and by what it waits for
-MEMORY, ARITHMETIC, LINK = "memory", "arithmetic", "link"
+CopyFrom = Mapping[str, int | None]  # the rows from which each kind of weights is copied
+MEMORY, ARITHMETIC, LINK, LAUNCHES = "memory", "arithmetic", "link", "launches"
 
 
 def copy_kind(group: Group) -> str:
     return EXPERTS if group.kind == EXPERTS else DENSE
 
 
+def routed_bytes(sizes: ModelSizes, experts: Group) -> int:
+    """Without the router."""
+    return sum(loaded_bytes(each) for name, each in sizes.groups[experts].items() if is_placed(name, each))
+
+
+def router_place(places: Places, experts: Group) -> str:
+    """The CPU's experts are routed where their layer's shared expert, or else its mixer, is."""
+    if places[experts] != CPU:
+        return places[experts]
+    return places.get(Group(experts.layer, FFN)) or places[Group(experts.layer, ATTENTION)]
+
+
+def _total(seconds: Seconds) -> float:
+    return sum(seconds.values())
+
+
+def _in_turn(parts: Iterable[Seconds]) -> Seconds:
+    total = defaultdict[tuple[str, str], float](float)
+    for part in parts:
+        for key, seconds in part.items():
+            total[key] += seconds
+    return total
+
+
+def _at_once(*parts: Seconds) -> Seconds:
+    return max(parts, key=_total)
+
+
 class Speeds:
     def __init__(self, sizes: ModelSizes, hardware: Hardware, main_gpu: str) -> None:
         self._sizes, self._config, self._devices, self._main = sizes, sizes.config, hardware.devices, main_gpu
+        self._gpus, self._break_even = hardware.gpus, dict[str, int | None]()
         self._types = {group: sizes.main_type(group) for group in sizes.groups}
         self._parameters = {
             g: sum(tensor.size for tensor in each.values()) for g, each in sizes.groups.items()
@@ -59,9 +106,20 @@ class Speeds:
         seconds, cause = max((self._read_bytes(group, rows) / rate.bytes, MEMORY), (arithmetic, ARITHMETIC))
         return {(place, cause): seconds}
 
-    def _copied(self, group: Group, rows: int) -> Seconds:
-        copying = self._read_bytes(group, rows) / self._devices[self._main].link
-        return self._product(self._main, group, rows) | {(self._main, LINK): copying}
+    def _launches(self, place: str, group: Group) -> Seconds:
+        if place == CPU or not (count := launches_of(self._sizes, group)):
+            return {}
+        return {(place, LAUNCHES): count * self._gpus[place].launch}
+
+    def _crossing(self, source: str, place: str, rows: int) -> Seconds:
+        """Rows go from one device to another, which is half a round trip."""
+        if source == place:
+            return {}
+        gpu = self._gpus[name := source if place == CPU else place]
+        return {(name, LINK): gpu.round_trip / 2 + 4 * rows * self._config.width / gpu.link}
+
+    def _copy(self, size: int) -> Seconds:
+        return {(self._main, LINK): size / self._gpus[self._main].link}
 
     def _state(self, place: str, layer: int, rows: int, context: int) -> Seconds:
         sizes, heads = self._sizes, self._sizes.cached_heads(layer)
@@ -72,49 +130,79 @@ class Speeds:
         seconds, cause = max((reading, MEMORY), (arithmetic, ARITHMETIC))
         return {(place, cause): seconds}
 
+    def _rows(self, group: Group, rows: int) -> int:
+        """Past the last mixer, only the last row is needed."""
+        past = group.kind == OUTPUT or (group.layer == self._config.layers - 1 and group.kind != ATTENTION)
+        return 1 if past else rows
+
+    def _layer(
+        self, layer: int, places: Places, rows: int, context: int, copy_from: CopyFrom, source: str
+    ) -> tuple[Seconds, str]:
+        """A layer's time if its rows come from `source`, and where they end up."""
+        groups = [g for kind in (ATTENTION, FFN, EXPERTS, OUTPUT) if (g := Group(layer, kind)) in places]
+        least = {g: copy_from.get(copy_kind(g)) or math.inf for g in groups if places[g] == CPU}
+        copied = [g for g in least if self._rows(g, rows) >= least[g]]
+        runs_on = {g: self._main if g in copied else places[g] for g in groups}
+        work = {g: self._product(runs_on[g], g, self._rows(g, rows)) for g in groups}
+        parts = [self._copy(self._sizes.weights[g]) for g in copied if g.kind != EXPERTS]
+        if context and (mixer := Group(layer, ATTENTION)) in places:
+            parts.append(self._state(places[mixer], layer, rows, context))
+
+        experts = Group(layer, EXPERTS)
+        if runs_on.get(experts) == CPU and (gpu := router_place(runs_on, experts)) != CPU:
+            # The GPU routes, and runs the shared expert while the rows are with the CPU's experts.
+            work[experts] = _at_once(work[experts], work.pop(Group(layer, FFN), {}))
+            parts += 2 * [self._crossing(gpu, CPU, self._rows(experts, rows))]
+            runs_on[experts] = gpu
+        for group, seconds in work.items():
+            place = runs_on[group]
+            parts += [
+                self._crossing(source, place, self._rows(group, rows)),
+                seconds,
+                self._launches(place, group),
+            ]
+            source = place
+        # Experts are copied a layer ahead. That is before they are routed, so all of them go.
+        ahead = self._copy(routed_bytes(self._sizes, experts)) if experts in copied else {}
+        return _at_once(_in_turn(parts), ahead), source
+
+    def of_pass(self, places: Places, rows: int, context: int, copy_from: CopyFrom) -> Seconds:
+        """A prompt's rows, or one row of decoding. `context` is the mean that they attend to, if any."""
+        layers, source = [], places[Group(0, ATTENTION)]
+        for layer in range(self._config.layers + 1):
+            seconds, source = self._layer(layer, places, rows, context, copy_from, source)
+            layers.append(seconds)
+        return _in_turn(layers)
+
     def break_even(self, kind: str) -> int | None:
         """The fewest rows from which copying such weights to the GPU beats leaving them, if there are any."""
+        if kind not in self._break_even:
+            self._break_even[kind] = self._least_rows(kind)
+        return self._break_even[kind]
+
+    def _least_rows(self, kind: str) -> int | None:
         groups = [
-            group
-            for group in self._sizes.groups
-            if copy_kind(group) == kind and 0 <= group.layer < self._config.layers
+            g for g in self._sizes.groups if copy_kind(g) == kind and 0 <= g.layer < self._config.layers
         ]
+        places = dict.fromkeys(self._sizes.groups, self._main) | dict.fromkeys(groups, CPU)
 
-        def pays(rows: int) -> bool:
-            copied = sum(sum(self._copied(group, rows).values()) for group in groups)
-            return copied < sum(sum(self._product(CPU, group, rows).values()) for group in groups)
+        def gain(rows: int) -> float:
+            if kind == EXPERTS:  # what they overlap with is in the rest of their layers
+                kept, copied = (self.of_pass(places, rows, 0, {kind: least}) for least in (None, 2))
+            else:
+                kept = _in_turn(self._product(CPU, g, rows) for g in groups)
+                copied = _in_turn(
+                    self._copy(self._sizes.weights[g])
+                    | self._product(self._main, g, rows)
+                    | self._launches(self._main, g)
+                    for g in groups
+                )
+            return _total(kept) - _total(copied)
 
-        if not groups or not pays(MOST_COPIED_ROWS):
+        if not groups or gain(MOST_COPIED_ROWS) <= 0:
             return None
-        loses, wins = LEAST_COPIED_ROWS - 1, MOST_COPIED_ROWS
-        while wins - loses > 1:
-            middle = (wins + loses) // 2
-            loses, wins = (loses, middle) if pays(middle) else (middle, wins)
-        return wins
-
-    def of_pass(
-        self, places: Places, rows: int, context: int, copy_from: Mapping[str, int | None]
-    ) -> Seconds:
-        """A prompt's rows, or one row of decoding. `context` is the mean that they attend to."""
-        total, layers, before = defaultdict[tuple[str, str], float](float), self._config.layers, None
-        for group in self._sizes.groups:
-            if group.kind == EMBEDDING:
-                continue
-            # Past the last mixer, only the last row is needed.
-            last = group.kind == OUTPUT or (group.layer == layers - 1 and group.kind != ATTENTION)
-            place, here, least = places[group], 1 if last else rows, copy_from.get(copy_kind(group))
-            copied = place == CPU and least is not None and here >= least
-            parts = [self._copied(group, here) if copied else self._product(place, group, here)]
-            if group.kind == ATTENTION:
-                parts.append(self._state(place, group.layer, rows, context))
-            place = self._main if copied else place
-            if before not in (None, place):
-                gpu = before if place == CPU and before else place
-                parts.append({(gpu, LINK): 4 * here * self._config.width / self._devices[gpu].link})
-            before = place
-            for key, seconds in (item for part in parts for item in part.items()):
-                total[key] += seconds
-        return total
+        counts = range(LEAST_COPIED_ROWS, MOST_COPIED_ROWS + 1)
+        return counts[bisect.bisect(counts, False, key=lambda rows: gain(rows) > 0)]
 
     def ceiling(self, places: Places) -> float:
         """Tokens a second of plain decoding, if it only had to read the weights."""
