@@ -3,32 +3,49 @@
 import argparse
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gguf
 import numpy as np
 
 from spec.support.atomic import atomic_path
 
-VOCABULARY = 32000
 Shapes = Iterator[tuple[str, tuple[int, ...]]]
 
 
-def _heads(query: int, key_value: int, size: int) -> dict[str, int]:
+class Outline(NamedTuple):
+    architecture: str
+    layers: int
+    width: int
+    dense_width: int
+    keys: dict[str, Any]  # other metadata, without the architecture's prefix
+    vocabulary: int = 32000
+
+
+def head_keys(query: int, key_value: int, size: int) -> dict[str, int]:
     names = ("head_count", "head_count_kv", "key_length", "value_length")
     return {
         f"attention.{name}": value for name, value in zip(names, (query, key_value, size, size), strict=True)
     }
 
 
-def _experts(count: int, used: int, width: int) -> dict[str, int]:
+def expert_keys(count: int, used: int, width: int) -> dict[str, int]:
     return {"expert_count": count, "expert_used_count": used, "expert_feed_forward_length": width}
+
+
+def delta_keys(key_heads: int, value_heads: int, size: int, interval: int = 4) -> dict[str, Any]:
+    ssm = {"conv_kernel": 4, "state_size": size, "group_count": key_heads, "time_step_rank": value_heads}
+    return {f"ssm.{name}": value for name, value in (ssm | {"inner_size": value_heads * size}).items()} | {
+        "full_attention_interval": interval,
+        "rope.dimension_count": 64,
+        "rope.dimension_sections": [11, 11, 10, 0],
+    }
 
 
 def _latent(heads: int, query_rank: int, shared: int) -> dict[str, Any]:
     sizes = {"value_length": 512, "kv_lora_rank": 512, "key_length_mla": 192, "value_length_mla": 128}
     return {
-        **_heads(heads, 1, 576),
+        **head_keys(heads, 1, 576),
         **{f"attention.{name}": size for name, size in (sizes | {"q_lora_rank": query_rank}).items()},
         "rope.dimension_count": 64,
         "expert_shared_count": shared,
@@ -39,20 +56,16 @@ def _latent(heads: int, query_rank: int, shared: int) -> dict[str, Any]:
 
 
 # fmt: off
-# name -> (architecture, layers, width, dense width, other metadata)
 MODELS = {
     # Qwen3.5-4B
-    "hybrid": ("qwen35", 24, 2560, 9216, _heads(16, 4, 256) | {
-        "ssm.conv_kernel": 4, "ssm.state_size": 128, "ssm.group_count": 16, "ssm.time_step_rank": 32,
-        "ssm.inner_size": 4096, "full_attention_interval": 4, "rope.dimension_count": 64,
-        "rope.dimension_sections": [11, 11, 10, 0]}),
+    "hybrid": Outline("qwen35", 24, 2560, 9216, head_keys(16, 4, 256) | delta_keys(16, 32, 128)),
     # Qwen3-30B-A3B
-    "experts": ("qwen3moe", 6, 2048, 6144, _heads(32, 4, 128) | _experts(128, 8, 768)),
+    "experts": Outline("qwen3moe", 6, 2048, 6144, head_keys(32, 4, 128) | expert_keys(128, 8, 768)),
     # DeepSeek-V2-Lite, with V3's low-rank queries and sigmoid routing
-    "latent": ("deepseek2", 7, 2048, 10944, _latent(16, 768, 2) | _experts(64, 6, 1408) | {
+    "latent": Outline("deepseek2", 7, 2048, 10944, _latent(16, 768, 2) | expert_keys(64, 6, 1408) | {
         "leading_dense_block_count": 1}),
     # DeepSeek-V3, with 32 of its 256 experts
-    "latent-wide": ("deepseek2", 3, 7168, 18432, _latent(128, 1536, 1) | _experts(32, 8, 2048) | {
+    "latent-wide": Outline("deepseek2", 3, 7168, 18432, _latent(128, 1536, 1) | expert_keys(32, 8, 2048) | {
         "leading_dense_block_count": 1}),
 }
 # fmt: on
@@ -70,10 +83,20 @@ def _mixer(architecture: str, index: int, width: int, keys: dict[str, Any]) -> S
         yield from {"attn_kv_a_mqa": (576, width), "attn_kv_a_norm": (512,)}.items()
         yield from {"attn_k_b": (heads, 512, 128), "attn_v_b": (heads, 128, 512)}.items()
         yield "attn_output", (width, heads * 128)
-    elif architecture == "qwen35" and (index + 1) % 4:
-        yield from {"attn_qkv": (8192, width), "attn_gate": (4096, width), "ssm_out": (width, 4096)}.items()
-        yield from {"ssm_alpha": (32, width), "ssm_beta": (32, width), "ssm_conv1d": (8192, 4)}.items()
-        yield from {"ssm_a": (32,), "ssm_dt.bias": (32,), "ssm_norm": (128,)}.items()
+    elif architecture == "qwen35" and (index + 1) % keys["full_attention_interval"]:
+        inner, heads, size = (keys[f"ssm.{name}"] for name in ("inner_size", "time_step_rank", "state_size"))
+        channels = inner + 2 * keys["ssm.group_count"] * size
+        yield from {
+            "attn_qkv": (channels, width),
+            "attn_gate": (inner, width),
+            "ssm_out": (width, inner),
+        }.items()
+        yield from {
+            "ssm_alpha": (heads, width),
+            "ssm_beta": (heads, width),
+            "ssm_conv1d": (channels, 4),
+        }.items()
+        yield from {"ssm_a": (heads,), "ssm_dt.bias": (heads,), "ssm_norm": (size,)}.items()
     else:
         yield "attn_q", (heads * size * (2 if architecture == "qwen35" else 1), width)
         yield from ((f"attn_{part}", (keys["attention.head_count_kv"] * size, width)) for part in "kv")
@@ -96,13 +119,13 @@ def _feed_forward(index: int, width: int, dense: int, keys: dict[str, Any]) -> S
         yield from mlp("_shexp", shared * inner)
 
 
-def shapes(name: str) -> Shapes:
-    architecture, layers, width, dense, keys = MODELS[name]
-    yield from {
-        "token_embd": (VOCABULARY, width),
-        "output": (VOCABULARY, width),
-        "output_norm": (width,),
-    }.items()
+def shapes(outline: Outline) -> Shapes:
+    architecture, layers, width, dense, keys, vocabulary = outline
+    if architecture == "dflash":  # it borrows its target's embedding and head
+        yield from {"fc": (width, len(keys["target_layers"]) * width), "enc.output_norm": (width,)}.items()
+    else:
+        yield from ((part, (vocabulary, width)) for part in ("token_embd", "output"))
+    yield "output_norm", (width,)
     for index in range(layers):
         norms = ("attn_norm", "post_attention_norm" if architecture == "qwen35" else "ffn_norm")
         parts = [*_mixer(architecture, index, width, keys), *_feed_forward(index, width, dense, keys)]
@@ -118,36 +141,60 @@ def _random_q4_0(random: np.random.Generator, shape: tuple[int, ...], deviation:
     return blocks.reshape(*shape[:-1], -1)
 
 
-def write(name: str, path: Path) -> None:
-    architecture, layers, width, dense, keys = MODELS[name]
-    writer, random = gguf.GGUFWriter(path, architecture), np.random.default_rng(0)
+def tensor_name(part: str) -> str:
+    return part if part.endswith(("ssm_a", ".bias")) else f"{part}.weight"
+
+
+def deviation_of(part: str, shape: tuple[int, ...]) -> float:
+    # Layers add little, so rows keep their tokens' directions and spread over all the experts.
+    gain = 0.2 if "_out" in part or "_down" in part else 1
+    return 1 if part == "token_embd" else gain / shape[-1] ** 0.5
+
+
+def unquantized(part: str, shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray | None:
+    """The values of a tensor that files keep in float32, or None for any other."""
+    if len(shape) == 1:
+        return np.full(shape, -0.1 if part.endswith("ssm_a") else 1, np.float32)
+    if part.endswith(("gate_inp", "conv1d")):
+        return random.normal(0, deviation_of(part, shape), shape).astype(np.float32)
+    return None
+
+
+def metadata_of(outline: Outline) -> dict[str, Any]:
+    architecture, layers, width, dense, keys, _ = outline
     sizes = {"block_count": layers, "embedding_length": width, "feed_forward_length": dense}
     common = {"context_length": 32768, "rope.freq_base": 1e6, "attention.layer_norm_rms_epsilon": 1e-6}
-    for key, value in (sizes | common | keys).items():
+    return {f"{architecture}.{key}": value for key, value in (sizes | common | keys).items()}
+
+
+def vocabulary_of(size: int) -> tuple[list[str], list[int]]:
+    """Tokens for the llama tokenizer, and their types."""
+    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    others = [f"t{index}" for index in range(len(tokens), size)]
+    return tokens + others, [2, 3, 3] + [6] * 256 + [1] * len(others)
+
+
+def write(outline: Outline, path: Path) -> None:
+    writer, random = gguf.GGUFWriter(path, outline.architecture), np.random.default_rng(0)
+    for key, value in metadata_of(outline).items():
         add = {
             int: writer.add_uint32,
             float: writer.add_float32,
             bool: writer.add_bool,
             list: writer.add_array,
         }
-        add[type(value)](f"{architecture}.{key}", value)
-    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+        add[type(value)](key, value)
+    tokens, types = vocabulary_of(outline.vocabulary)
     writer.add_tokenizer_model("llama")
-    writer.add_token_list(tokens + [f"t{index}" for index in range(len(tokens), VOCABULARY)])
-    writer.add_token_scores([0.0] * VOCABULARY)
-    writer.add_token_types([2, 3, 3] + [6] * 256 + [1] * (VOCABULARY - len(tokens)))
-    for part, shape in shapes(name):
-        tensor = part if part.endswith(("ssm_a", ".bias")) else f"{part}.weight"
-        # Layers add little, so rows keep their tokens' directions and spread over all the experts.
-        gain = 0.2 if "_out" in part or "_down" in part else 1
-        deviation = 1 if part == "token_embd" else gain / shape[-1] ** 0.5
-        if len(shape) == 1:
-            writer.add_tensor(tensor, np.full(shape, -0.1 if part.endswith("ssm_a") else 1, np.float32))
-        elif part.endswith(("gate_inp", "conv1d")):
-            writer.add_tensor(tensor, random.normal(0, deviation, shape).astype(np.float32))
+    writer.add_token_list(tokens)
+    writer.add_token_scores([0.0] * len(tokens))
+    writer.add_token_types(types)
+    for part, shape in shapes(outline):
+        if (values := unquantized(part, shape, random)) is not None:
+            writer.add_tensor(tensor_name(part), values)
         else:
-            data = _random_q4_0(random, shape, deviation)
-            writer.add_tensor(tensor, data, raw_dtype=gguf.GGMLQuantizationType.Q4_0)
+            data = _random_q4_0(random, shape, deviation_of(part, shape))
+            writer.add_tensor(tensor_name(part), data, raw_dtype=gguf.GGMLQuantizationType.Q4_0)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -159,9 +206,9 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
-    for name in MODELS:
+    for name, outline in MODELS.items():
         with atomic_path(folder / f"{name}.gguf") as partial:
-            write(name, partial)
+            write(outline, partial)
 
 
 if __name__ == "__main__":
