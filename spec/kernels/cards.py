@@ -41,7 +41,7 @@ def _has_cuda_driver() -> bool:
     return os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
 
 
-def _interpreting() -> bool:
+def is_interpreted() -> bool:
     return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "y", "yes")
 
 
@@ -49,13 +49,13 @@ def _why_no_cards(backend: str) -> str | None:
     """Triton's interpreter stands in for a card only when the back end is asked for by name."""
     if backend not in GPU_BACKENDS:
         return f"the back end is {backend}"
-    if _interpreting() and backend == "auto":
+    if is_interpreted() and backend == "auto":
         return "TRITON_INTERPRET is set, which takes --backend triton"
-    if not _interpreting() and not _has_cuda_driver():
+    if not is_interpreted() and not _has_cuda_driver():
         return "no NVIDIA GPU was found"
     if not importlib.util.find_spec("triton"):
         return 'Triton is not installed (pip install ".[gpu]")'
-    if _interpreting():
+    if is_interpreted():
         return None
     import torch
 
@@ -75,7 +75,7 @@ def find_cards(backend: str) -> Cards:
     """Those that cannot be used are among them."""
     if _why_no_cards(backend):
         return {}
-    if _interpreting():
+    if is_interpreted():
         return {"CUDA0": Card(0, "Triton's interpreter", available_memory())}
     import torch
 

@@ -34,7 +34,7 @@ def install(monkeypatch):
         for name, function in vars(cuda).items():
             monkeypatch.setattr(torch.cuda, name, function)
         monkeypatch.setattr(cards, "_has_cuda_driver", lambda: True)
-        monkeypatch.setattr(cards, "_interpreting", lambda: False)
+        monkeypatch.setattr(cards, "is_interpreted", lambda: False)
         monkeypatch.setattr(Gpu, "__init__", lambda self, index: opened.append(index) or create(self, index))
         monkeypatch.setattr(planning, "self_check_failure", lambda *_: None)  # which has tests of its own
         return opened
@@ -141,7 +141,7 @@ def test_listing_opens_no_card(install, cli, command):
 
 def test_without_a_card(cli, gguf_file, monkeypatch):
     monkeypatch.setattr(cards, "_has_cuda_driver", lambda: False)
-    monkeypatch.setattr(cards, "_interpreting", lambda: False)
+    monkeypatch.setattr(cards, "is_interpreted", lambda: False)
     line = ["generate", "Hi", "-m", gguf_file, "-n", 1, "-q"]
     assert "(none: no NVIDIA GPU was found)" in cli("serve", "--list-devices").out
     assert "--device names CUDA0, but no NVIDIA GPU was found" in cli(*line, "-dev", "CUDA0").error
