@@ -120,10 +120,7 @@ def test_scales_and_a_cap_on_the_logits(deep, target, tmp_path):
         tmp_path, input_embedding_scale=3.0, output_multiplier=0.5, final_logit_softcapping=2.0
     )
     text = PROMPT + Engine(target).generate(PROMPT, **SAMPLING).ids[:1]
-    raw = (
-        block_hidden(weights, deep[1], text, BLOCK, everything, 3)[1:]
-        @ head_of(deep[1]).T
-    )
+    raw = block_hidden(weights, deep[1], text, BLOCK, everything, 3)[1:] @ head_of(deep[1]).T
     np.testing.assert_allclose(first_logits(tmp_path, target), 2 * np.tanh(raw / 4), atol=0.01)
 
 

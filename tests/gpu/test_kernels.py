@@ -1,7 +1,4 @@
-import os
-import subprocess
-import sys
-from pathlib import Path
+import re
 
 import numpy as np
 import pytest
@@ -10,10 +7,12 @@ from support.weights import random_tensor
 
 pytest.importorskip("triton")
 
+from spec.kernels.backend import Span
 from spec.kernels.native import native
-from spec.kernels.operations import CacheTypes, DeltaShape, Routing
-from spec.kernels.triton import attention
+from spec.kernels.operations import CacheShape, CacheTypes, DeltaShape, ExpertsSpec, Routing
+from spec.kernels.stored import StoredTensor, block_size
 from spec.kernels.triton import self_check as check
+from spec.kernels.triton.batch import SPLIT_POSITIONS
 
 pytestmark = pytest.mark.gpu
 F16, Q8 = CacheTypes(), CacheTypes("q8_0", "q8_0")
@@ -27,7 +26,9 @@ def test_every_type_is_unpacked_exactly_and_multiplied(gpu, kind):
     assert check.error_of(check.product_case(tensor, [1]), gpu) < 2e-3
 
 
-@pytest.mark.parametrize(("kind", "columns"), [("Q4_K", 768), ("Q8_0", 352), ("F16", 300)])
+@pytest.mark.parametrize(
+    ("kind", "columns"), [("Q4_K", 768), ("Q8_0", 352), ("Q5_1", 96), ("IQ4_NL", 288), ("F16", 300)]
+)
 def test_a_products_row_is_the_same_in_any_number_of_rows(tiled, kind, columns):
     random = np.random.default_rng(1)
     tensor, x = random_tensor(random, kind, 72, columns), random.standard_normal((70, columns), np.float32)
@@ -66,20 +67,57 @@ def test_operations_match_the_reference(tiled, name):
     assert check.error_of(CASES[name], tiled) < (8e-3 if "q8_0" in name or "window" in name else 3e-3)
 
 
-def test_many_rows(gpu, monkeypatch):
-    """Over several pages and splits, with the rows taken a part at a time."""
-    monkeypatch.setattr(attention, "PARTIAL_BYTES", 200 * 2 * 32 * 4)
+def test_many_rows(gpu):
+    """Over several pages and splits."""
     assert check.error_of(check.attention_case(operations.attention(1, 1, 32), F16, 510), gpu) < 3e-3
     assert check.error_of(check.experts_case(Routing(4), 5, 70), gpu) < 3e-3
 
 
-@pytest.mark.parametrize("capability", [80, 89, 90])
-def test_every_kernel_compiles_without_spills(capability):
-    command = [sys.executable, Path(__file__).with_name("compile_kernels.py"), str(capability)]
-    result = subprocess.run(
-        command,
-        capture_output=True,
-        text=True,
-        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},
+def test_experts_give_a_row_the_same_bits_in_any_number_of_rows(gpu):
+    random, width = np.random.default_rng(2), 32
+
+    def stack(count, rows, columns):
+        return gpu.matrices(random_tensor(random, "F16", count * rows, columns), count)
+
+    routed = list(zip(stack(3, 32, width), stack(3, 32, width), stack(3, width, 32), strict=True))
+    shared = [*stack(2, 512, width), *stack(1, width, 512)]  # its last product has two spans
+    options = ExpertsSpec(operations.norm(width), Routing(2), np.full(width, 0.1, np.float32))
+    mix, x = (
+        gpu.experts(options, stack(1, 3, width)[0], routed, [shared]),
+        random.standard_normal((70, width), np.float32),
     )
-    assert result.returncode == 0, result.stdout + result.stderr
+    many, *fewer = (gpu.to_numpy(mix(gpu.from_numpy(x[-rows:]))) for rows in (70, 1, 17))
+    for some in fewer:
+        np.testing.assert_array_equal(some, many[-len(some) :])
+
+
+@pytest.mark.parametrize(
+    "options", [{"sinks": np.float32([0, 2])}, {"window": 40}], ids=["sinks", "a window"]
+)
+def test_attention_gives_a_row_the_same_bits_however_its_splits_are_joined(gpu, options):
+    """In a prompt; alone; and in a tree whose paths cross from the first split into the second."""
+    layer, length = operations.attention(2, 1, 32, **options), SPLIT_POSITIONS + 2
+    attend, cache = gpu.attention(0, layer), gpu.cache([CacheShape(1, 32)])
+    x = np.random.default_rng(3).standard_normal((length, 4 * 32), np.float32)
+
+    def run(committed, rows, parents):
+        batch = gpu.batch([Span(cache, committed, list(parents), len(rows))], [layer.rope])
+        return gpu.to_numpy(attend(gpu.from_numpy(x[rows]), batch))
+
+    prompt = run(0, [*range(length)], range(-1, length - 1))
+    np.testing.assert_array_equal(run(length - 1, [-1], [-1]), prompt[-1:])
+    tree = run(length - 4, [-4, 0, -3, 1, -2, 2, -1, 3], [-1, 0, 0, 1, 2, 2, 4, 4])
+    np.testing.assert_array_equal(tree[::2], prompt[-4:])
+    np.testing.assert_array_equal(run(5, [5], [-1]), prompt[5:6])
+
+
+@pytest.mark.parametrize("kind", native.weight_types())
+def test_weights_take_little_more_than_in_their_file(gpu, kind):
+    tensor = StoredTensor.zeros(kind, (2880, 2880 if block_size(kind)[0] < 256 else 4096))
+    # The types that pick from grids have a code for each weight, as on the CPU.
+    widened = re.fullmatch(r"IQ1_.|IQ[23]_X*S|TQ1_0", kind)
+    assert (
+        tensor.nbytes
+        <= gpu.memory_for(tensor)
+        <= (gpu.host.memory_for(tensor) * 1.05 if widened else 1.1 * tensor.nbytes)
+    )

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -5,13 +7,22 @@ from support import families, tiny
 
 pytest.importorskip("triton")
 
+from support.dflash import make_drafter
 from support.gpus import TapeGpu, tree_logits
 from support.scripted import Everything, Oracle
 
 import spec
+from spec.drafters.dflash.drafter import DFlashDrafter
+from spec.drafters.dflash.network import block_config
 from spec.kernels import create_backend
-from spec.kernels.triton import TritonBackend, rowwise
-from spec.kernels.triton.device import INTERPRETED
+from spec.kernels.scores import AT_HAND
+from spec.kernels.split import Places, SplitBackend
+from spec.kernels.split.experts import ExpertsBeside
+from spec.kernels.triton import TritonBackend, lending, rowwise
+from spec.kernels.triton.device import INTERPRETED, Gpu
+from spec.kernels.triton.experts import Experts, SharedExperts
+from spec.kernels.triton.lending import Loan
+from spec.target.architectures.registry import config_of
 from spec.target.model import Model, Segment
 from spec.target.placement import backends
 
@@ -36,19 +47,90 @@ class Forked(Oracle):
                 node = draft.offer(node, wrong if depth == 6 else wrong | {right: 0.4}).get(right)
 
 
+def split_over(gpu, file, on_cpu, configure=config_of):
+    """The tensors whose names match are on the CPU, and a layer's state is where its mixer is."""
+    config = configure(file)
+    place = lambda name: "CPU" if re.search(on_cpu, name) else "CUDA0"  # noqa: E731
+    mixers = {layer: place(f"blk.{layer}.attn") for layer in range(config.layers)}
+    recurrent = [mixers.pop(layer) for layer in config.recurrent_layers]
+    return SplitBackend({"CPU": gpu.host, "CUDA0": gpu}, Places(place, [*mixers.values()], recurrent), "")
+
+
+@pytest.mark.parametrize("split", [False, True], ids=["whole", "split"])
 @pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3", *families.SETTINGS])
-def test_outside_reference_models(shared, gpu, name):
+def test_outside_reference_models(shared, gpu, name, split):
     expected = load_file(shared / "reference" / name / "expected.safetensors")
-    model = Model(tiny.open_model(shared / "reference" / name / "model.gguf"), gpu)
+    file = tiny.open_model(shared / "reference" / name / "model.gguf")
+    model = Model(file, split_over(gpu, file, r"_exps|token_embd|blk\.[04-6]\.") if split else gpu)
     prompt, wanted = expected["input_ids"].tolist(), expected["greedy_ids"].tolist()
     engine = spec.Engine(model, [Forked(prompt + wanted)], Everything())
     drafted = engine.generate(prompt, temperature=0, max_tokens=16)
     assert drafted.ids == wanted
     assert drafted.statistics.accepted == 12
     engine.drafters[0].propose = lambda job: None
-    # The interpreter takes a second for each pass.
-    count = 3 if INTERPRETED else 16
-    assert engine.generate(prompt, temperature=0, max_tokens=count).ids == wanted[:count]
+    assert engine.generate(prompt, temperature=0, max_tokens=16).ids == wanted
+
+
+@pytest.mark.skipif(not INTERPRETED, reason="a tape stands in for graphs under the interpreter only")
+@pytest.mark.parametrize(
+    ("name", "on_cpu"),
+    [
+        ("qwen35moe", r"_exps|blk\.[0-2]\.(attn|ssm)|^output"),
+        ("qwen3moe", "_exps|token_embd"),
+        ("deepseek2", r"blk\.1|_exps"),
+    ],
+)
+def test_a_split_models_replayed_passes_have_the_bits_of_launched_ones(family, gpu, backend, name, on_cpu):
+    file, taped = tiny.open_model(family(name).folder), TritonBackend(TapeGpu(), backend)
+    model = Model(file, split_over(taped, file, on_cpu))
+    tree_logits(model, context=11)
+    assert taped.gpu.replays == 0
+    taped.gpu.launches = 0
+    again = tree_logits(model, context=10)
+    assert taped.gpu.launches <= 2 < taped.gpu.replays  # only the commit is launched
+    np.testing.assert_array_equal(again, tree_logits(Model(file, split_over(gpu, file, on_cpu)), context=10))
+
+
+@pytest.mark.skipif(not INTERPRETED, reason="a tape stands in for graphs under the interpreter only")
+@pytest.mark.parametrize(("dspark", "on_cpu"), [(False, "token_embd"), (True, None)])
+def test_a_block_drafter_is_replayed_and_its_taps_stay_on_the_gpu(
+    backend, reference, tmp_path, dspark, on_cpu
+):
+    tiny.make_folder(tmp_path / "target", num_hidden_layers=4)
+    make_drafter(tmp_path / "block", dspark)
+    target, block = (tiny.open_model(tmp_path / name) for name in ("target", "block"))
+
+    def guesses(of_target, of_drafter):
+        """The chance of the best guess after the root, in each round."""
+        model, trees = Model(target, of_target), []
+        engine = spec.Engine(model, [DFlashDrafter(block, model, backend=of_drafter)], "fixed", draft_max=2)
+        engine.on_round = lambda _, round: trees.extend(
+            lane.tree for lane in round.lanes if len(lane.tree) > 1
+        )
+        engine.generate([40, 41, 42], max_tokens=7, **GREEDY)
+        return [max(tree.offers[spec.ROOT]["dflash"].values()) for tree in trees]
+
+    taped = TritonBackend(TapeGpu(), backend)
+    split = (
+        (split_over(taped, target, on_cpu), split_over(taped, block, on_cpu, block_config)) if on_cpu else ()
+    )
+    assert guesses(*split or [taped] * 2) == pytest.approx(guesses(reference, reference), abs=0.01)
+    assert taped.gpu.replays >= 8
+    assert max(taped.gpu.downloaded) == AT_HAND
+
+
+def test_shared_experts_are_launched_before_the_host_waits_for_the_routing(family, gpu, monkeypatch):
+    file, order = tiny.open_model(family("qwen35moe").folder), []
+    model = Model(file, split_over(gpu, file, "_exps"))
+
+    def note(owner, name):
+        method = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, **k: order.append(name) or method(*a, **k))
+
+    for owner, name in (Gpu, "mark"), (SharedExperts, "finish"), (Gpu, "wait"), (ExpertsBeside, "_join"):
+        note(owner, name)
+    model.score([Segment(model.new_state(), [5])])
+    assert order[:8] == 2 * ["mark", "finish", "wait", "_join"]
 
 
 @pytest.mark.parametrize("name", ["qwen35moe", "deepseek2"])
@@ -119,27 +201,26 @@ def test_split_models_and_drafters(family, name, drafter, placement):
     )
 
 
-def test_only_prompts_copy_weights_and_only_the_active_experts(family, reference, monkeypatch):
-    from spec.kernels.triton.weights import Stack
-
-    folder, copied, upload = family("qwen3moe").folder, [], Stack.upload
-    flags = spec.Placement(gpu_layers=1, offload_policy="-1,1")
-    model, right = (
-        spec.load(folder, backend="triton", placement=flags).model,
-        Model(tiny.open_model(folder), reference),
-    )
-    monkeypatch.setattr(
-        Stack, "upload", lambda self, some: copied.append((self.count, len(some))) or upload(self, some)
-    )
+def test_only_prompts_copy_experts_and_long_ones_copy_a_layer_ahead(family, reference, monkeypatch):
+    folder, flags = family("qwen3moe").folder, spec.Placement(cpu_moe=True, offload_policy="-1,1")
+    model = spec.load(folder, backend="triton", placement=flags).model
+    right, experts, events = Model(tiny.open_model(folder), reference), model.config.experts, []
+    start, routed = Loan._start, Experts._routed
+    monkeypatch.setattr(Loan, "_start", lambda self, some: events.append(len(some)) or start(self, some))
+    monkeypatch.setattr(Experts, "_routed", lambda *given: events.append("used") or routed(*given))
     model.forward([Segment(model.new_state(), range(40))])
-    assert not copied
-    # One token, over and over, has the same few experts each time.
-    ours, wanted = (
-        each.forward([Segment(each.new_state(), [7] * 40, scored=1)])[0] for each in (model, right)
-    )
-    assert abs(ours - wanted).max() < 0.05
-    experts = model.config.experts
-    assert {*copied} == {(1, 1), (experts.count, experts.routing.used)}
+    assert not events
+
+    every, few = experts.count, experts.routing.used
+    # One token, over and over, has the same few experts each time. The last layer sees only the last row.
+    for choices, wanted in (99, 3 * [few, "used"]), (1, [every, every, "used", every, "used", "used"]):
+        monkeypatch.setattr(lending, "CHOICES_TO_COPY_ALL", choices)
+        events.clear()
+        ours, theirs = (
+            each.forward([Segment(each.new_state(), [7] * 40, scored=1)])[0] for each in (model, right)
+        )
+        assert abs(ours - theirs).max() < 0.05
+        assert events == wanted
 
 
 @pytest.mark.parametrize("layers", ["all", 3])

@@ -14,6 +14,7 @@ import spec
 from spec.drafters.draft_model import DraftModel
 from spec.drafters.ngram import NgramDrafter
 from spec.kernels.operations import AttentionSpec
+from spec.kernels.scores import AT_HAND
 from spec.kernels.triton import TritonBackend
 from spec.kernels.triton.device import INTERPRETED
 from spec.target.model import Model, Segment
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.gpu
 
 @given(
     st.integers(0, 1 << 30),
-    st.sampled_from([5, 64, 65, 300]),
+    st.sampled_from([5, 128, 129, 300]),
     st.sampled_from([2, 40, 1 << 20]),
     st.sampled_from([0.0, -math.inf, math.inf, math.nan]),
     st.floats(0, 1),
@@ -38,9 +39,25 @@ def test_a_handle_on_the_device_answers_as_one_on_the_host(gpu, backend, seed, s
     for row, wanted in zip(ours, right, strict=True):
         assert row.usable() == wanted.usable()
         np.testing.assert_array_equal(row.at(tokens), wanted.at(tokens))
-        for count in (1, 6, 40, 64, 100):
+        for count in (1, 6, 40, 127, 128, 200):
             assert [*row.best(count).items()] == [*wanted.best(count).items()]
     np.testing.assert_array_equal(np.asarray(ours), logits[1:, :size])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_draws_and_totals_on_the_device_are_the_hosts(tiled, backend, seed):
+    random = np.random.default_rng(seed)
+    logits, key = (
+        random.normal(0, 2, (1, 2500)).astype(np.float32),
+        int(random.integers(1 << 64, dtype=np.uint64)),
+    )
+    ours, right = (each.scores(each.from_numpy(logits), 2400)[0] for each in (tiled, backend))
+    temperature, free = random.uniform(0.3, 3), right.draw(key, 1.5)
+    for banned in (), {free, *right.best(2)}, {*right.best(130)}:
+        assert ours.draw(key, temperature, banned) == right.draw(key, temperature, banned)
+    assert ours.log_total() == pytest.approx(right.log_total(), abs=1e-5)
+    *_, (last, floor) = right.best(AT_HAND).items()
+    assert ours.about([last, int(logits[0, :2400].argmin())]) == [floor, floor]
 
 
 @pytest.fixture
@@ -57,8 +74,10 @@ def test_whole_logits_come_back_only_when_a_request_needs_them(folder, taped, mo
     )
     engine = spec.Engine(model, [NgramDrafter(), DraftModel(model, model.vocabulary)], "fixed", draft_max=2)
     engine.generate([20, 30, 20], max_tokens=4, seed=1, ignore_eos=True)
-    assert 0 < max(widths) <= 64
-    engine.generate([20, 30, 20], max_tokens=1, logprobs=1)
+    engine.generate([20, 30, 20], max_tokens=2, seed=1, logprobs=5, repeat_penalty=1.2)
+    engine.generate([20, 30, 20], max_tokens=2, seed=1, top_k=0, top_p=1, min_p=0)
+    assert max(widths) == AT_HAND
+    engine.generate([20, 30, 20], max_tokens=1, logprobs=200)
     assert max(widths) == tiny.TOKENS
 
 

@@ -19,10 +19,12 @@ class TapeGpu(Gpu):
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.tape, self.replays = None, 0
+        self.tape, self.replays, self.launches = None, 0, 0
+        self.downloaded = set()  # the widths of what has gone to the host
 
     def launch(self, *arguments, **constants):
         if self.tape is None:
+            self.launches += 1
             super().launch(*arguments, **constants)
         else:
             self.tape.append(functools.partial(super().launch, *arguments, **constants))
@@ -32,6 +34,10 @@ class TapeGpu(Gpu):
             return super().copy(into, source)
         self.tape.append(functools.partial(super().copy, into, source))
         return into
+
+    def download(self, into, source):
+        self.downloaded.add(source.shape[-1])
+        return super().download(into, source)
 
     def empty(self, *shape, dtype=torch.float32):
         return super().empty(*shape, dtype=dtype).fill_(math.nan if dtype.is_floating_point else 255)

@@ -35,6 +35,7 @@ from spec.kernels.stored import Floats, StoredTensor
 from spec.kernels.triton.attention import Attention, LatentAttention
 from spec.kernels.triton.batch import Batch, Sizes
 from spec.kernels.triton.cache import PagedCache
+from spec.kernels.triton.compiling import show_progress
 from spec.kernels.triton.delta_net import DeltaNet, RecurrentState
 from spec.kernels.triton.device import Gpu, pieces
 from spec.kernels.triton.experts import Experts, SharedExperts
@@ -72,6 +73,7 @@ class TritonBackend(Backend):
         """The `host` repacks the weights."""
         self.gpu, self.host = gpu, host
         self.name, self.threads = f"triton ({gpu.name})", host.threads
+        show_progress()
 
     def memory_for(self, tensor: StoredTensor) -> int:
         return matrix_bytes(tensor.type, tensor.rows, tensor.shape[-1]) if tensor.rows > 1 else tensor.nbytes

@@ -204,7 +204,7 @@ def attend_kernel(
     )
     live, own = pair // S.group < tl.load(record + FRESH), ROWS + row * ROW_WORDS
     sight = tl.load(own + S.sight, live, 0).to(tl.int32)
-    if split * S.split < tl.max(sight, 0):
+    if split * S.split < tl.max(sight if SPLITS == OWN else live.to(tl.int32), 0):
         channel, start = tl.arange(0, S.main)[None, :], QUERIES + ((row * S.heads + head) * S.size)[:, None]
         queries = (tl.load(start + channel, live[:, None] & (channel < S.value_size), 0),)
         if S.tail > 0:

@@ -55,15 +55,24 @@ if INTERPRETED:
 
 
 class Gpu:
+    uses_ptx = not INTERPRETED  # else the snippets' plain twins run
+
     def __init__(self, index: int = 0, tiles: Tiles | None = None) -> None:
         self.index, self.tiles = index, tiles or (WIDE_TILES if INTERPRETED else Tiles())
-        self.real = self.uses_ptx = not INTERPRETED
+        self.real = not INTERPRETED
         self.where = torch.device("cuda", index) if self.real else torch.device("cpu")
         self.waits = 0  # how often the host has waited for it
 
     @property
     def name(self) -> str:
         return torch.cuda.get_device_name(self.index) if self.real else "interpreter"
+
+    @functools.cached_property
+    def shared_bytes(self) -> int:
+        """What a program may have. Every supported chip gives it 99 KiB."""
+        if not self.real:
+            return 99 << 10
+        return int(torch.cuda.get_device_properties(self.index).shared_memory_per_block_optin)
 
     def free_memory(self) -> int:
         if not self.real:

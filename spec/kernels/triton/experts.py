@@ -68,10 +68,10 @@ class Experts:
     ) -> None:
         gpu, (rows, used), count = self._gpu, choices.experts.shape, self._count
         if rows <= FEW_ROWS:
-            tile, lists, programs = row_tile(rows), (None, None), rows * used
+            tile, lists, programs = row_tile(gpu, rows), (None, None), rows * used
         else:
             tile, lists, programs = (
-                row_tile(2 * pieces(rows * used, count)),
+                row_tile(gpu, 2 * pieces(rows * used, count)),
                 choices.members(gpu, count),
                 count,
             )

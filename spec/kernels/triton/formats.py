@@ -58,7 +58,8 @@ class Format(NamedTuple):
     group: int  # the inputs that share a factor, or a scale
     factor_bits: int
     factor_zero: int
-    float_bits: int  # of a scale, or of a weight that is not quantized
+    # Of a scale, or of a weight that is not quantized. Eight are bits 7 to 14 of a 128th of it, as a float16.
+    float_bits: int
     bfloat: int
     scale_words: int = 0  # with the shift bits, which are the upper half of the last
     header_words: int = 0
@@ -74,6 +75,7 @@ _TRIMMED: dict[str, dict[str, int | str] | dict[str, int]] = {
     "IQ2_K": _HALF_SCALE | {"factor_bits": 4, "factor_zero": 8},
     "Q3_K": _HALF_SCALE | {"table": "", "zero": 4},
     "IQ4_KS": {"group": 32},
+    "NVFP4": {"float_bits": 8, "bfloat": 0},
 }
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from spec.kernels.backend import Forward, Pass, Span
-from spec.kernels.triton.batch import Batch, Sizes, Table
+from spec.kernels.triton.batch import FRESH, Batch, Sizes, Table
 from spec.kernels.triton.cache import CacheLayer, PagedCache
 from spec.kernels.triton.delta_net import RecurrentState
 from spec.kernels.triton.device import Gpu, power_of_two
@@ -30,6 +30,8 @@ def table_of(spans: Sequence[Span], sizes: Sizes) -> Table:
         if span.recurrent:
             cast(RecurrentState, span.recurrent.state).add_to(table, index, first_row, span)
         first_row += span.fresh
+    # Rows that pad get zeros from attention, so that they stay alike and all choose the same experts.
+    table.sequences[-1:, FRESH.value] += sizes.rows - first_row
     return table
 
 

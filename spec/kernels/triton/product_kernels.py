@@ -162,8 +162,8 @@ def expert_kernel(
         count = tl.load(COUNTS + expert)
         live, leads = slot < count, tl.program_id(0) * T.rows < count
         choice = tl.load(MEMBERS + expert * rows + slot, live, 0)
+    choice = tl.where(live, choice, 0).to(tl.int64)
     if leads:
-        choice = tl.where(live, choice, 0).to(tl.int64)
         row = choice // USED
         place = choice % USED * rows + row
         source = row if WEIGHTS is None else place

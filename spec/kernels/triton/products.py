@@ -23,10 +23,12 @@ _LEAST_ROWS = 16  # that tensor cores take
 _WANTED_PROGRAMS = 384  # a few for each multiprocessor, to hide memory's latency
 _MOST_SPANS, _WIDEST_SPAN = 8, 8192
 _SHARED_BYTES = 96 << 10  # every supported chip gives a program this much
+_TALL_TILE_BYTES = 220 << 10
 
 
-def row_tile(rows: int) -> int:
-    return min(power_of_two(rows, _LEAST_ROWS), FEW_ROWS)
+def row_tile(gpu: Gpu, rows: int) -> int:
+    """A chip with the shared memory for taller tiles also has tensor cores that would outrun unpacking."""
+    return min(power_of_two(rows, _LEAST_ROWS), FEW_ROWS * (1 + (gpu.shared_bytes >= _TALL_TILE_BYTES)))
 
 
 def tiling(stacks: Sequence[Stack], rows: int) -> tuple[int, dict[str, Any]]:
@@ -43,9 +45,9 @@ def tiling(stacks: Sequence[Stack], rows: int) -> tuple[int, dict[str, Any]]:
         2 * form.step_halves * outputs // PANEL or 4 * tile.float_inputs * outputs for form in formats
     )
     # Loads run ahead of the arithmetic by as many steps as there is room for.
-    stages = min(1 + _SHARED_BYTES // (weights + 2 * STEP * rows), 3)
+    stages = min(max(1 + _SHARED_BYTES // (weights + 2 * STEP * rows), 2), 3)
     # Left to itself, ptxas spills registers to fit one more program on a multiprocessor.
-    constants = {"T": tile, "num_stages": stages, "num_warps": 8 if rows == FEW_ROWS else 4, "maxnreg": 255}
+    constants = {"T": tile, "num_stages": stages, "num_warps": 8 if rows >= FEW_ROWS else 4, "maxnreg": 255}
     return sum(pieces(stack.rows, outputs) for stack in stacks), constants
 
 
@@ -71,7 +73,7 @@ class Product:
         gpu, rows = self._gpu, len(x.values)
         out = gpu.empty(self.planes(rows), rows, self.width) if out is None else out
         if rows:
-            blocks, constants = tiling(self._stacks, tile := row_tile(rows))
+            blocks, constants = tiling(self._stacks, tile := row_tile(gpu, rows))
             gpu.launch(
                 product_kernel, (pieces(rows, tile), blocks, len(out)),
                 tuple(part_of(part.stack, part.data) for part in self._parts), *x, self._bias,
@@ -112,7 +114,7 @@ class HeadProjection:
         operand = prepare(x, None, stack.columns + self._passed)
         data = stack.repacked(stack.upload(stack.lent)) if stack.data is None else stack.data
         out = gpu.empty(rows, heads * (stack.rows + self._passed), dtype=torch.float16)
-        blocks, constants = tiling([stack], tile := row_tile(rows))
+        blocks, constants = tiling([stack], tile := row_tile(gpu, rows))
         gpu.launch(
             head_kernel, (pieces(rows, tile), blocks, heads), (part_of(stack, *self._family.within(data)),),
             *operand, out, rows, stack.columns, heads, PASSED=self._passed, **constants,

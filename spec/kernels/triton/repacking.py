@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from spec.kernels.triton.device import Pointer, Value
-from spec.kernels.triton.unpacking import TILE_WORDS
+from spec.kernels.triton.unpacking import TILE_WORDS, as_float
 
 
 @triton.jit
@@ -48,6 +48,8 @@ def _fields(values: Value, field: Value, wanted: Value, WORD: tl.constexpr, BITS
 def _scale_bits(W: Pointer, tile: Value, index: Value, L: tl.constexpr, F: tl.constexpr) -> Value:
     if L.float_bits == 16:
         bits = tl.load(W.to(tl.pointer_type(tl.uint16)) + tile // 2 + index)
+        if F.float_bits == 8:
+            bits = (as_float(bits, L) * (1 / 128)).to(tl.float16).to(tl.uint16, bitcast=True) >> 7
     elif F.float_bits == 16:
         bits = tl.load(W.to(tl.pointer_type(tl.float32)) + tile // 4 + index).to(tl.float16)
         bits = bits.to(tl.uint16, bitcast=True)

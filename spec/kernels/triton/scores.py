@@ -103,7 +103,10 @@ class DeviceLogits(Logits):
         gpu, values, tile = self._source.gpu, self._source.values[self._row], self._source.gpu.tiles.values
         table = np.array([0, 0, key, *banned], np.uint64)
         table.view(np.float64)[:2] = largest, temperature
-        out, words = gpu.empty(pieces(len(values), tile), 2, dtype=torch.float64), gpu.send(table.view(np.int64))
+        out, words = (
+            gpu.empty(pieces(len(values), tile), 2, dtype=torch.float64),
+            gpu.send(table.view(np.int64)),
+        )
         gpu.launch(draw_kernel, (len(out),), values, words, out, len(values), len(banned), tile)
         scores, tokens = gpu.fetch([out])[0].T
         return int(tokens[scores.argmax()])

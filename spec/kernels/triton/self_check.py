@@ -27,10 +27,13 @@ from spec.kernels.operations import (
 )
 from spec.kernels.reference import ReferenceBackend
 from spec.kernels.stored import Floats, StoredTensor
+from spec.kernels.triton.batch import SPLIT_POSITIONS
+from spec.kernels.triton.device import INTERPRETED
 from spec.support.errors import first_line
 
 # Of the largest output. Float16 inputs stay under a tenth of this.
 TOLERANCE = 0.02
+_CONTEXT = 5 if INTERPRETED else SPLIT_POSITIONS + 5
 _TREE = [-1, 0, 0, 1, 2, 4]
 _FREQUENCIES = tuple((0.5 ** np.arange(8)).tolist())
 
@@ -168,9 +171,9 @@ def case_for(operation: Operation, types: CacheTypes) -> tuple[str, Case]:
         case AttentionSpec(heads=Heads(size=size)):
             small = _with_sample_weights(replace(operation, heads=Heads(4, 2, size)), size, 4)
             name = f"attention with heads of {size} over {'/'.join(types)}{options}"
-            return name, attention_case(small, types)
+            return name, attention_case(small, types, _CONTEXT)
         case LatentSpec():
-            return f"latent attention over {types.keys}", latent_case(types)
+            return f"latent attention over {types.keys}", latent_case(types, context=_CONTEXT)
         case DeltaSpec(shape=shape):
             return "the gated delta rule", delta_case(shape._replace(key_heads=1, value_heads=2))
         case MlpSpec():

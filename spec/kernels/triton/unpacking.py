@@ -37,6 +37,8 @@ def as_float(halves: Value, F: tl.constexpr) -> Value:
 def _scale(header: Value, INDEX: tl.constexpr, F: tl.constexpr) -> Value:
     if F.float_bits == 32:
         scale = header[INDEX].to(tl.float32, bitcast=True)
+    elif F.float_bits == 8:
+        scale = as_float((header[INDEX // 4] >> INDEX % 2 * 16 + INDEX % 4 // 2 * 8 & 255) << 7, F) * 128
     else:
         scale = as_float(header[INDEX // 2] >> INDEX % 2 * 16, F)
     return scale

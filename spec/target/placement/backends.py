@@ -19,14 +19,25 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# (device, kernel), for each that has passed in this process.
-_checked: set[tuple[str, str]] = set()
+# (device, with inline PTX, kernel), for each that has passed in this process.
+_checked: set[tuple[str, bool, str]] = set()
 
 
 class Placed(NamedTuple):
     target: Backend
     drafters: Sequence[Backend]
     spare_bytes: int | None = None  # for the prompt cache, if that is on a GPU
+
+
+def _snippets_work(backend: "TritonBackend", file: ModelFile) -> bool:
+    from spec.kernels.triton.formats import format_of
+    from spec.kernels.triton.snippet_check import snippets_agree
+
+    formats = {format_of(tensor.type) for name, tensor in file.tensors.items() if is_placed(name, tensor)}
+    try:
+        return not backend.gpu.uses_ptx or all(snippets_agree(backend.gpu, form) for form in formats)
+    except Exception:  # of the compiler or the driver, which may raise anything
+        return False
 
 
 def self_check_failure(
@@ -41,10 +52,23 @@ def self_check_failure(
         cases[name] = cases.get(name) or self_check.product_case(tensor)
     cases |= (self_check.case_for(operation, types) for operation in operations)
     device = f"CUDA{backend.gpu.index}"
-    cases = {kernel: case for kernel, case in cases.items() if (device, kernel) not in _checked}
-    if failure := self_check.first_failure(backend, cases):
+    cases = {
+        kernel: case
+        for kernel, case in cases.items()
+        if (device, backend.gpu.uses_ptx, kernel) not in _checked
+    }
+    failure = (
+        self_check.first_failure(backend, cases)
+        if _snippets_work(backend, file)
+        else "a snippet differs from its plain twin"
+    )
+    if failure and backend.gpu.uses_ptx:
+        backend.gpu.uses_ptx, first = False, failure
+        if not (failure := self_check.first_failure(backend, cases)):
+            log.warning("%s unpacks weights without inline PTX, which is slower: with it, %s", device, first)
+    if failure:
         return f"{device} failed its self-check: {failure}"
-    _checked.update((device, kernel) for kernel in cases)
+    _checked.update((device, backend.gpu.uses_ptx, kernel) for kernel in cases)
     return None
 
 
