@@ -1,4 +1,4 @@
-"""Counts what decides the GPU path's speed, from its compiled code and its calls. It needs Triton, but no GPU.
+"""Counts what decides the GPU path's speed, from its compiled code and its calls, with no GPU.
 
 A first run compiles for about two minutes. With --spills, it instead compiles every kernel at four published
 models' shapes, and exits with 1 if any spills registers or has too little shared memory.

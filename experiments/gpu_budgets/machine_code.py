@@ -9,8 +9,8 @@ from typing import Any
 import triton
 
 from gpu_budgets.stand_ins import Compiler, Weightless
+from spec.kernels.gpu_formats import STEP
 from spec.kernels.stored import StoredTensor
-from spec.kernels.triton.formats import STEP
 from spec.kernels.triton.rowwise import Rows
 
 _WARP = 32

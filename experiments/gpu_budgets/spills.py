@@ -10,11 +10,11 @@ from gpu_checks.models import FULL, RandomModel, file_of
 from gpu_budgets.machine_code import compile_product, spilled_bytes
 from gpu_budgets.stand_ins import TARGETS, Compiler, Weightless
 from spec.drafters.dflash.drafter import DFlashDrafter
+from spec.kernels.gpu_formats import format_of
 from spec.kernels.native import native
 from spec.kernels.operations import CacheTypes, Norm
 from spec.kernels.stored import StoredTensor
 from spec.kernels.triton import TritonBackend
-from spec.kernels.triton.formats import format_of
 from spec.kernels.triton.rowwise import Rows
 from spec.kernels.triton.snippet_check import snippets_agree
 from spec.target.model import Model

@@ -15,6 +15,10 @@ LEAST_RING_TOKENS = 1024
 Chunk = Floats | Resident  # the rows of one pass, where they were made
 
 
+def ring_tokens(row_bytes: int) -> int:
+    return max(LEAST_RING_TOKENS, RING_BYTES // row_bytes)
+
+
 def _on_host(chunk: Chunk) -> Floats:
     return chunk if isinstance(chunk, np.ndarray) else chunk.numpy()
 
@@ -48,7 +52,7 @@ class TapRing:
             self._rows.pop()
         self._rows.extend((taps, row) for row in range(len(taps)))
         self._row_bytes = 4 * (taps.shape[1] if isinstance(taps, np.ndarray) else taps.width)
-        for _ in range(len(self._rows) - max(LEAST_RING_TOKENS, RING_BYTES // self._row_bytes)):
+        for _ in range(len(self._rows) - ring_tokens(self._row_bytes)):
             self._rows.popleft()
             self.start += 1
 

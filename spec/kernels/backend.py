@@ -132,7 +132,7 @@ class Pass(NamedTuple):
     inputs: Sequence[Rows] = ()  # each has a row for each token
 
 
-# (batch, tokens, scored rows, *inputs) -> nothing; or the scored rows' logits, and then outputs for every row.
+# (batch, tokens, scored rows, *inputs) -> nothing; or the scored rows' logits, then outputs for every row.
 # It hands the indices to `take`.
 Forward = Callable[..., list[Rows]]
 Passes = Callable[[Forward, Pass], list[Rows]]

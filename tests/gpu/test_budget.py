@@ -10,7 +10,7 @@ import pytest
 pytest.importorskip("triton")
 
 from spec.kernels.operations import AttentionSpec, DeltaSpec, ExpertsSpec, LatentSpec, MlpSpec
-from spec.target.placement.launches import LAUNCHES
+from spec.target.placement.launches import LAUNCHES, SHARED_EXPERT_LAUNCHES
 
 pytestmark = pytest.mark.gpu
 INSTRUCTIONS = {"Q4_0": 4.5, "Q4_K": 4.5, "Q5_K": 5.5, "Q6_K": 6.6, "Q8_0": 8.5, "IQ4_XS": 7, "IQ4_K": 7}
@@ -31,14 +31,15 @@ def test_instructions_launches_copies_and_waits():
     longer = budget["launches_per_layer_past_512_tokens"]
     for name, most in {"qwen3": 11, "qwen35": 12, "qwen3moe": 14, "deepseek2": 20}.items():
         assert budget["launches_per_layer"][name] < longer[name] <= most
-    # The planner has one figure for experts, with a shared one or without.
+    # The planner's figures.
     attention, delta, latent, mlp, experts = map(
         LAUNCHES.get, (AttentionSpec, DeltaSpec, LatentSpec, MlpSpec, ExpertsSpec)
     )
     assert longer["qwen3"] == pytest.approx(attention + mlp, abs=0.2)
     assert longer["qwen35"] == pytest.approx((attention + 3 * delta) / 4 + mlp, abs=0.2)
-    assert longer["qwen3moe"] == pytest.approx(attention + experts, abs=1.2)
-    assert longer["deepseek2"] == pytest.approx(latent + experts, abs=1.2)
+    assert longer["qwen3moe"] == pytest.approx(attention + experts, abs=0.2)
+    with_shared = experts + SHARED_EXPERT_LAUNCHES
+    assert longer["deepseek2"] == pytest.approx(latent + (3 * mlp + 58 * with_shared) / 61, abs=0.2)
 
     block, chain, split = budget["rounds"].values()
     for each in block, chain, split:

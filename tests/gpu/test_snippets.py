@@ -6,9 +6,9 @@ import triton.language as tl
 from support import ptx
 
 import spec
+from spec.kernels.gpu_formats import format_of
 from spec.kernels.native import native
 from spec.kernels.triton import device
-from spec.kernels.triton.formats import format_of
 from spec.kernels.triton.snippet_check import snippets_agree
 from spec.target.placement import backends
 

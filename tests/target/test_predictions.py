@@ -20,7 +20,6 @@ from spec.target.placement.launches import LAUNCHES
 from spec.target.placement.measuring import MeasuredGpu
 from spec.target.placement.planner import Needs, Planner
 from spec.target.placement.sizes import Group, ModelSizes
-from spec.target.placement.speed import routed_bytes
 
 DESKTOP_FILE = EXAMPLES / "machines/7950x-rtx4080.toml"
 DESKTOP = read_machine(str(DESKTOP_FILE))
@@ -28,7 +27,7 @@ DENSE, MOE, DEEPSEEK = (
     ModelSizes(file, config_of(file), F16_CACHE)
     for file in (headers.qwen3_dense(), headers.qwen3_30b_a3b(), headers.deepseek_v3())
 )
-ROUTED = routed_bytes(MOE, Group(0, "experts"))
+ROUTED = MOE.weights[Group(0, "experts")]
 INSTANT = {"memory_gib": 4096, "bandwidth_gb_s": 1e15, "tera_ops": 1e15}
 
 
@@ -53,9 +52,9 @@ def test_every_kind_of_operation_has_a_count():
     [
         (DENSE, {}, 36 * (6 + 4)),
         (DENSE, {"gpu_layers": 11}, 10 * (6 + 4)),
-        (MOE, {}, 48 * (6 + 5)),
-        (MOE, {"cpu_moe": True}, 48 * (6 + 5)),
-        (DEEPSEEK, {}, 3 * (12 + 4) + 58 * (12 + 5)),
+        (MOE, {}, 48 * (6 + 6)),
+        (MOE, {"cpu_moe": True}, 48 * (6 + 6)),
+        (DEEPSEEK, {}, 3 * (12 + 4) + 58 * (12 + 6 + 2)),
     ],
 )
 def test_launches(sizes, options, count):
@@ -92,9 +91,9 @@ def test_the_cpus_experts_run_beside_the_shared_expert(cpu_ms, layer_ms):
 
 @pytest.mark.parametrize(("copy_ms", "layer_ms"), [(10, 10), (10, 3), (3, 10)])
 def test_a_prompts_layer_takes_the_longer_of_its_copy_and_its_work(copy_ms, layer_ms):
-    """The work is a layer's 11 launches. The last layer's experts see one row, so they are not copied."""
+    """The work is a layer's 12 launches. The last layer's experts see one row, so they are not copied."""
     link = ROUTED / copy_ms * 1e3
-    each = planner(MOE, gpu={"link_gb_s": link / 1e9, "launch_us": 1e3 * layer_ms / 11}, cpu_moe=True)
+    each = planner(MOE, gpu={"link_gb_s": link / 1e9, "launch_us": 1e3 * layer_ms / 12}, cpu_moe=True)
     last = layer_ms / 1e3 + 2 * 4 * 2048 / link
     assert seconds(each, 40, experts=32) == 47 * max(copy_ms, layer_ms) / 1e3 + last
 
@@ -106,7 +105,7 @@ def test_the_rows_from_which_copying_experts_pays():
     """
     gpu = {"link_gb_s": ROUTED / 0.010 / 1e9}
     assert planner(MOE, {"tera_ops": 1}, gpu, cpu_moe=True).plan().copy_from == {"experts": 132}
-    gpu |= {"launch_us": 400, "round_trip_us": 600}  # 5 ms a layer
+    gpu |= {"launch_us": 400, "round_trip_us": 200}  # 5 ms a layer
     assert planner(MOE, {"tera_ops": 1}, gpu, cpu_moe=True).plan().copy_from == {"experts": 66}
 
 
@@ -117,7 +116,11 @@ def test_the_gpu_holds_the_routers_and_room_for_three_layers_of_experts():
     assert pytest.approx(128 * 3 * 768 * 2048 * 4.5 / 8, rel=0.1) == ROUTED
     assert copying["CUDA0"]["scratch"] - keeping["CUDA0"]["scratch"] == 3 * ROUTED
     assert keeping["CPU"]["weights"] == 48 * ROUTED + MOE.weights[Group(-1, "embedding")]
-    assert keeping["CPU"]["weights"] + keeping["CUDA0"]["weights"] == sum(MOE.weights.values())
+    on_gpu = (g for g in MOE.groups if g.kind not in ("experts", "embedding"))
+    matrices = (tensor for g in on_gpu for tensor in MOE.groups[g].values())
+    # Q6_K takes 212 bytes a block on a GPU, and Q4_K 148.
+    block_bytes = {"Q6_K": 212, "Q4_K": 148, "F32": 1024}
+    assert keeping["CUDA0"]["weights"] == sum(each.size * block_bytes[each.type] // 256 for each in matrices)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 from spec.drafters.dflash import layouts
 from spec.drafters.dflash.drafter import DFlashDrafter
 from spec.drafters.dflash.fit import require_made_for
-from spec.drafters.dflash.network import block_config, block_operations
+from spec.drafters.dflash.network import BlockSettings, block_config, block_operations
 from spec.drafters.dflash.training.recipe import BlockRecipe
 from spec.drafters.kind import DrafterKind, Fault
+from spec.drafters.tap_ring import ring_tokens
 from spec.kernels.backend import Backend
 from spec.kernels.operations import CacheTypes, Operation
 from spec.target.architectures.parts.config import Config
@@ -53,7 +54,11 @@ class DFlashKind(DrafterKind[DFlashDrafter]):
         require_made_for(target, file)
 
     def sizes(self, file: ModelFile, cache_types: CacheTypes) -> DrafterSizes:
-        return super().sizes(file, cache_types)._replace(borrows=True)
+        sizes, settings = super().sizes(file, cache_types), BlockSettings.of(file)
+        row = 4 * len(settings.taps) * sizes.sizes.config.width
+        return sizes._replace(
+            graph_rows=settings.size, borrows=True, tap_bytes=row, tap_tokens=ring_tokens(row)
+        )
 
     def build(
         self, file: ModelFile, target: Model, cache_types: CacheTypes, backend: Backend

@@ -6,12 +6,12 @@ import logging
 from collections.abc import Sequence
 from typing import cast
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from spec.kernels.backend import Backend, Mlp, Passes, Resident, Span
 from spec.kernels.cpu import CpuBackend
+from spec.kernels.gpu_formats import PANEL, matrix_bytes
 from spec.kernels.native import native
 from spec.kernels.operations import CACHE_BITS as CACHE_BITS
 from spec.kernels.operations import (
@@ -39,7 +39,6 @@ from spec.kernels.triton.compiling import show_progress
 from spec.kernels.triton.delta_net import DeltaNet, RecurrentState
 from spec.kernels.triton.device import Gpu, pieces
 from spec.kernels.triton.experts import Experts, SharedExperts
-from spec.kernels.triton.formats import PANEL, matrix_bytes
 from spec.kernels.triton.graphs import GraphedPasses, table_of
 from spec.kernels.triton.products import GatedMlp, HeadProjection, Projection
 from spec.kernels.triton.rowwise import DeviceNorm as DeviceNorm

@@ -85,8 +85,8 @@ def _nothing(PAIRS: tl.constexpr, S: tl.constexpr) -> Value:
 
 @triton.jit
 def _with_tile(
-    softmax: Value, queries: Value, seats: Value, valid: Value, position: Value, earliest: Value, sight: Value,
-    key_head: Value, S: tl.constexpr,
+    softmax: Value, queries: Value, seats: Value, valid: Value, position: Value, earliest: Value,
+    sight: Value, key_head: Value, S: tl.constexpr,
 ) -> Value:  # fmt: skip
     """Take in the entries at some addresses. For a pair that sees none of them, no bit changes."""
     best, total, blend = softmax
@@ -206,7 +206,7 @@ def attend_kernel(
     sight = tl.load(own + S.sight, live, 0).to(tl.int32)
     if split * S.split < tl.max(sight if SPLITS == OWN else live.to(tl.int32), 0):
         channel, start = tl.arange(0, S.main)[None, :], QUERIES + ((row * S.heads + head) * S.size)[:, None]
-        queries = (tl.load(start + channel, live[:, None] & (channel < S.value_size), 0),)
+        queries: Value = (tl.load(start + channel, live[:, None] & (channel < S.value_size), 0),)
         if S.tail > 0:
             rest = S.value_size + tl.arange(0, S.tail)[None, :]
             queries += (tl.load(start + rest, live[:, None] & (rest < S.size), 0),)

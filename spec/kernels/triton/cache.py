@@ -77,7 +77,7 @@ class CacheLayer(NamedTuple):
 
 @triton.jit(do_not_specialize=["moves"])
 def move_kernel(TABLE: Pointer, moves: Value, WORDS: tl.constexpr) -> None:
-    """The table has each move's source and target, as a page and a seat, and then each layer's offset and size."""
+    """TABLE has each move's source and target, as a page and a seat, then each layer's offset and size."""
     layer = TABLE + 4 * moves + 2 * tl.program_id(0)
     offset, size, word = tl.load(layer), tl.load(layer + 1), tl.program_id(1) * WORDS + tl.arange(0, WORDS)
     for index in range(moves):

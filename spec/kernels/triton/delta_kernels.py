@@ -173,7 +173,8 @@ def recur_kernel(
 @triton.jit(do_not_specialize=["count"])
 def gate_kernel(
     READ: Pointer, X: Pointer, plane_stride: Value, stride: Value, NORM: Pointer, ROWS: Pointer, OUT: Pointer,
-    count: Value, epsilon: Value, S: tl.constexpr, PLANES: tl.constexpr, HEADS: tl.constexpr, VALUES: tl.constexpr,
+    count: Value, epsilon: Value, S: tl.constexpr, PLANES: tl.constexpr,
+    HEADS: tl.constexpr, VALUES: tl.constexpr,
 ) -> None:  # fmt: skip
     index = (tl.program_id(0) * HEADS + tl.arange(0, HEADS).to(tl.int64))[:, None]
     row, value = index // S.heads, tl.arange(0, VALUES)[None, :]

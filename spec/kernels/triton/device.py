@@ -16,7 +16,7 @@ import triton.language as tl
 from numpy.typing import NDArray
 from torch import Tensor
 
-from spec.kernels.stored import Bytes, Floats
+from spec.kernels.stored import Bytes
 from spec.support.errors import SpecError
 from spec.support.host import available_memory
 
@@ -72,7 +72,7 @@ class Gpu:
         """What a program may have. Every supported chip gives it 99 KiB."""
         if not self.real:
             return 99 << 10
-        return int(torch.cuda.get_device_properties(self.index).shared_memory_per_block_optin)
+        return int(triton.runtime.driver.active.utils.get_device_properties(self.index)["max_shared_mem"])
 
     def free_memory(self) -> int:
         if not self.real:
@@ -146,7 +146,7 @@ class Gpu:
         done = self._side_stream.record_event()
         return lambda: main.wait_event(done)
 
-    def fetch(self, tensors: Sequence[Tensor]) -> list[Floats]:
+    def fetch(self, tensors: Sequence[Tensor]) -> list[NDArray[Any]]:
         """Copy tensors to the host, with one wait for them all."""
         copies = [self.download(self.pinned(*each.shape, dtype=each.dtype), each) for each in tensors]
         self.wait()

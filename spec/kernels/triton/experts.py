@@ -67,14 +67,9 @@ class Experts:
         self, x: Operand, choices: Choices, data: Mapping[Stack, Tensor], residual: Tensor | None, out: Tensor
     ) -> None:
         gpu, (rows, used), count = self._gpu, choices.experts.shape, self._count
-        if rows <= FEW_ROWS:
-            tile, lists, programs = row_tile(gpu, rows), (None, None), rows * used
-        else:
-            tile, lists, programs = (
-                row_tile(gpu, 2 * pieces(rows * used, count)),
-                choices.members(gpu, count),
-                count,
-            )
+        few = rows <= FEW_ROWS
+        tile = row_tile([*data], rows if few else 2 * pieces(rows * used, count))
+        lists, programs = ((None, None), rows * used) if few else (choices.members(gpu, count), count)
 
         def multiply(
             families: Sequence[Family], x: Operand, weights: Tensor | None, added: Tensor | None, out: Tensor

@@ -87,9 +87,9 @@ def _position(
 
 @triton.jit(do_not_specialize=["rows", "layer_offset"])
 def position_kernel(
-    sources: Value, norms: Value, ANGLES: Pointer, ROWS: Pointer, OUT: Pointer, rows: Value, layer_offset: Value,
-    SECTIONS: tl.constexpr, SIZE: tl.constexpr, SEAT_BYTES: tl.constexpr, HEADS: tl.constexpr,
-    CHANNELS: tl.constexpr,
+    sources: Value, norms: Value, ANGLES: Pointer, ROWS: Pointer, OUT: Pointer, rows: Value,
+    layer_offset: Value, SECTIONS: tl.constexpr, SIZE: tl.constexpr, SEAT_BYTES: tl.constexpr,
+    HEADS: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
     """The sections' programs follow each other."""
     block = tl.program_id(0)
@@ -128,8 +128,8 @@ class Positioner:
         sections = []
         for x, count, norm, turn, seat in zip(inputs, heads, self._norms, turns, seats, strict=True):
             if x is not None:
-                normed = (len(norm.weight), norm.epsilon) if norm else (0, 0.0)
-                section = Section(count, x.width // count, len(x.planes), *normed, *turn, *seat)
+                normed, epsilon = (len(norm.weight), norm.epsilon) if norm else (0, 0.0)
+                section = Section(count, x.width // count, len(x.planes), normed, epsilon, *turn, *seat)
                 sections.append((x, norm.weight if norm else x.planes, section))
         return sections
 
@@ -146,7 +146,7 @@ class Positioner:
         tile = max(gpu.tiles.values // 2 // channels, 1)
         gpu.launch(
             position_kernel, (sum(pieces(rows * each.heads, tile) for each in sections),),
-            tuple(x.source for x in inputs), norms, batch.angles[self._rope] if self._rope else None, batch.rows,
-            out, rows, layer.offset, sections, size, layer.form.nbytes, tile, channels,
+            tuple(x.source for x in inputs), norms, batch.angles[self._rope] if self._rope else None,
+            batch.rows, out, rows, layer.offset, sections, size, layer.form.nbytes, tile, channels,
         )  # fmt: skip
         return out

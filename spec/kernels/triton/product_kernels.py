@@ -9,8 +9,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from spec.kernels.gpu_formats import Format
 from spec.kernels.triton.device import Pointer, Value
-from spec.kernels.triton.formats import Format
 from spec.kernels.triton.rowwise import as_half
 from spec.kernels.triton.unpacking import load_step, quad_codes, slice_weights
 from spec.kernels.triton.weights import load_floats
@@ -100,22 +100,28 @@ def product_kernel(
 ) -> None:  # fmt: skip
     """Each span of inputs gives a plane of OUT. TOGETHER, one program adds them up, as their reader would."""
     panels, kind, output, exists = _locate(parts, tl.program_id(1), tl.full((), 0, tl.int64), T)
-    row = tl.program_id(0) * T.rows + tl.arange(0, T.rows)
-    inside, row = exists[:, None] & (row < rows)[None, :], tl.minimum(row, rows - 1).to(tl.int64)
-    places, plane = row[None, :] * width + output[:, None], tl.program_id(2)
-    total = tl.full((T.outputs, T.rows), 0, tl.float32)
+    # Offsets are from the tile's first row, and none is kept across the loop, which needs the registers.
+    first, plane, row = tl.program_id(0).to(tl.int64) * T.rows, tl.program_id(2), tl.arange(0, T.rows)
+    left = rows - tl.program_id(0) * T.rows
+    live, row, total = row < left, tl.minimum(row, left - 1), tl.full((T.outputs, T.rows), 0, tl.float32)
     if plane == 0:
         if RESIDUAL is not None:
-            total = tl.load(RESIDUAL + places, inside, 0)
+            places = row[None, :] * width + output[:, None]
+            total = tl.load(RESIDUAL + first * width + places, exists[:, None], 0)
         if BIAS is not None:
             total += tl.load(BIAS + output, exists, 0)[:, None]
     for split in range(plane, tl.cdiv(columns, span) if TOGETHER else plane + 1):
         end = tl.minimum((split + 1) * span, columns)
-        sums = _sums_of_kind(panels, kind, X + row * columns, split * span, end, T)
+        sums = _sums_of_kind(panels, kind, X + first * columns + row * columns, split * span, end, T)
         if SCALES is not None:
-            sums *= tl.load(SCALES + row * scales_each + split % scales_each)[None, :]
+            sums *= tl.load(SCALES + (first * scales_each + split % scales_each) + row * scales_each)[None, :]
         total += sums
-    tl.store(OUT + plane.to(tl.int64) * rows * width + places, total, inside)
+    out = OUT + (plane.to(tl.int64) * rows + first) * width
+    tl.store(
+        out + (tl.arange(0, T.rows)[None, :] * width + output[:, None]),
+        total,
+        exists[:, None] & live[None, :],
+    )
 
 
 @triton.jit(do_not_specialize=["rows"])

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from spec.kernels.gpu_formats import PANEL, SLICE, STEP
 from spec.kernels.operations import MlpSpec, Norm
 from spec.kernels.stored import Floats
 from spec.kernels.triton.device import Gpu, pieces, power_of_two
-from spec.kernels.triton.formats import PANEL, SLICE, STEP
 from spec.kernels.triton.product_kernels import Tile, head_kernel, product_kernel
 from spec.kernels.triton.rowwise import DeviceNorm, Normalisation, Operand, Rows, gated, prepare
 from spec.kernels.triton.weights import Family, Matrix, Stack
@@ -26,9 +26,11 @@ _SHARED_BYTES = 96 << 10  # every supported chip gives a program this much
 _TALL_TILE_BYTES = 220 << 10
 
 
-def row_tile(gpu: Gpu, rows: int) -> int:
+def row_tile(stacks: Sequence[Stack], rows: int) -> int:
     """A chip with the shared memory for taller tiles also has tensor cores that would outrun unpacking."""
-    return min(power_of_two(rows, _LEAST_ROWS), FEW_ROWS * (1 + (gpu.shared_bytes >= _TALL_TILE_BYTES)))
+    quantized = all(stack.format.low_bits for stack in stacks)  # floats would need too many registers
+    tall = quantized and stacks[0].gpu.shared_bytes >= _TALL_TILE_BYTES
+    return min(power_of_two(rows, _LEAST_ROWS), FEW_ROWS * (1 + tall))
 
 
 def tiling(stacks: Sequence[Stack], rows: int) -> tuple[int, dict[str, Any]]:
@@ -73,7 +75,7 @@ class Product:
         gpu, rows = self._gpu, len(x.values)
         out = gpu.empty(self.planes(rows), rows, self.width) if out is None else out
         if rows:
-            blocks, constants = tiling(self._stacks, tile := row_tile(gpu, rows))
+            blocks, constants = tiling(self._stacks, tile := row_tile(self._stacks, rows))
             gpu.launch(
                 product_kernel, (pieces(rows, tile), blocks, len(out)),
                 tuple(part_of(part.stack, part.data) for part in self._parts), *x, self._bias,
@@ -114,7 +116,7 @@ class HeadProjection:
         operand = prepare(x, None, stack.columns + self._passed)
         data = stack.repacked(stack.upload(stack.lent)) if stack.data is None else stack.data
         out = gpu.empty(rows, heads * (stack.rows + self._passed), dtype=torch.float16)
-        blocks, constants = tiling([stack], tile := row_tile(gpu, rows))
+        blocks, constants = tiling([stack], tile := row_tile([stack], rows))
         gpu.launch(
             head_kernel, (pieces(rows, tile), blocks, heads), (part_of(stack, *self._family.within(data)),),
             *operand, out, rows, stack.columns, heads, PASSED=self._passed, **constants,

@@ -1,4 +1,4 @@
-"""From the CPU's layouts (kernels/tile_format.h) to the GPU's (formats.py), on the GPU. No weight changes."""
+"""From the CPU's layouts (kernels/tile_format.h) to those of gpu_formats.py. No weight changes."""
 
 import triton
 import triton.language as tl

@@ -180,8 +180,8 @@ def prepare(x: Rows, norm: DeviceNorm | None, span: int = 0) -> Operand:
 @triton.jit(do_not_specialize=["rows"])
 def gating_kernel(
     X: Pointer, plane_stride: Value, stride: Value, OUT: Pointer, SCALES: Pointer,
-    rows: Value, width: Value, span: Value,
-    GELU: tl.constexpr, WEIGHED: tl.constexpr, PLANES: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    rows: Value, width: Value, span: Value, GELU: tl.constexpr, WEIGHED: tl.constexpr,
+    PLANES: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     row, within = tl.program_id(0) * ROWS + tl.arange(0, ROWS).to(tl.int64), tl.arange(0, COLUMNS)[None, :]
     column, source = tl.program_id(1) * span + within, X + row[:, None] * stride
@@ -203,7 +203,8 @@ def gated(x: Rows, span: int, activation: str = "silu") -> Operand:
     (values, scales), tile = _empty_operand(gpu, rows, width, span), _whole_rows(gpu, span)
     gpu.launch(
         gating_kernel, (pieces(rows, tile["ROWS"]), scales.shape[1]),
-        *x.source, values, scales, rows, width, span, activation == "gelu", x.width % 2, len(x.planes), **tile,
+        *x.source, values, scales, rows, width, span,
+        activation == "gelu", x.width % 2, len(x.planes), **tile,
     )  # fmt: skip
     return Operand(values, scales)
 
@@ -211,7 +212,8 @@ def gated(x: Rows, span: int, activation: str = "silu") -> Operand:
 @triton.jit(do_not_specialize=["rows"])
 def normalise_kernel(
     X: Pointer, plane_stride: Value, stride: Value, NORM: Pointer, RESIDUAL: Pointer, OUT: Pointer,
-    rows: Value, width: Value, epsilon: Value, PLANES: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    rows: Value, width: Value, epsilon: Value,
+    PLANES: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     row, column = (
         (tl.program_id(0) * ROWS + tl.arange(0, ROWS).to(tl.int64))[:, None],

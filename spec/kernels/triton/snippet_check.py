@@ -5,8 +5,8 @@ import torch
 import triton
 import triton.language as tl
 
+from spec.kernels.gpu_formats import Format
 from spec.kernels.triton.device import Gpu, Pointer
-from spec.kernels.triton.formats import Format
 from spec.kernels.triton.unpacking import load_step, quad_codes
 
 

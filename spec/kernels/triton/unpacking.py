@@ -1,4 +1,4 @@
-"""From the formats of formats.py to weights, within a kernel.
+"""From the formats of gpu_formats.py to weights, within a kernel.
 
 An integer becomes a float16 by being put in the mantissa of a power of two, which is then subtracted.
 """
@@ -67,7 +67,7 @@ def _multiplier(header: Value, INDEX: tl.constexpr, F: tl.constexpr, TYPE: tl.co
 
 @triton.jit
 def _tiles(words: Pointer, FIRST: tl.constexpr, COUNT: tl.constexpr) -> Value:
-    tiles = ()
+    tiles: Value = ()
     for tile in tl.static_range(COUNT):
         tiles += (tl.load(words + (FIRST + tile * TILE_WORDS)),)
     return tiles
@@ -76,7 +76,7 @@ def _tiles(words: Pointer, FIRST: tl.constexpr, COUNT: tl.constexpr) -> Value:
 @triton.jit
 def load_step(words: Pointer, headers: Pointer, F: tl.constexpr, SLICES: tl.constexpr) -> Value:
     """What a step's first SLICES need. `words` is [outputs, 16], and `headers` is [outputs]."""
-    header = ()
+    header: Value = ()
     for word in tl.static_range(F.header_words):
         header += (tl.load(headers + (F.high_bits * TILE_WORDS // 2 + word * 32)),)
     LOW: tl.constexpr = F.high_bits * TILE_WORDS + F.header_words * 64
@@ -104,7 +104,7 @@ def _code(low: Value, high: Value, SLICE: tl.constexpr, F: tl.constexpr, PTX: tl
 @triton.jit
 def quad_codes(low: Value, high: Value, QUAD: tl.constexpr, F: tl.constexpr, PTX: tl.constexpr) -> Value:
     """Four slices' values, each in the mantissa of a float16."""
-    codes = ()
+    codes: Value = ()
     if F.table != "" or F.low_bits == 8:
         if F.low_bits == 8:
             pairs = low[2 * QUAD], low[(2 * QUAD + 1) % len(low)]

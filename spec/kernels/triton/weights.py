@@ -8,9 +8,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from spec.kernels.gpu_formats import PANEL, STEP, TILE_BYTES, format_of, layout_of, panel_bytes
 from spec.kernels.native import native
 from spec.kernels.triton.device import Gpu, Pointer, Value, pieces
-from spec.kernels.triton.formats import PANEL, STEP, TILE_BYTES, format_of, layout_of, panel_bytes
 from spec.kernels.triton.pinning import Pin, pin
 from spec.kernels.triton.repacking import repack_kernel
 from spec.kernels.triton.unpacking import as_float, load_step, quad_codes, slice_weights

@@ -30,7 +30,7 @@ class Placed(NamedTuple):
 
 
 def _snippets_work(backend: "TritonBackend", file: ModelFile) -> bool:
-    from spec.kernels.triton.formats import format_of
+    from spec.kernels.gpu_formats import format_of
     from spec.kernels.triton.snippet_check import snippets_agree
 
     formats = {format_of(tensor.type) for name, tensor in file.tensors.items() if is_placed(name, tensor)}

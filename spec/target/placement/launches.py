@@ -13,14 +13,15 @@ from spec.kernels.operations import (
 )
 from spec.target.placement.sizes import ATTENTION, EXPERTS, FFN, Group, ModelSizes
 
-# A mixer's count has the products around it, and that of experts has the router and the shared expert.
+# As experiments/gpu_budget.py counts them. A mixer's has the products around it.
 LAUNCHES: Mapping[type[Operation], int] = {
     AttentionSpec: 6,  # norm, qkv product, position, attend, merge, output product
     DeltaSpec: 6,
     LatentSpec: 12,
     MlpSpec: 4,
-    ExpertsSpec: 5,
+    ExpertsSpec: 6,  # norm, router, choice, and the routed experts' three
 }
+SHARED_EXPERT_LAUNCHES = 2  # its first product is part of the router's
 
 
 def launches_of(sizes: ModelSizes, group: Group) -> int:
@@ -32,4 +33,7 @@ def launches_of(sizes: ModelSizes, group: Group) -> int:
         return LAUNCHES[LatentSpec if store.latent_rank else AttentionSpec]
     if group.kind == FFN and Group(group.layer, EXPERTS) not in sizes.groups:
         return LAUNCHES[MlpSpec]
-    return LAUNCHES[ExpertsSpec] if group.kind == EXPERTS else 0
+    if group.kind != EXPERTS:
+        return 0
+    shared = any("_shexp" in name for name in sizes.groups.get(Group(group.layer, FFN), ()))
+    return LAUNCHES[ExpertsSpec] + SHARED_EXPERT_LAUNCHES * shared

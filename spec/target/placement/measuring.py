@@ -118,12 +118,9 @@ class MeasuredGpu:
 
     @functools.cached_property
     def link(self) -> float:
-        import torch
-
-        gpu, shape = self._backend.gpu, (_LINK_BYTES // 4096, 1024)
-        source = torch.zeros(shape, dtype=torch.float32, pin_memory=gpu.real)
-        copy = self._backend.from_numpy(source.numpy())
-        return _LINK_BYTES / gpu.seconds(lambda: copy.copy_(source, non_blocking=True))
+        gpu, size = self._backend.gpu, _LINK_BYTES // 4
+        source = gpu.pinned(size).zero_()
+        return _LINK_BYTES / gpu.seconds(functools.partial(gpu.copy, gpu.empty(size), source))
 
     @functools.cached_property
     def launch(self) -> float:

@@ -24,7 +24,7 @@ from spec.target.placement.sizes import (
     ModelSizes,
     loaded_bytes,
 )
-from spec.target.placement.speed import LEAST_COPIED_ROWS, Speeds, copy_kind, routed_bytes, router_place
+from spec.target.placement.speed import LEAST_COPIED_ROWS, Speeds, copy_kind
 
 CPU_BATCH, GPU_BATCH = 256, 512
 _COPYING_BATCHES = (2048, 4096)  # a copy costs the same for any number of rows
@@ -85,7 +85,7 @@ class Planner:
         self._devices = {name: hardware.devices[name] for name in (CPU, *cards.opened)}
         self._sizes, self._layers = needs.target, needs.target.config.layers
         self._main = cards.main or [*cards.opened, "CUDA0"][0]
-        self._routed = {g: routed_bytes(self._sizes, g) for g in self._sizes.groups if g.kind == EXPERTS}
+        self._routed = {g: size for g, size in self._sizes.weights.items() if g.kind == EXPERTS}
         self.speeds = Speeds(needs.target, hardware, self._main)
         margins = dict(zip(cards.counted, options.margins, strict=False))
         self._room = {
@@ -99,10 +99,7 @@ class Planner:
         needs, sizes = self._needs, self._sizes
         memory: Memory = {place: Counter() for place in self._devices}
         for group, place in plan.places.items():
-            routed = self._routed.get(group, 0)
-            memory[place]["weights"] += routed
-            rest = router_place(plan.places, group) if routed else place
-            memory[rest]["weights"] += sizes.weights[group] - routed
+            memory[place]["weights"] += sizes.weight_bytes(group, place != CPU)
             if group.kind == ATTENTION:
                 memory[place]["cache"] += round(
                     needs.slots * sizes.sequence_bytes(group.layer, plan.context, place != CPU)

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from spec.kernels.gpu_formats import matrix_bytes
 from spec.kernels.native import native
 from spec.kernels.operations import CacheShape, CacheTypes, DeltaShape, Heads
 from spec.kernels.stored import StoredTensor
@@ -24,10 +25,9 @@ class Group(NamedTuple):
     kind: str
 
 
-def loaded_bytes(tensor: StoredTensor) -> int:
-    return (
-        native.packed_bytes(tensor.type, tensor.rows, tensor.shape[-1]) if tensor.rows > 1 else tensor.nbytes
-    )
+def loaded_bytes(tensor: StoredTensor, on_gpu: bool = False) -> int:
+    size_of = matrix_bytes if on_gpu else native.packed_bytes
+    return size_of(tensor.type, tensor.rows, tensor.shape[-1]) if tensor.rows > 1 else tensor.nbytes
 
 
 def is_router(name: str) -> bool:
@@ -46,7 +46,13 @@ class ModelSizes:
         for name, tensor in file.tensors.items():
             groups[self.group_of(name)][name] = tensor
         self.groups = dict(sorted(groups.items()))
-        self.weights = {group: sum(map(loaded_bytes, each.values())) for group, each in self.groups.items()}
+        self.weights, self._gpu_weights = (
+            {g: sum(loaded_bytes(each, on_gpu) for each in groups[g].values()) for g in self.groups}
+            for on_gpu in (False, True)
+        )
+
+    def weight_bytes(self, group: Group, on_gpu: bool) -> int:
+        return (self._gpu_weights if on_gpu else self.weights)[group]
 
     def group_of(self, name: str) -> Group:
         if found := re.match(r"blk\.(\d+)\.(\w+)", name):
@@ -106,10 +112,13 @@ class DrafterSizes(NamedTuple):
     sizes: ModelSizes
     graph_rows: int = 0  # of logits, in a pass that may be recorded
     borrows: bool = False  # it runs some of the target's matrices
+    tap_bytes: int = 0  # of a token
+    tap_tokens: int = 0  # the most whose taps a slot keeps
 
     def total_bytes(self, context: int, slots: int, on_gpu: bool) -> float:
         sizes, config = self.sizes, self.sizes.config
         context = min(context, config.context_length)
         states = slots * sum(sizes.sequence_bytes(layer, context, on_gpu) for layer in range(config.layers))
         logits = 4 * _GRAPH_OUTPUTS * self.graph_rows * config.vocabulary_rows
-        return sum(sizes.weights.values()) + states + logits
+        taps = slots * self.tap_bytes * min(context, self.tap_tokens)
+        return sum(sizes.weight_bytes(group, on_gpu) for group in sizes.groups) + states + logits + taps

@@ -21,8 +21,6 @@ from spec.target.placement.sizes import (
     OUTPUT,
     Group,
     ModelSizes,
-    is_placed,
-    loaded_bytes,
 )
 
 # ik_llama.cpp's bar too. Below it, a copy's fixed costs would outweigh whatever this model predicts.
@@ -41,12 +39,7 @@ def copy_kind(group: Group) -> str:
     return EXPERTS if group.kind == EXPERTS else DENSE
 
 
-def routed_bytes(sizes: ModelSizes, experts: Group) -> int:
-    """Without the router."""
-    return sum(loaded_bytes(each) for name, each in sizes.groups[experts].items() if is_placed(name, each))
-
-
-def router_place(places: Places, experts: Group) -> str:
+def _router_place(places: Places, experts: Group) -> str:
     """The CPU's experts are routed where their layer's shared expert, or else its mixer, is."""
     if places[experts] != CPU:
         return places[experts]
@@ -149,7 +142,7 @@ class Speeds:
             parts.append(self._state(places[mixer], layer, rows, context))
 
         experts = Group(layer, EXPERTS)
-        if runs_on.get(experts) == CPU and (gpu := router_place(runs_on, experts)) != CPU:
+        if runs_on.get(experts) == CPU and (gpu := _router_place(runs_on, experts)) != CPU:
             # The GPU routes, and runs the shared expert while the rows are with the CPU's experts.
             work[experts] = _at_once(work[experts], work.pop(Group(layer, FFN), {}))
             parts += 2 * [self._crossing(gpu, CPU, self._rows(experts, rows))]
@@ -163,7 +156,7 @@ class Speeds:
             ]
             source = place
         # Experts are copied a layer ahead. That is before they are routed, so all of them go.
-        ahead = self._copy(routed_bytes(self._sizes, experts)) if experts in copied else {}
+        ahead = self._copy(self._sizes.weights[experts]) if experts in copied else {}
         return _at_once(_in_turn(parts), ahead), source
 
     def of_pass(self, places: Places, rows: int, context: int, copy_from: CopyFrom) -> Seconds:

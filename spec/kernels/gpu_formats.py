@@ -8,7 +8,7 @@ inputs, and each slice is one product on the tensor cores.
 
     weight = scale * factor * (value - zero) + offset * factor
 
-A word of `low` or `high` holds bits of the same input of several slices; unpacking.py says which.
+A word of `low` or `high` holds bits of the same input of several slices; triton/unpacking.py says which.
 The value is the code, or its entry in the table plus `shift` if the slice's shift bit is set. Without
 factors, each group of inputs has a scale of its own. A header's fields take the two halves of a word in
 turn, so one operation unpacks two. A panel's last step ends with the last tile that has any inputs.
@@ -17,7 +17,7 @@ Weights that are not quantized are [panels, inputs, 32], as on the CPU.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spec.kernels.native import native
 
@@ -69,7 +69,7 @@ class Format(NamedTuple):
 # The CPU's layouts are wider than these types need, since many types share each.
 _HALF_SCALE = {"float_bits": 16}
 _TERNARY = _HALF_SCALE | {"table": "", "zero": 1, "group": 32, "factor_bits": 4, "factor_zero": 0}
-_TRIMMED: dict[str, dict[str, int | str] | dict[str, int]] = {
+_TRIMMED: dict[str, dict[str, Any]] = {
     **dict.fromkeys(("IQ3_K", "IQ4_K", "IQ5_K", "IQ6_K", "IQ4_K_R4", "IQ5_K_R4"), _HALF_SCALE),
     **dict.fromkeys(("TQ1_0", "TQ2_0"), _TERNARY),
     "IQ2_K": _HALF_SCALE | {"factor_bits": 4, "factor_zero": 8},
@@ -101,7 +101,7 @@ def format_of(type_name: str) -> Format:
         factor_zero=128 if layout.nested and not layout.affine else 0,
         float_bits=layout.float_bits,
         bfloat=layout.bfloat,
-    )._replace(**_TRIMMED.get(type_name, {}))  # type: ignore[arg-type]
+    )._replace(**_TRIMMED.get(type_name, {}))
     groups, kinds = STEP // form.group, 1 + form.affine
     scale_bits = (1 if form.factor_bits else groups) * kinds * form.float_bits + 16 * bool(form.shift)
     scale_words = -(-scale_bits // 32)
