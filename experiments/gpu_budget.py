@@ -18,9 +18,11 @@ _COUNTED_CHIPS = (89, 90)
 
 def _budget(pool: ProcessPoolExecutor, types: list[str]) -> dict[str, Any]:
     from gpu_budgets import rounds
-    from gpu_budgets.machine_code import instructions_per_weight
+    from gpu_budgets.machine_code import delta_rule_instructions, instructions_per_weight, prompt_loop
 
     counting = [pool.submit(instructions_per_weight, chip, types, rounds.ROWS) for chip in _COUNTED_CHIPS]
+    prompts = {f"sm_{chip}": pool.submit(prompt_loop, chip) for chip in _COUNTED_CHIPS}
+    delta = pool.map(delta_rule_instructions, _COUNTED_CHIPS)
     short, long, speculative = (
         rounds.launches_per_layer(2),
         rounds.launches_per_layer(513),
@@ -29,6 +31,8 @@ def _budget(pool: ProcessPoolExecutor, types: list[str]) -> dict[str, Any]:
     by_chip = [each.result() for each in counting]
     return {
         "instructions_per_weight": {name: max(counts[name] for counts in by_chip) for name in types},
+        "prompt_loop": {chip: each.result() for chip, each in prompts.items()},
+        "delta_rule_instructions_per_row": max(delta),
         "launches_per_layer": short,
         "launches_per_layer_past_512_tokens": long,
         "host_bytes_per_round": speculative["DFlash"]["host_bytes"],

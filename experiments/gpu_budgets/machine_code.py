@@ -10,8 +10,10 @@ import triton
 
 from gpu_budgets.stand_ins import Compiler, Weightless
 from spec.kernels.gpu_formats import STEP
+from spec.kernels.operations import DeltaShape
 from spec.kernels.stored import StoredTensor
 from spec.kernels.triton.rowwise import Rows
+from spec.kernels.triton.self_check import delta_case
 
 _WARP = 32
 
@@ -51,6 +53,25 @@ def compile_product(gpu: Compiler, type_name: str, rows: int) -> tuple[Any, Any]
     compiled, constants = [*gpu.kernels.values()][-1]
     gpu.kernels |= earlier
     return compiled, constants["T"]
+
+
+def delta_rule_instructions(chip: int) -> int:
+    """What a warp runs for each row, on its share of a head of 128 by 128."""
+    gpu = Compiler(chip)
+    delta_case(DeltaShape(16, 48, 128, 128, 4), 4)(Weightless(gpu))
+    compiled = next(each for each, _ in gpu.kernels.values() if each.name == "recur_kernel")
+    return len(inner_loop(compiled, "FFMA"))
+
+
+def prompt_loop(chip: int) -> dict[str, int]:
+    """What a warp runs for a step of a prompt's Q4_K product."""
+    compiled, tile = compile_product(Compiler(chip), "Q4_K", 512)
+    loop = inner_loop(compiled, "MMA")
+    return {
+        "rows": tile.rows,
+        "instructions": len(loop),
+        "on_tensor_cores": sum("MMA" in each for each in loop),
+    }
 
 
 def instructions_per_weight(chip: int, types: Sequence[str], rows: int) -> dict[str, float]:
