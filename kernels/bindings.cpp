@@ -222,6 +222,7 @@ NB_MODULE(_native, m) {
       .def("panels", [](const Matrix& self) { return bytes_at(self.data(), self.bytes()); }, nb::rv_policy::reference_internal)
       .def("region", [](const Matrix& self) { return bytes_at(self.region().start, self.region().bytes); },
            nb::rv_policy::reference_internal)
+      .def("part", &Matrix::part, nb::keep_alive<0, 1>())
       .def("take", &Matrix::take, WithoutGil());
   nb::class_<Projection>(m, "Projection")
       .def(nb::init<DevicePtr, std::vector<MatrixPtr>, std::optional<Norm>, std::vector<float>>(), "device"_a,

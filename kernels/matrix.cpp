@@ -43,6 +43,18 @@ void Matrix::borrow(const uint8_t* bytes, size_t size) {
   filled_ = rows;
 }
 
+std::shared_ptr<Matrix> Matrix::part(int first, int end) const {
+  require(complete() && first >= 0 && first % kPanelRows == 0 && end <= rows, "a part must start at a panel of the matrix");
+  auto view = std::make_shared<Matrix>(device_, type.name, end - first, columns, grid_);
+  const size_t skipped = first / kPanelRows;
+  if (borrowed_)
+    view->borrowed_ = borrowed_ + skipped * source_panel_bytes_;
+  else
+    view->data_ = std::shared_ptr<uint8_t>(data_, data_.get() + skipped * panel_bytes_);
+  view->filled_ = view->rows;
+  return view;
+}
+
 const uint8_t* Matrix::panel(int index, int thread) const {
   if (!borrowed_) return data_.get() + index * panel_bytes_;
   uint8_t* scratch = device_->thread_panels[thread].data();

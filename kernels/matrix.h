@@ -24,6 +24,9 @@ class Matrix {
   void borrow(const uint8_t* bytes, size_t size);
   bool complete() const { return filled_ == rows; }
 
+  // The rows from `first`, which starts a panel, to `end`. It shares this matrix's memory.
+  std::shared_ptr<Matrix> part(int first, int end) const;
+
   // The exact float values of some rows: an embedding look-up.
   Rows take(const std::vector<int>& indices) const;
   // The same for one row, on that thread of the device.

@@ -29,6 +29,7 @@ Batch: TypeAlias = Any
 Mlp: TypeAlias = Sequence[Matrix]  # gate, up and down
 
 CPU = "CPU"  # as a device's name
+PANEL_ROWS = 32  # of a matrix, which lie together in every layout
 
 
 class Cache(Protocol):
@@ -183,6 +184,10 @@ class Backend(ABC):
     def matrices(self, tensor: StoredTensor, count: int, mapped: bool = False) -> list[Matrix]:
         """A tensor's rows as so many matrices."""
         return [self.matrix(part, mapped) for part in tensor.split(count)]
+
+    @abstractmethod
+    def matrix_rows(self, matrix: Matrix, first: int, end: int) -> Matrix:
+        """Some of a matrix's rows, in its own memory. `first` is a multiple of `PANEL_ROWS`."""
 
     @abstractmethod
     def projection(

@@ -93,6 +93,9 @@ class CpuBackend(Backend):
             matrix.append(chunk)
         return matrix
 
+    def matrix_rows(self, matrix: native.Matrix, first: int, end: int) -> native.Matrix:
+        return matrix.part(first, end)
+
     def borrowed(self, type_name: str, data: Bytes, columns: int) -> native.Matrix:
         """A matrix over `data`, [rows, row bytes], with no memory of its own."""
         matrix = native.Matrix(self._device, type_name, len(data), columns, _grid(type_name))

@@ -14,8 +14,10 @@ from spec.kernels.native import native
 
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
+Integers = NDArray[np.int64]
 
 FLOAT_TYPES = ("F32", "F16", "BF16")
+_INTEGER_TYPES = {"I8": "i1", "I32": "<i4", "I64": "<i8"}
 
 
 class _IkType(NamedTuple):
@@ -109,6 +111,18 @@ class StoredTensor:
 
     def floats(self) -> Floats:
         return to_floats(self.read(0, self.rows), self.type).reshape(self.shape)
+
+    @property
+    def is_table(self) -> bool:
+        """A list of whole numbers, such as token ids. It is never quantized, and no kernel reads it."""
+        return self.type in _INTEGER_TYPES and len(self.shape) == 1
+
+    def integers(self) -> Integers:
+        return self.read(0, 1).view(_INTEGER_TYPES[self.type]).astype(np.int64).ravel()
+
+    @classmethod
+    def from_integers(cls, values: Integers) -> "StoredTensor":
+        return cls.from_bytes("I64", values.shape, np.ascontiguousarray(values, "<i8").view(np.uint8))
 
     @classmethod
     def from_bytes(cls, type_name: str, shape: tuple[int, ...], data: Bytes) -> "StoredTensor":

@@ -52,6 +52,9 @@ class ReferenceBackend(Backend):
     def matrix(self, tensor: StoredTensor, mapped: bool = False) -> Tensor:
         return torch.tensor(tensor.floats())
 
+    def matrix_rows(self, matrix: Tensor, first: int, end: int) -> Tensor:
+        return matrix[first:end]
+
     def projection(
         self, parts: Sequence[Tensor], norm: Norm | None = None, bias: Floats | None = None
     ) -> Projection:

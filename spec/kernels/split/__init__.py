@@ -195,6 +195,11 @@ class SplitBackend(Backend):
         place = self._places.tensor(tensor.name)
         return self._held(tensor, place, self.devices[place].matrices(tensor, count, mapped))
 
+    def matrix_rows(self, matrix: Held, first: int, end: int) -> Held:
+        place, own, lent = matrix
+        lent = lent and self.devices[self._places.main_gpu].matrix_rows(lent, first, end)
+        return Held(place, self.devices[place].matrix_rows(own, first, end), lent)
+
     def _held(self, tensor: StoredTensor, place: str, matrices: list[Matrix]) -> list[Held]:
         gpu = cast(TritonBackend, self.devices[self._places.main_gpu])
         views = gpu.lent(tensor, matrices) if place == CPU else [None] * len(matrices)

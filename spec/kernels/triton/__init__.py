@@ -110,6 +110,15 @@ class TritonBackend(Backend):
         self.gpu.wait()  # or pinned memory could pile up
         return [Matrix(stack, place) for place in range(count)]
 
+    def matrix_rows(self, matrix: Matrix, first: int, end: int) -> Matrix:
+        whole = matrix.stack
+        stack = Stack(self.gpu, whole.type, 1, end - first, whole.columns)
+        if whole.data is None:
+            stack.lent = [whole.lent[matrix.place].part(first, end)]
+        else:
+            stack.data = matrix.data[first // PANEL * whole.panel_bytes :]
+        return Matrix(stack)
+
     def lent(self, tensor: StoredTensor, matrices: Sequence[native.Matrix]) -> list[Matrix]:
         """Matrices that stay with the host, and are copied over each time that they are used."""
         stack = Stack(self.gpu, tensor.type, len(matrices), tensor.rows // len(matrices), tensor.shape[-1])

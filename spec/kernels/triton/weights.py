@@ -22,7 +22,7 @@ class Stack:
     """Matrices of one type and shape, whose panels follow each other."""
 
     def __init__(self, gpu: Gpu, type_name: str, count: int, rows: int, columns: int) -> None:
-        self.gpu, self.count, self.rows, self.columns = gpu, count, rows, columns
+        self.gpu, self.type, self.count, self.rows, self.columns = gpu, type_name, count, rows, columns
         self.format, self._layout = format_of(type_name), layout_of(type_name)
         self.panel_bytes = panel_bytes(self.format, columns)
         self.matrix_bytes = pieces(rows, PANEL) * self.panel_bytes

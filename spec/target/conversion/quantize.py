@@ -39,6 +39,8 @@ def stored_types(model: ModelFile, type_name: str) -> dict[str, str]:
     head = "output.weight" if "output.weight" in model.tensors else "token_embd.weight"
 
     def choose(name: str, tensor: StoredTensor) -> str:
+        if tensor.is_table:
+            return tensor.type
         if tensor.type not in FLOAT_TYPES:
             raise SpecError(
                 f"{model.name} is already quantized ({tensor.type}); start from F16, BF16 or F32 weights"
@@ -86,6 +88,8 @@ def _converted(name: str, tensor: StoredTensor, type_name: str, pool: ThreadPool
 
     def convert(first: int) -> Bytes:
         data = tensor.read(first, min(step, tensor.rows - first))
+        if tensor.is_table:
+            return data
         values = to_floats(data, tensor.type)
         if not np.isfinite(values).all():
             raise SpecError(f"the tensor {name} holds NaN or infinity; download the model again")

@@ -26,6 +26,7 @@ _LENGTH_BYTES = 8  # before a safetensors header
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 _FIRST_REMOTE_BYTES = 1 << 18
 _REMOTE_READERS = 8
+_TABLE_TYPES = {"BOOL": "I8", "I32": "I32", "I64": "I64"}  # as GGUF names them
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -48,6 +49,8 @@ def _damaged(source: Path | str, error: Exception) -> SpecError:
 
 
 def _type_and_shape(source: Path | str, entry: dict[str, Any]) -> tuple[str, tuple[int, ...]]:
+    if entry["dtype"] in _TABLE_TYPES and len(entry["shape"]) == 1:
+        return _TABLE_TYPES[entry["dtype"]], (operator.index(entry["shape"][0]),)
     if entry["dtype"] not in FLOAT_TYPES:
         raise SpecError(
             f"{source} holds {entry['dtype']!s:.20} weights; use a checkpoint in {', '.join(FLOAT_TYPES)}"

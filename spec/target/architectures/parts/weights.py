@@ -9,7 +9,7 @@ import numpy as np
 from spec.kernels.backend import Backend, Matrix
 from spec.kernels.native import native
 from spec.kernels.operations import Norm, Operation, Rope
-from spec.kernels.stored import FLOAT_TYPES, Floats, StoredTensor, rows_together
+from spec.kernels.stored import FLOAT_TYPES, Floats, Integers, StoredTensor, rows_together
 from spec.support.errors import SpecError
 from spec.target.architectures.parts.config import Config
 from spec.target.files.model_file import ModelFile
@@ -90,6 +90,16 @@ class Tensors:
     def vector(self, name: str, size: int) -> Floats:
         return self._finite(name, self._take(name, (size,)), FLOAT_TYPES)
 
+    def token_ids(self, name: str, size: int, tokens: int) -> Integers:
+        """So many different ids, from a vocabulary of `tokens`."""
+        tensor = self._take(name, (size,))
+        if self.model.header_only and tensor.is_table:
+            return np.arange(size)
+        ids = tensor.integers() if tensor.is_table else np.array([-1])
+        if not 0 <= ids.min() <= ids.max() < tokens or len(np.unique(ids)) < size:
+            raise self._refusal(f"has values in {name} that are not different tokens from 0 to {tokens - 1}")
+        return ids
+
     def bias(self, name: str, size: int) -> Floats | None:
         return self.vector(f"{name}.bias", size) if f"{name}.bias" in self else None
 
@@ -137,7 +147,7 @@ def require_known_types(model: ModelFile) -> None:
     """Every back end takes the types that the CPU's kernels decode."""
     known = set(native.weight_types())
     for name, tensor in model.tensors.items():
-        if tensor.type not in known:
+        if tensor.type not in known and not tensor.is_table:
             raise SpecError(
                 f"{model.name} stores {name} as {tensor.type}, a type that spec has no kernel for; "
                 "use another quantization, such as Q4_K_M"
