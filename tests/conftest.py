@@ -122,6 +122,14 @@ def family(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def headed(family, tmp_path_factory):
+    """Gives such a target with an MTP head."""
+    from support.mtp import Headed
+
+    return functools.cache(lambda name: Headed(family(name), tmp_path_factory.mktemp(f"{name}-headed")))
+
+
+@pytest.fixture(scope="session")
 def hybrid(family):
     return family("qwen35")
 

@@ -50,6 +50,7 @@ class Round:
     prompt_rows: int = 0  # rows of other requests' prompts that share the pass
     runs: list[DrafterRun] = field(default_factory=list)
     pass_seconds: float = 0.0  # the target's pass
+    by_level: Collection[str] = ()  # the drafters that can continue a node only after its parent
 
     @property
     def mean_context(self) -> float:

@@ -64,7 +64,8 @@ class AdaptiveController(Controller):
             return 0
         market = self._market(round)
         before = market.choose()
-        if drafter in self._steppers and not self._steppers[drafter].would_step(round, market.prices(before)):
+        stepper = self._steppers.get(drafter)
+        if stepper and not stepper.would_step(round, market.prices(before), drafter in round.by_level):
             return 0
         market.before[drafter] = before
         horizon = max(min(lane.remaining, max(self._reply_length, lane.generated)) for lane in round.lanes)
@@ -72,7 +73,8 @@ class AdaptiveController(Controller):
 
     def expand(self, drafter: str, round: Round, done: Continued) -> Chosen:
         market = self._market(round)
-        return self._steppers[drafter].next_step(round, done, market.prices(market.choose()))
+        prices = market.prices(market.choose())
+        return self._steppers[drafter].next_step(round, done, prices, drafter in round.by_level)
 
     def select(self, round: Round) -> Chosen:
         market = self._market(round)

@@ -47,25 +47,30 @@ class Stepper:
     def step_seconds(self, context: float) -> float:
         return self._cost.expected(1, 1, context) if self._cost.samples else 0.0
 
-    def would_step(self, round: Round, prices: Prices) -> bool:
+    def would_step(self, round: Round, prices: Prices, by_level: bool) -> bool:
         """To be asked once a round, before the drafter catches up."""
         self._idle_rounds += 1
-        return bool(self._best_step(round, [()] * len(round.lanes), prices))
+        return bool(self._best_step(round, [()] * len(round.lanes), prices, by_level))
 
-    def next_step(self, round: Round, done: Continued, prices: Prices) -> list[list[int]]:
+    def next_step(self, round: Round, done: Continued, prices: Prices, by_level: bool) -> list[list[int]]:
         step: list[list[int]] = [[] for _ in done]
-        for index, node in self._best_step(round, done, prices):
+        for index, node in self._best_step(round, done, prices, by_level):
             step[index].append(node)
             tree = round.lanes[index].tree
             self._continued.append((tree, node, _children_chances(tree, node)))
         return step
 
-    def _best_step(self, round: Round, done: Continued, prices: Prices) -> list[tuple[int, int]]:
+    def _best_step(
+        self, round: Round, done: Continued, prices: Prices, by_level: bool
+    ) -> list[tuple[int, int]]:
         roots = [(index, ROOT) for index, known in enumerate(done) if known is not None and not known]
         if self._cost.samples < 2:  # one timing may be a stall
             return roots
         probing = self._idle_rounds > self._patience and not any(done)
-        if not (gains := _ranked_gains(round, done, prices.row, _PRIOR_GAINS if probing else self._gains)):
+        gains = _ranked_gains(round, done, prices.row, _PRIOR_GAINS if probing else self._gains)
+        if by_level:
+            gains = [each for each in gains if _is_next(round, done, *each[1:])]
+        if not gains:
             return []
         costs = self._cost.hopeful(1, _MOST_NODES_PER_LANE * len(done), len(done), round.mean_context)
         # A step that was too dear may have been timed in a slow spell.
@@ -91,6 +96,10 @@ class Stepper:
                 gain = sum(c - bar for c in after if c > bar) - sum(c - bar for c in before if c > bar)
                 gains[index] += (gain - gains[index]) / self._samples[kind]
         self._continued = []
+
+
+def _is_next(round: Round, done: Continued, lane: int, node: int) -> bool:
+    return node == ROOT or round.lanes[lane].tree.parents[node] in (done[lane] or ())
 
 
 def _ranked_gains(

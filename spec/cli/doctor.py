@@ -6,7 +6,7 @@ import click
 
 from spec.cli.command import Command
 from spec.cli.devices import LIST_DEVICES_OPTION
-from spec.cli.engine_options import engine_from, engine_options
+from spec.cli.engine_options import engine_options, settings_from
 from spec.cli.options import TEMPLATE_OPTION
 from spec.support.errors import SpecError
 from spec.support.ranges import check_number
@@ -31,13 +31,14 @@ def _say(label: str, finding: str) -> None:
 def doctor(
     prompts: str | None, max_tokens: int, chat_template_kwargs: dict[str, Any] | None, **values: Any
 ) -> None:
-    """Test the drafter -md on the target's own text. If it is unfit, say why and exit with 1."""
+    """Test the drafter -md, or else the model's own head. If it is unfit, say why and exit with 1."""
     from spec.chat.prompt_file import read_prompts
     from spec.doctor.examination import examine
     from spec.engine.engine import MAX_DRAFT
+    from spec.loading.build import build
+    from spec.loading.plan import plan
+    from spec.loading.resolve import resolve
 
-    if values["model"] is not None and values["draft"] is None:
-        raise click.UsageError("name the drafter to examine with -md")
     check_number("max_tokens", max_tokens, 2, 1 << 16)
     if values["draft_max"] is not None:
         check_number("draft_max", values["draft_max"], 1, MAX_DRAFT)
@@ -46,9 +47,9 @@ def doctor(
         raise SpecError(
             f"{prompts} holds {len(chosen)} prompts; give at most {MAX_PROMPTS}, as a few are enough"
         )
-    fault = examine(
-        engine_from(values, mmproj_auto=False), chosen, max_tokens, chat_template_kwargs or {}, _say
-    )
+    if not (resolved := resolve(settings_from(values, mmproj_auto=False))).drafts:
+        raise click.UsageError("the model has no head to examine; name a drafter with -md")
+    fault = examine(build(plan(resolved)), chosen, max_tokens, chat_template_kwargs or {}, _say)
     _say("verdict", f"unfit: {fault}" if fault else "fit")
     if fault:
         raise click.exceptions.Exit(1)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,12 +17,25 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_TUNED_CAP = re.compile(r"(?:^|,)n_max=(\d{1,9})(?=,|$)")
 
-def _without_tuning(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> str | None:
-    """ik_llama.cpp writes a type's tuning after a colon."""
+
+def _without_tuning(context: click.Context, _option: click.Parameter, values: Sequence[str]) -> str | None:
+    """ik_llama.cpp writes a type's tuning after a colon. A lone type's n_max is a cap for the whole draft."""
     for value in filter(lambda value: ":" in value, values):
-        log.warning("the tuning in --spec-type %s has no effect: the controller does it", value)
+        name, _, tuning = value.partition(":")
+        if len(values) == 1 and (cap := _TUNED_CAP.search(tuning)):
+            context.meta[_TUNED_CAP.pattern], tuning = int(cap[1]), _TUNED_CAP.sub("", tuning).strip(",")
+        if tuning:
+            log.warning("the tuning in --spec-type %s:%s has no effect: the controller does it", name, tuning)
     return ",".join(value.partition(":")[0] for value in values) if values else None
+
+
+def _or_tuned_cap(context: click.Context, _option: click.Parameter, cap: int | None) -> int | None:
+    tuned = context.meta.get(_TUNED_CAP.pattern)
+    if None not in (cap, tuned) and cap != tuned:
+        log.warning("n_max in --spec-type has no effect: --spec-draft-n-max is given")
+    return tuned if cap is None else cap
 
 
 def _speculation_types() -> Sequence[str]:
@@ -54,11 +68,11 @@ SPECULATION_OPTIONS = [
     Option(["-md", "--model-draft", "--spec-draft-model", "-hfd", "--hf-repo-draft", "draft"],
            metavar="MODEL", variables="SPEC_DRAFT_MODEL MODEL_DRAFT SPEC_DRAFT_HF_REPO",
            help="A small model with the same vocabulary, or a drafter that was trained for this target."),
-    Option(["--spec-type"], multiple=True, callback=_without_tuning, metavar="LIST",
+    Option(["--spec-type"], multiple=True, callback=_without_tuning, is_eager=True, metavar="LIST",
            choices=_speculation_types, variables="SPEC_TYPE",
-           help="Any of {}, with commas between (auto: n-grams, plus -md)."),
+           help="Any of {}, with commas between (auto: n-grams, plus -md or else the model's own head)."),
     Option(["--spec-draft-n-max", "--draft-max", "--draft", "--draft-n", "draft_max"], type=int, metavar="N",
-           variables="SPEC_DRAFT_N_MAX DRAFT_MAX",
+           callback=_or_tuned_cap, variables="SPEC_DRAFT_N_MAX DRAFT_MAX",
            help="The cap on a draft's depth (16)."),
     Option(["--controller"], metavar="NAME",
            help="adaptive (default), fixed to always draft to the cap, a baseline (profit, fringe, "

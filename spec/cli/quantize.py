@@ -25,6 +25,7 @@ def quantize(model: str, output: Path, type_name: str, force: bool) -> None:
     from spec.drafters.registry import kind_of
     from spec.loading.sources import downloaded, find_model
     from spec.target.conversion.quantize import quant_type, stored_types, write_quantized
+    from spec.target.conversion.shipped_head import with_head_within
 
     type_name = quant_type(type_name)
     if output.suffix != ".gguf":
@@ -42,5 +43,5 @@ def quantize(model: str, output: Path, type_name: str, force: bool) -> None:
         raise SpecError(f"{output} is the model being read; choose another name")
     stored_types(source.stored, type_name)  # refuses a model that is quantized already
     kind_of(source.stored).operations(source.stored)
-    write_quantized(downloaded([source])[0].stored, type_name, output)
+    write_quantized(with_head_within(downloaded([source])[0].stored), type_name, output)
     log.info("Wrote %s (%s)", output, byte_size(output.stat().st_size))

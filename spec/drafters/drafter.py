@@ -99,6 +99,8 @@ class Drafter(ABC):
     advice = "check that it was made for this target"
     # If its guesses are nearly free, it may propose again after each step of a later drafter.
     follows = False
+    # If set, a step has only nodes whose parents were in earlier steps.
+    by_level = False
     # The target's layers, counted from 0, whose outputs it wants to `receive`. The final norm comes last.
     taps: Sequence[int] = ()
     # If set, `receive` gets a `Taps` and `learn` a `Scores`, which stay on their device, in place of numpy.

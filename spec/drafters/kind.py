@@ -36,6 +36,7 @@ class DrafterKind(ABC, Generic[Own]):
     description: str  # as in "this file is ..."
     file_prefixes: Sequence[str] = ()  # of its GGUFs, where they lie beside a model on the hub
     runs_alone = False  # its files are models, and so may be targets too
+    comes_with_models = False  # within a model's file, or beside it on the hub; `auto` then uses it
     suspects: str  # what the doctor says to check, if it finds no cause
     recipe: type[Recipe] | None = None  # the settings of `spec train`, if it can be trained
 

@@ -1,7 +1,7 @@
 """What the drafters that run a model share. The prompt cache checkpoints, counts and saves their memory."""
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -9,9 +9,12 @@ from spec.drafters.drafter import DOCTOR, Drafter
 from spec.drafters.tap_ring import TapRing
 from spec.kernels.backend import Backend
 from spec.kernels.operations import CacheTypes
+from spec.kernels.stored import Floats
 from spec.target.architectures.parts.config import Config
 from spec.target.files.model_file import ModelFile, fingerprint
 from spec.target.state import SequenceState
+from spec.target.taps import Taps
+from spec.target.vision.places import ImagePlace
 
 
 @dataclass
@@ -21,6 +24,7 @@ class ModelMemory:
     skipped: int = 0  # the state holds the text from this position on
     ring: TapRing = field(default_factory=TapRing)
     checkpoints: Collection[int] = ()  # positions in the text
+    images: Sequence[ImagePlace] = ()  # of the present request
     rows: dict[int, int] = field(default_factory=dict)  # this round's nodes -> pending rows
 
     @property
@@ -57,3 +61,15 @@ class ModelDrafter(Drafter):
 
     def fork(self, memory: ModelMemory) -> ModelMemory:
         return replace(memory, state=memory.state.fork(len(memory.state.tokens)), ring=memory.ring.copy())
+
+
+class TappingDrafter(ModelDrafter):
+    """Its cache has a row for each position whose taps it has read."""
+
+    takes_handles = True
+
+    def receive(self, memory: ModelMemory, first: int, taps: Taps | Floats) -> None:
+        if first < memory.position:
+            memory.skipped = min(memory.skipped, first)
+            memory.state.truncate(first - memory.skipped)
+        memory.ring.write(first, (taps.resident() or taps.numpy()) if isinstance(taps, Taps) else taps)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import deque
+from collections.abc import Iterable
 from typing import cast
 
 import numpy as np
@@ -13,6 +14,7 @@ RING_BYTES = 128 << 20
 LEAST_RING_TOKENS = 1024
 
 Chunk = Floats | Resident  # the rows of one pass, where they were made
+ChunkRow = tuple[Chunk, int]
 
 
 def ring_tokens(row_bytes: int) -> int:
@@ -23,12 +25,29 @@ def _on_host(chunk: Chunk) -> Floats:
     return chunk if isinstance(chunk, np.ndarray) else chunk.numpy()
 
 
+def _pieces(wanted: Iterable[ChunkRow]) -> list[Chunk]:
+    pieces: list[Chunk] = []
+    for _, run in itertools.groupby(wanted, lambda entry: id(entry[0])):
+        (chunk, *_), rows = zip(*run, strict=True)
+        pieces.append(chunk[list(rows)] if isinstance(chunk, np.ndarray) else chunk.take(rows))
+    return pieces
+
+
+def gathered(wanted: Iterable[ChunkRow]) -> Chunk:
+    """Rows that are all on a GPU stay there."""
+    pieces = _pieces(wanted)
+    if any(isinstance(piece, np.ndarray) for piece in pieces):
+        return np.concatenate([_on_host(piece) for piece in pieces])
+    head, *rest = cast(list[Resident], pieces)
+    return head.joined(rest, 0)
+
+
 class TapRing:
     """Holds the positions from `start` to `end`. Rows are never changed, so copies share them."""
 
     def __init__(self) -> None:
         self.start = self._row_bytes = 0
-        self._rows: deque[tuple[Chunk, int]] = deque()
+        self._rows: deque[ChunkRow] = deque()
 
     @property
     def end(self) -> int:
@@ -56,21 +75,11 @@ class TapRing:
             self._rows.popleft()
             self.start += 1
 
-    def _pieces(self, first: int, last: int) -> list[Chunk]:
-        pieces: list[Chunk] = []
-        wanted = (self._rows[position - self.start] for position in range(first, last))
-        for _, run in itertools.groupby(wanted, lambda entry: id(entry[0])):
-            (chunk, *_), rows = zip(*run, strict=True)
-            pieces.append(chunk[list(rows)] if isinstance(chunk, np.ndarray) else chunk.take(rows))
-        return pieces
+    def rows(self, first: int, last: int) -> list[ChunkRow]:
+        return [self._rows[position - self.start] for position in range(first, last)]
 
     def read(self, first: int, last: int) -> Floats:
-        return np.concatenate([_on_host(piece) for piece in self._pieces(first, last)])
+        return np.concatenate([_on_host(piece) for piece in _pieces(self.rows(first, last))])
 
     def gather(self, first: int, last: int) -> Chunk:
-        """Like `read`, but rows that are all on a GPU stay there."""
-        pieces = self._pieces(first, last)
-        if any(isinstance(piece, np.ndarray) for piece in pieces):
-            return np.concatenate([_on_host(piece) for piece in pieces])
-        head, *rest = cast(list[Resident], pieces)
-        return head.joined(rest, 0)
+        return gathered(self.rows(first, last))

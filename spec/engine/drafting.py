@@ -67,6 +67,7 @@ class Drafting:
         self._clock = clock
         self._watches = {drafter.name: DrafterWatch(drafter) for drafter in drafters}
         self.taps = {layer for drafter in drafters for layer in drafter.taps}
+        self._by_level = {drafter.name for drafter in drafters if drafter.by_level}
         self._turns: list[_Turn] = []  # of the present round
 
     def begin(self, memories: dict[str, Any], prompt: Sequence[int]) -> None:
@@ -85,7 +86,7 @@ class Drafting:
                 drafter.receive(memories[drafter.name], length - len(rows), given)
 
     def propose(self, sequences: Sequence[Decoding], prompt_rows: int) -> Round:
-        round = Round([self._lane(each) for each in sequences], prompt_rows)
+        round = Round([self._lane(each) for each in sequences], prompt_rows, by_level=self._by_level)
         self._turns = []
         for drafter in self.drafters:
             drafts = [self._draft(drafter, *pair) for pair in zip(sequences, round.lanes, strict=True)]
@@ -148,6 +149,8 @@ class Drafting:
             wanted = self._nodes("expand", self.controller.expand(turn.run.name, round, done), round)
             for draft, known, nodes in zip(turn.drafts, done, wanted, strict=True):
                 if draft and known is not None and (fresh := draft.tree.with_ancestors(nodes, known)):
+                    if turn.drafter.by_level:
+                        fresh = [node for node in fresh if node == ROOT or draft.tree.parents[node] in known]
                     known.update(fresh)
                     draft.riders = 0
                     step.append((draft, fresh))

@@ -156,6 +156,8 @@ class PromptCache:
         memories, slot.memories = slot.memories, {}
         self._drafting.begin(memories, prompt)
         slot.memories = memories
+        for memory in slot.model_memories().values():
+            memory.images = request.places
         step = max(limits.checkpoint_min_step, len(prompt) // (2 * limits.ctx_checkpoints + 1))
         images, resumed = [place.start for place in request.places], len(slot.state.tokens)
         self._fit(slot, checkpoints.plan(len(prompt), starts, images, slot.checkpoints, resumed, step))

@@ -15,7 +15,7 @@ import huggingface_hub as client
 from huggingface_hub import constants
 
 from spec.drafters.registry import kind_of_checkpoint
-from spec.loading.hub_files import SMALL_FILES, TOKENIZER_FILES, choose_files, choose_projector, named_file
+from spec.loading.hub_files import SMALL_FILES, TOKENIZER_FILES, choose_files, named_file
 from spec.support.errors import SpecError, first_line
 from spec.support.text import byte_size
 from spec.target.files.checkpoint import weight_files
@@ -105,23 +105,23 @@ def locate(repo: str, tag: str | None, file: str | None, or_drafters: bool) -> H
     return _cached(repo, choose) or _listed(repo, choose)
 
 
-class _NoProjectorError(SpecError):
+class _NothingBesideError(SpecError):
     pass
 
 
-def locate_projector(model: HubModel) -> HubModel | None:
-    """The image encoder that was published beside a GGUF, if there is one."""
+def locate_beside(model: HubModel, pick: Callable[[str, Sequence[str]], str | None]) -> HubModel | None:
+    """What was published beside a GGUF. `pick` is given its name and the repository's files."""
 
     def choose(files: Sequence[str]) -> tuple[str, list[str]]:
-        if not (model.gguf and (projector := choose_projector(model.gguf, files))):
-            raise _NoProjectorError
-        return projector, [projector]
+        if not (model.gguf and (picked := pick(model.gguf, files))):
+            raise _NothingBesideError
+        return named_file(model.repo, picked, files)
 
     try:
         return _cached(model.repo, choose) or (
             None if constants.HF_HUB_OFFLINE else _listed(model.repo, choose)
         )
-    except _NoProjectorError:
+    except _NothingBesideError:
         return None
 
 

@@ -24,13 +24,13 @@ _PREFERRED_TAGS = ("Q4_K_M", "Q4_0", "Q8_0")
 _PREFERRED_PROJECTOR_TAGS = ("F16", "BF16", "Q8_0")
 _WEIGHT_SHARD = re.compile(r"model(\.safetensors)?-\d+-of-\d+\.safetensors")
 _TYPE_NAME = re.compile(r"(?<![a-z0-9])([it]?q\d|b?f16|f32|mxfp4)", re.IGNORECASE)
-# The first two are drafters that no kind runs yet.
-_DRAFTER_WORDS = "|".join(
-    ["mtp", "eagle3", *(word for kind in KINDS.values() for word in kind.file_prefixes)]
-)
-# In capitals inside a name, such a word may also mean a model that has the drafter within it.
-_DRAFTER = re.compile(rf"(^|/)(?i:{_DRAFTER_WORDS})[-_./]|[-_.]({_DRAFTER_WORDS})[-_.]")
+_DRAFTER_WORDS = "|".join(word for kind in KINDS.values() for word in kind.file_prefixes)
 _PERHAPS_SIDE_FILE = re.compile(rf"{_DRAFTER_WORDS}|imatrix", re.IGNORECASE)
+
+
+def _drafter_pattern(words: str) -> re.Pattern[str]:
+    """In capitals inside a name, such a word may also mean a model that has the drafter within it."""
+    return re.compile(rf"(^|/)(?i:{words})[-_./]|[-_.]({words})[-_.]")
 
 
 def _tag_of(file: str) -> str:
@@ -61,7 +61,7 @@ def _candidates(files: Sequence[str], or_drafters: bool) -> list[list[str]]:
     weights = [
         file for file in _first_parts(files) if not _is_projector(file) and not _is_importance_matrix(file)
     ]
-    models = [file for file in weights if not _DRAFTER.search(file)]
+    models = [file for file in weights if not _drafter_pattern(_DRAFTER_WORDS).search(file)]
     plain = [file for file in models if not _PERHAPS_SIDE_FILE.search(file)]
     return [plain, models, weights] if or_drafters else [plain, models]
 
@@ -114,10 +114,20 @@ def named_file(repo: str, file: str, files: Sequence[str]) -> tuple[str, list[st
     raise unknown_choice(f"file of {repo}", file, ggufs)
 
 
-def choose_projector(model: str, files: Sequence[str]) -> str | None:
-    """The projector that lies nearest to a model: in its folder, or in one above."""
-    projectors = list(filter(_is_projector, _first_parts(files)))
+def _nearest(model: str, ggufs: Sequence[str], tags: Sequence[str]) -> str | None:
+    """From the model's folder, or else one above."""
     for folder in PurePosixPath(model).parents:
-        if here := [file for file in projectors if PurePosixPath(file).parent == folder]:
-            return _preferred(here, _PREFERRED_PROJECTOR_TAGS)
+        if here := [file for file in ggufs if PurePosixPath(file).parent == folder]:
+            return _preferred(here, tags)
     return None
+
+
+def choose_projector(model: str, files: Sequence[str]) -> str | None:
+    return _nearest(model, list(filter(_is_projector, _first_parts(files))), _PREFERRED_PROJECTOR_TAGS)
+
+
+def choose_side_drafter(words: Sequence[str], model: str, files: Sequence[str]) -> str | None:
+    """It may also have a folder of its own. The model's type is preferred, and then a small one."""
+    named = _drafter_pattern("|".join(words))
+    ggufs, tags = [*filter(named.search, _first_parts(files))], (_tag_of(model), *_PREFERRED_TAGS)
+    return _nearest(model, ggufs, tags) or _preferred(ggufs, tags)

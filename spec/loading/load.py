@@ -23,9 +23,9 @@ def _with_the_fields_of(record: Callable[Fields, EngineSettings]) -> Callable[Fi
     def load(*models: Fields.args, **settings: Fields.kwargs) -> Engine:
         """Load a GGUF file, a Hugging Face folder or a hub name; by default, SmolLM2-1.7B with its drafter.
 
-        `spec_type` chooses among the built-in drafters: "auto" is n-grams, plus `draft` if there is one.
-        Your own `drafters`, objects or names of plug-ins, propose after those. `placement` steers the use
-        of GPUs. The rest are as `spec serve`'s flags.
+        `spec_type` chooses among the built-in drafters: "auto" is n-grams, plus `draft` or else the
+        model's own head. Your own `drafters`, objects or names of plug-ins, propose after those.
+        `placement` steers the use of GPUs. The rest are as `spec serve`'s flags.
         """
         return engine_for(record(*models, **settings))
 

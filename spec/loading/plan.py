@@ -44,6 +44,11 @@ class Planned:
     def devices(self) -> dict[str, Backend]:
         return {CPU: self.host, **self.gpus}
 
+    @property
+    def fits(self) -> bool:
+        on_cpu = self.plan.memory[CPU]
+        return not self.plan.problem and on_cpu["weights"] + on_cpu["drafter"] <= self.hardware.cpu.memory
+
 
 def _placement(resolved: Resolved) -> Placement:
     return resolved.settings.placement or Placement()
@@ -105,7 +110,15 @@ def plan_on(
         MeasuredCpu(host), {name: MeasuredGpu(each) for name, each in gpus.items()}
     )
     planner = Planner(needs, _placement(resolved), hardware, cards)
-    return Planned(resolved, host, gpus, hardware, needs, planner.plan(), planner.speeds)
+    planned = Planned(resolved, host, gpus, hardware, needs, planner.plan(), planner.speeds)
+    if planned.fits or not any(each.unasked for each in resolved.drafts):
+        return planned
+    # Weights that run from their file would cost more than a head can gain.
+    without = plan_on(replace(resolved, drafts=()), host, gpus, cards, machine)
+    if not without.fits and not planned.plan.problem:
+        return planned
+    log.warning("drafting without the model's head, which does not fit in memory; close other programs")
+    return without
 
 
 def plan(resolved: Resolved, machine: Hardware | None = None) -> Planned:

@@ -1,7 +1,7 @@
 """The first step: from names to headers. Whatever they show cannot run is refused here."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from spec.drafters.kind import DrafterKind
 from spec.drafters.registry import DRAFTERS, KINDS, kind_of
 from spec.kernels.operations import Operation
 from spec.loading.settings import DEFAULT_DRAFT, DEFAULT_MODEL, EngineSettings
-from spec.loading.sources import ModelName, Source, find_model, find_projector
+from spec.loading.sources import ModelName, Source, find_model, find_projector, find_side_drafter
 from spec.loading.speculation import AUTO
 from spec.support.errors import SpecError
 from spec.support.plugins import Plugin
@@ -32,6 +32,7 @@ class Found(NamedTuple):
     source: Source
     kind: DrafterKind[Any]
     operations: Sequence[Operation]
+    unasked: bool = False  # it came with the model, which should run even if this cannot
 
 
 @dataclass(frozen=True)
@@ -70,12 +71,53 @@ def _draft_names(settings: EngineSettings) -> list[ModelName]:
             log.warning("not loading %s: the speculation type leaves out the draft model", settings.draft)
         return []
     if settings.draft is None:
-        return [DEFAULT_DRAFT] if settings.model is None else []
+        wanted = any(name == AUTO or KINDS[name].runs_alone for name in settings.types & {AUTO, *KINDS})
+        return [DEFAULT_DRAFT] if settings.model is None and wanted else []
     return [settings.draft]
 
 
+def _fitting(source: Source, target: Source) -> Found:
+    (draft := _found(source)).kind.require_fit(source.stored, target.stored)
+    return draft
+
+
+def _own_head(target: Source, kind: DrafterKind[Any]) -> Found | None:
+    """The drafter of this kind that is within the target, or else beside it on the hub."""
+    source = target.own_head()
+    if not source and architecture_of(target.stored).has_heads:
+        source = find_side_drafter(target, kind.file_prefixes)
+    return _fitting(source, target) if source and kind.owns(source.stored) else None
+
+
+def _required_head(target: Source, kind: DrafterKind[Any]) -> Found:
+    if found := _own_head(target, kind):
+        return found
+    raise SpecError(
+        f"the speculation type {kind.name} needs {kind.description}, and {target.stored.name} has none; "
+        "name a side file with -md, or choose a file that was converted with its head"
+    )
+
+
+def _shipped_drafts(target: Source, settings: EngineSettings, named: Sequence[Found]) -> Iterator[Found]:
+    for kind in (each for each in KINDS.values() if each.comes_with_models):
+        if kind.name in settings.types and all(each.kind is not kind for each in named):
+            yield _required_head(target, kind)
+        elif AUTO in settings.types and not named:
+            try:
+                if found := _own_head(target, kind):
+                    yield found._replace(unasked=True)
+            except SpecError as error:
+                log.warning("drafting without the model's head: %s", error)
+
+
 def _draft(name: ModelName, target: Source, settings: EngineSettings) -> Found:
-    draft = _found(find_model(name))
+    if (kind := KINDS.get(str(name))) and kind.comes_with_models and not Path(name).exists():
+        return _required_head(target, kind)
+    source = find_model(name)
+    # A whole model may be named for its head.
+    if (head := source.own_head()) and settings.types.isdisjoint({AUTO, kind_of(source.stored).name}):
+        source = head
+    draft = _found(source)
     file, kind = draft.source.stored, draft.kind
     if settings.types.isdisjoint({AUTO, kind.name}):
         raise SpecError(f"{file.name} is {kind.description}; choose the speculation type {kind.name} or auto")
@@ -106,6 +148,8 @@ def resolve(settings: EngineSettings, drafts: Sequence[ModelName] | None = None)
     documents = [read_text(str(path)) for path in settings.ngram_corpus]
     names, target = _draft_names(settings) if drafts is None else drafts, _target(settings)
     found = [_draft(name, target.source, settings) for name in names]
+    if drafts is None:
+        found += list(_shipped_drafts(target.source, settings, found))
     return Resolved(
         settings, target, found, _projector(target.source, settings), controller, plugins, documents
     )

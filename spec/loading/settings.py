@@ -98,7 +98,11 @@ class EngineSettings:
     def _check_speculation(self) -> None:
         for kind in (KINDS[name] for name in KINDS if name in self.types):
             # The default model comes with a draft model.
-            if self.draft is None and not (self.model is None and kind.runs_alone):
+            if (
+                self.draft is None
+                and not (self.model is None and kind.runs_alone)
+                and not kind.comes_with_models
+            ):
                 raise SpecError(
                     f"the speculation type {kind.name} needs {kind.description}; name one with -md"
                 )

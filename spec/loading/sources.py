@@ -1,5 +1,6 @@
 """From what a user typed to a model's header, and then to its weights."""
 
+import functools
 import logging
 import os
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 from spec.drafters.registry import kind_of, kind_of_checkpoint
 from spec.kernels.stored import StoredTensor
 from spec.loading import hub
+from spec.loading.hub_files import choose_projector, choose_side_drafter
 from spec.support.errors import SettingError, SpecError
 from spec.target.conversion.conversion_cache import quantized
 from spec.target.conversion.quantize import QUANT_TYPES, quant_type, stored_types
@@ -28,6 +30,10 @@ class Source:
     stored: ModelFile  # only a header, if it is still on the hub
     quantize: str | None = None
     origin: hub.HubModel | None = None
+    within: bool = False  # it is the head within the origin's model
+
+    def own_head(self) -> "Source | None":
+        return replace(self, stored=self.stored.head, within=True) if self.stored.head else None
 
     def header(self) -> ModelFile:
         """The model with the types that `open` would give. Nothing is downloaded or converted."""
@@ -110,15 +116,26 @@ def find_model(given: ModelName, hub_file: str | None = None, or_drafters: bool 
 
 def find_projector(model: Source) -> Source | None:
     """The image encoder that the hub has beside a model's GGUF."""
-    found = model.origin and model.origin.gguf and hub.locate_projector(model.origin)
+    found = model.origin and model.origin.gguf and hub.locate_beside(model.origin, choose_projector)
     return _on_hub(found, f"{found.repo}/{found.gguf}") if found else None
+
+
+def find_side_drafter(model: Source, prefixes: Sequence[str]) -> Source | None:
+    """A drafter that the hub has beside a model's GGUF, whose name has one of these words."""
+    choose = functools.partial(choose_side_drafter, prefixes)
+    found = model.origin and model.origin.gguf and hub.locate_beside(model.origin, choose)
+    return _on_hub(found, f"{found.repo}/{found.gguf}") if found else None
+
+
+def _arrived(source: Source, origin: hub.HubModel) -> Source:
+    file = _read(hub.download(origin), source.stored.name)
+    return replace(source, stored=replace(file.head, name=file.name) if source.within and file.head else file)
 
 
 def downloaded(sources: Sequence[Source]) -> list[Source]:
     """The same models, on this machine. The total size of any downloads is logged first."""
     remote = [each.origin if each.stored.header_only else None for each in sources]
-    hub.announce(list(filter(None, remote)))
+    hub.announce([each for index, each in enumerate(remote) if each and each not in remote[:index]])
     return [
-        replace(source, stored=_read(hub.download(origin), source.stored.name)) if origin else source
-        for source, origin in zip(sources, remote, strict=True)
+        _arrived(source, origin) if origin else source for source, origin in zip(sources, remote, strict=True)
     ]

@@ -59,16 +59,17 @@ class SequenceState:
         tree = [*self._pending_parents, *parents]
         if certain and (self.pending or tree != list(chain)):
             raise ValueError("certain rows must be a chain that starts at the committed text")
-        positions = self._positions(tree)[self.pending :] if self.images else ()
+        positions = [position(self.images, at) for at in self.places(tree)] if self.images else ()
         blanks = self._blanks(len(tokens)) if certain else []
         recurrent = RecurrentSpan(self.recurrent, certain, blanks) if self.recurrent else None
         return Span(self.cache, len(self.tokens), tree, len(tokens), positions, recurrent)
 
-    def _positions(self, parents: Sequence[int]) -> list[tuple[int, int, int]]:
+    def places(self, parents: Sequence[int]) -> list[int]:
+        """Where in the text each new row would be. The `parents` are of the pending rows too."""
         indices: list[int] = []
         for parent in parents:
             indices.append(len(self.tokens) if parent < 0 else indices[parent] + 1)
-        return [position(self.images, index) for index in indices]
+        return indices[self.pending :]
 
     def _blanks(self, rows: int) -> Snapshots:
         """Snapshots to fill, for the marks among the next rows."""

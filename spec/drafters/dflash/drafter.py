@@ -9,25 +9,22 @@ from spec.drafters.dflash.fit import require_made_for
 from spec.drafters.dflash.network import BlockNetwork, Position, block_config, block_operations
 from spec.drafters.draft_tree import ROOT
 from spec.drafters.drafter import Draft, DraftJob
-from spec.drafters.model_drafter import ModelDrafter, ModelMemory
+from spec.drafters.model_drafter import ModelMemory, TappingDrafter
 from spec.drafters.window import restart_point
 from spec.kernels.backend import Backend
 from spec.kernels.operations import F16_CACHE, CacheTypes
-from spec.kernels.stored import Floats
 from spec.support.progress import progress_bar
 from spec.target.architectures.parts.weights import Weights
 from spec.target.files.model_file import ModelFile
 from spec.target.memory import note_widened_types
 from spec.target.model import Model, require_kernels
-from spec.target.taps import Taps
 
 _ROWS_PER_INJECTION = 256
 _MOST_NODES_PER_DEPTH = 8
 
 
-class DFlashDrafter(ModelDrafter):
+class DFlashDrafter(TappingDrafter):
     name = "dflash"
-    takes_handles = True
 
     def __init__(
         self,
@@ -57,12 +54,6 @@ class DFlashDrafter(ModelDrafter):
     def begin(self, memory: ModelMemory | None, prompt: Sequence[int]) -> ModelMemory:
         # What is left of an earlier text goes when the first taps come.
         return memory or self.new_memory()
-
-    def receive(self, memory: ModelMemory, first: int, taps: Taps | Floats) -> None:
-        if first < memory.position:
-            memory.skipped = min(memory.skipped, first)
-            memory.state.truncate(first - memory.skipped)
-        memory.ring.write(first, (taps.resident() or taps.numpy()) if isinstance(taps, Taps) else taps)
 
     def catch_up(self, memory: ModelMemory, tokens: Sequence[int], window: int) -> int:
         # The last token is the anchor, which the target has not read yet.

@@ -222,5 +222,6 @@ ARCHITECTURES = [
         checkpoint_names=_CHECKPOINT_NAMES,
         checkpoint_tensors=_checkpoint_tensors,
         standardised=_with_split_latents,
+        has_heads=True,
     )
 ]

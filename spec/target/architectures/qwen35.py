@@ -200,6 +200,7 @@ _DENSE = Architecture(
     checkpoint_keys=_keys,
     checkpoint_names=_CHECKPOINT_NAMES,
     checkpoint_tensors=_checkpoint_tensors,
+    has_heads=True,
     projector="qwen3vl_merger",
 )
 ARCHITECTURES = [

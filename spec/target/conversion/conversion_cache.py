@@ -13,6 +13,7 @@ from filelock import FileLock
 from spec.support.atomic import PARTIAL_SUFFIX
 from spec.support.errors import SpecError, first_line
 from spec.target.conversion.quantize import quant_type, write_quantized
+from spec.target.conversion.shipped_head import is_head
 from spec.target.files.gguf_reader import read_gguf
 from spec.target.files.model_file import ModelFile
 
@@ -34,7 +35,8 @@ def _entry_name(model: ModelFile, type_name: str) -> str:
     sources = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in model.paths]
     digest = hashlib.sha256(ascii(sources).encode()).hexdigest()[:16]
     label = re.sub(r"[^\w.-]", "_", Path(model.name).name, flags=re.ASCII)[:60]
-    return f"{label}-{type_name}-v{_VERSION}-{digest}.weights"
+    part = "-head" * is_head(model)  # which has its model's paths
+    return f"{label}{part}-{type_name}-v{_VERSION}-{digest}.weights"
 
 
 def _with_weights(model: ModelFile, path: Path) -> ModelFile | None:

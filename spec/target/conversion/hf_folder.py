@@ -7,6 +7,7 @@ from spec.support.errors import SpecError
 from spec.target.architectures.parts.checkpoint_config import Keys, rope_divisors, text_settings
 from spec.target.architectures.parts.checkpoint_tensors import Tensors, renamed
 from spec.target.architectures.registry import architecture_of_checkpoint
+from spec.target.conversion.shipped_head import with_checkpoints_head
 from spec.target.conversion.variants import standardised
 from spec.target.files.checkpoint import Checkpoint
 from spec.target.files.model_file import ModelFile, Settings
@@ -44,4 +45,4 @@ def read_model(checkpoint: Checkpoint) -> ModelFile:
         )
     model = with_tokenizer(translated(checkpoint, architecture.name, keys, tensors), checkpoint)
     tensors = architecture.checkpoint_tensors(model, architecture.config(model), config)
-    return standardised(replace(model, tensors=tensors))
+    return standardised(with_checkpoints_head(replace(model, tensors=tensors), config))

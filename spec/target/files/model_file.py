@@ -89,6 +89,7 @@ class ModelFile:
     tensors: dict[str, StoredTensor]
     tokenizer_json: Path | None = None
     header_only: bool = False  # its weights are still on the hub, and read as zeros
+    head: "ModelFile | None" = None  # the drafter that came within it
 
     @property
     def architecture(self) -> str:

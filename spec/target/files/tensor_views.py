@@ -7,7 +7,15 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from spec.kernels.stored import FLOAT_TYPES, Bytes, StoredTensor, to_floats
+from spec.kernels.stored import (
+    FLOAT_TYPES,
+    Bytes,
+    StoredTensor,
+    block_size,
+    row_bytes,
+    rows_together,
+    to_floats,
+)
 
 Indices = NDArray[np.intp]
 
@@ -44,6 +52,37 @@ def reordered_columns(tensor: StoredTensor, order: Indices) -> StoredTensor:
         return np.take(values.view(f"u{values.shape[2]}")[..., 0], order, axis=1).view(np.uint8)
 
     return replace(tensor, read=read, map=None) if tensor.shape[-1] == len(order) else tensor
+
+
+def _as_floats(tensor: StoredTensor) -> StoredTensor:
+    return StoredTensor(
+        "F32", tensor.shape, lambda *rows: to_floats(tensor.read(*rows), tensor.type).view(np.uint8)
+    )
+
+
+def _cut_at(tensor: StoredTensor, columns: int) -> StoredTensor:
+    """The tensor in a type whose rows can be cut after so many columns."""
+    values, size = block_size(tensor.type)
+    plain = rows_together(tensor.type) == 1 and row_bytes(tensor.type, values) == size
+    return tensor if plain and columns % values == 0 else _as_floats(tensor)
+
+
+def columns_of(tensor: StoredTensor, first: int, count: int) -> StoredTensor:
+    """`first` is a multiple of `count`."""
+    tensor = _cut_at(tensor, count)
+    part = slice(row_bytes(tensor.type, first), row_bytes(tensor.type, first + count))
+    return StoredTensor(
+        tensor.type,
+        (*tensor.shape[:-1], count),
+        lambda *rows: np.ascontiguousarray(tensor.read(*rows)[:, part]),
+    )
+
+
+def swapped_halves(tensor: StoredTensor) -> StoredTensor:
+    """Each row's second half, and then its first."""
+    tensor = _cut_at(tensor, half := tensor.shape[-1] // 2)
+    shift = row_bytes(tensor.type, half)
+    return StoredTensor(tensor.type, tensor.shape, lambda *rows: np.roll(tensor.read(*rows), shift, axis=1))
 
 
 def _by_parts(rows: int, read_part: Callable[[int, int, int], Bytes]) -> Callable[[int, int], Bytes]:

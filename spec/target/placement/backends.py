@@ -95,10 +95,13 @@ def _backends(plan: Plan, needs: Needs, devices: dict[str, Backend]) -> tuple[Ba
         return SplitBackend(devices, where, " ".join(placing_flags(plan)))
 
     target = split(needs.target, plan.places, plan.copy_from.get(DENSE), plan.copy_from.get(EXPERTS))
-    return target, [
-        split(each.sizes, dict.fromkeys(each.sizes.groups, plan.drafter)) if each.borrows else own
-        for each in needs.drafters
-    ]
+
+    def borrowing(sizes: ModelSizes) -> Backend:
+        return split(
+            sizes, {g: plan.drafter_experts if g.kind == EXPERTS else plan.drafter for g in sizes.groups}
+        )
+
+    return target, [borrowing(each.sizes) if each.borrows else own for each in needs.drafters]
 
 
 def warn_without_gpu(options: Placement, reason: str) -> None:

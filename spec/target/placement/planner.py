@@ -48,6 +48,9 @@ class Needs(NamedTuple):
     def drafter_bytes(self, context: int, on_gpu: bool) -> float:
         return sum(each.total_bytes(context, self.slots, on_gpu) for each in self.drafters)
 
+    def drafter_experts(self, on_gpu: bool) -> int:
+        return sum(each.expert_bytes(on_gpu) for each in self.drafters)
+
 
 @dataclass
 class Plan:
@@ -68,6 +71,11 @@ class Plan:
     @property
     def uses_gpus(self) -> bool:
         return any(uses.total() for place, uses in self.memory.items() if place != CPU)
+
+    @property
+    def drafter_experts(self) -> str:
+        """Where a head's experts are. A draft reads as few of them as a token does of the target's."""
+        return CPU if EXPERTS in self.spilled else self.drafter
 
     @property
     def spilled(self) -> set[str]:
@@ -108,6 +116,9 @@ class Planner:
                 memory[place]["checkpoints"] += checkpoints * sizes.state_bytes(group.layer)
         if needs.drafters:
             memory[plan.drafter]["drafter"] = round(needs.drafter_bytes(plan.context, plan.drafter != CPU))
+            if plan.drafter_experts != plan.drafter:
+                memory[plan.drafter]["drafter"] -= needs.drafter_experts(on_gpu=True)
+                memory[CPU]["drafter"] += needs.drafter_experts(on_gpu=False)
         if room := self._room_for_copies(plan):
             memory[self._main]["scratch"] = room
         for place, uses in memory.items():
@@ -164,6 +175,7 @@ class Planner:
             plan.drafter = self._cards.drafter
         elif self._needs.drafters and {*places.values()} != {CPU}:
             size = self._drafter_alone(context, plan.batch)
+            size -= self._needs.drafter_experts(on_gpu=True) if EXPERTS in plan.spilled else 0
             plan.drafter = self._main if size <= self._room[self._main] else CPU
         if like:
             plan.batch, plan.copy_from, plan.not_copied = like.batch, like.copy_from, like.not_copied

@@ -115,6 +115,11 @@ class DrafterSizes(NamedTuple):
     tap_bytes: int = 0  # of a token
     tap_tokens: int = 0  # the most whose taps a slot keeps
 
+    def expert_bytes(self, on_gpu: bool) -> int:
+        """Of the experts that go to the CPU if any of the target's do."""
+        experts = (group for group in self.sizes.groups if group.kind == EXPERTS and self.borrows)
+        return sum(self.sizes.weight_bytes(group, on_gpu) for group in experts)
+
     def total_bytes(self, context: int, slots: int, on_gpu: bool) -> float:
         sizes, config = self.sizes, self.sizes.config
         context = min(context, config.context_length)

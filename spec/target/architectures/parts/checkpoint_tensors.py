@@ -30,33 +30,43 @@ _LAYER_NAMES = {
         for owner, suffix in (("", ""), ("shared_expert.", "_shexp"), ("shared_experts.", "_shexp"))
         for part in ("gate", "up", "down")
     },
+    # Those of a block for multi-token prediction, as DeepSeek and then Qwen name them.
+    **{name: f"nextn.{name}" for name in ("eh_proj", "enorm", "hnorm", "embed_tokens")},
+    "shared_head.norm": "nextn.shared_head_norm",
+    "shared_head.head": "nextn.shared_head_head",
+    "fc": "nextn.eh_proj",
+    "pre_fc_norm_embedding": "nextn.enorm",
+    "pre_fc_norm_hidden": "nextn.hnorm",
+    "norm": "nextn.shared_head_norm",
     "mlp.gate.e_score_correction_bias": "exp_probs_b.bias",
     **{f"mlp.experts.{part}_proj": f"ffn_{part}_exps.weight" for part in ("gate", "up", "gate_up", "down")},
 }
 _IN_LAYER = re.compile(r"model\.layers\.(\d{1,9})\.(.+)")
 _ONE_EXPERT = re.compile(r"(.+\.experts)\.(\d{1,9})\.(\w+)\.weight")
-# An image encoder is read apart, multi-token prediction is not run, and older checkpoints store a constant.
-_LEFT_OUT = re.compile(r"^(model\.)?(visual|vision_tower|mm_projector|mtp)\.|rotary_emb\.inv_freq$")
+_IN_HEAD = re.compile(r"(?:model\.)?mtp\.(?:layers\.(\d{1,3})\.)?(.+)")
+# An image encoder is read apart, and older checkpoints store a constant.
+_LEFT_OUT = re.compile(r"^(model\.)?(visual|vision_tower|mm_projector)\.|rotary_emb\.inv_freq$")
 
 
 def _gguf_name(name: str, in_layer: Mapping[str, str]) -> str:
-    """A name that we do not know stays as it is, and fails the load."""
+    """A name that we do not know fails the load: of the head, if it is in the head's block."""
     if (layer := _IN_LAYER.fullmatch(name)) and layer[2] in in_layer:
         return f"blk.{layer[1]}.{in_layer[layer[2]]}"
     module, _, kind = name.rpartition(".")
     if (layer := _IN_LAYER.fullmatch(module)) and layer[2] in in_layer:
         return f"blk.{layer[1]}.{in_layer[layer[2]]}.{kind}"
+    if layer := _IN_LAYER.fullmatch(name):
+        return f"blk.{layer[1]}.{layer[2]}"
     return f"{_NAMES[module]}.{kind}" if module in _NAMES else name
 
 
 def _of_text_model(tensors: Tensors, config: Settings) -> Iterator[tuple[str, StoredTensor]]:
     layers = config.integer("num_hidden_layers")
-    predicting = range(layers, layers + config.integer("num_nextn_predict_layers", 0, least=0))
     for stored, tensor in tensors.items():
         name = stored.replace("language_model.", "", 1)
-        if not _LEFT_OUT.search(name) and not (
-            (layer := _IN_LAYER.match(name)) and int(layer[1]) in predicting
-        ):
+        if head := _IN_HEAD.fullmatch(name):
+            name = f"model.layers.{layers + int(head[1] or 0)}.{head[2]}"
+        if not _LEFT_OUT.search(name):
             yield name, tensor
 
 

@@ -1,9 +1,11 @@
 """A decoder's three parts: embedding, blocks and head. A drafter may borrow any of them."""
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from spec.kernels.backend import Batch, Pass, Rows, Span
 from spec.kernels.stored import Floats
+from spec.target.architectures.parts.layers import SelfAttention
 from spec.target.architectures.parts.record import Architecture, Block
 from spec.target.architectures.parts.weights import Weights
 
@@ -36,17 +38,24 @@ class Blocks:
     ) -> tuple[Rows, dict[int, Rows]]:
         """The last block's output, and that of each block in `taps`.
 
-        With `kept_rows`, the others skip the last feed-forward layer, so the last block cannot be tapped.
+        With `kept_rows`, the output has only those, and the others skip the last layer unless it is tapped.
         """
         tapped, last = {}, len(self._blocks) - 1
         for index, layers in enumerate(self._blocks):
             for layer in layers:
                 x = layer(x, batch)
-            if index == last:
-                x = self._last_layer(x if kept_rows is None else self._backend.take(x, kept_rows), batch)
             if index in taps:
-                tapped[index] = x
-        return x, tapped
+                tapped[index] = self._last_layer(x, batch) if index == last else x
+        if kept_rows is not None:
+            # Not from the tap: for all its rows a split model may copy weights, which rounds otherwise.
+            return self._last_layer(self._backend.take(x, kept_rows), batch), tapped
+        return tapped[last] if last in taps else self._last_layer(x, batch), tapped
+
+    @functools.cached_property
+    def cache_first(self) -> Callable[[Rows, Batch], object]:
+        """Writes the first layer's keys and values, with as little else as that layer allows."""
+        layer = self._blocks[0][0]
+        return layer.injector(layer.norm) if isinstance(layer, SelfAttention) else layer
 
 
 class Head:
@@ -85,15 +94,17 @@ class Decoder:
     ) -> tuple[Rows, dict[int, Rows]]:
         """The scored rows' logits, and every row's taps. The final norm is the layer after the last."""
         layers_tapped, final_norm = tuple(sorted(taps)), self.config.layers
-        needs_every_row = any(layer >= final_norm - 1 for layer in taps)
+        blocks_tapped, all_scored = (
+            {min(layer, final_norm - 1) for layer in taps},
+            len(scored_rows) == len(tokens),
+        )
 
         def forward(batch: Batch, tokens: Sequence[int], scored_rows: Sequence[int]) -> list[Rows]:
             x = self.embedding(tokens, embedded)
-            x, tapped = self.blocks(x, batch, taps, None if needs_every_row else scored_rows)
+            x, tapped = self.blocks(x, batch, blocks_tapped, None if all_scored else scored_rows)
             if final_norm in taps:
-                tapped[final_norm] = self.head.normed(x)
-            logits = self.head.logits(self.backend.take(x, scored_rows) if needs_every_row else x)
-            return [logits, *(tapped[layer] for layer in layers_tapped)]
+                tapped[final_norm] = self.head.normed(tapped[final_norm - 1])
+            return [self.head.logits(x), *(tapped[layer] for layer in layers_tapped)]
 
         work = Pass(tokens, spans, self.blocks.ropes, scored_rows, layers_tapped, repeatable=not embedded)
         logits, *streams = self._passes(forward, work)

@@ -44,7 +44,8 @@ class SelfAttention:
         self._backend = backend
         self._parts = [weights.matrix(f"{prefix}_{part}", size, width) for part, size in sizes.items()]
         self._biases = [weights.vector(f"{prefix}_{p}.bias", size) for p, size in sizes.items() if qkv_bias]
-        self._qkv = self._projection(0, weights.norm(f"{prefix}_norm", width))
+        self.norm = weights.norm(f"{prefix}_norm", width)
+        self._qkv = self._projection(0, self.norm)
         self._attend = backend.attention(weights.cache_layer(index, rope), spec)
         self._output = backend.projection(
             [weights.matrix(f"{prefix}_output", width, heads.query * heads.size)],

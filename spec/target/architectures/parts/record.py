@@ -39,4 +39,5 @@ class Architecture:
     # Brings the layouts that converters have used over time to the one that `blocks` reads.
     standardised: Callable[[ModelFile], ModelFile] = _as_stored
     ties_by_default: bool = False  # its head to its embedding, when config.json does not say
+    has_heads: bool = False  # its models are published with heads that draft, which the hub is asked for
     projector: str | None = None  # the type of image encoder that it takes

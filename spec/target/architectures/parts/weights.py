@@ -30,7 +30,7 @@ class _NoBackend:
         return []
 
 
-def _unwatched(_: int) -> None:
+def unwatched(_: int) -> None:
     pass
 
 
@@ -39,7 +39,7 @@ class Tensors:
         self,
         model: ModelFile,
         backend: Backend,
-        on_loaded: Callable[[int], None] = _unwatched,
+        on_loaded: Callable[[int], None] = unwatched,
         mapped: Collection[str] = (),
     ) -> None:
         self._mapped = mapped
@@ -127,7 +127,7 @@ class Weights(Tensors):
         model: ModelFile,
         config: Config,
         backend: Backend,
-        on_loaded: Callable[[int], None] = _unwatched,
+        on_loaded: Callable[[int], None] = unwatched,
         mapped: Collection[str] = (),
     ) -> None:
         super().__init__(model, backend, on_loaded, mapped)
