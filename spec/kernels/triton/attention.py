@@ -14,7 +14,15 @@ from spec.kernels.triton.rowwise import DeviceNorm, Rows
 
 PARTIAL_BYTES = 128 << 20  # the most that the splits' results may take
 _LEAST_PAIRS = 16  # that tensor cores take
-_BLEND_VALUES = 1 << 14  # what a program's registers hold, beside all else
+
+
+def _most_pairs(shape: Shape, joins: bool) -> int:
+    """As many as a program's registers hold on every chip. One that `joins` its splits holds two blends."""
+    if shape.main <= 128:
+        return 64 if joins else 128
+    if shape.main <= 256:
+        return 32
+    return 32 if shape.main <= 512 and shape.key_bits == 16 and not joins else _LEAST_PAIRS
 
 
 class _Attender:
@@ -60,9 +68,7 @@ class _Attender:
             parts, totals = (
                 gpu.empty(sizes.splits, rows * shape.heads, each) for each in (shape.value_size, 2)
             )
-        # A program that joins its splits holds two blends.
-        most = max(min(_BLEND_VALUES // shape.main, 128) // (1 + (splits is ALL)), _LEAST_PAIRS)
-        wanted = rows * shape.group
+        wanted, most = rows * shape.group, _most_pairs(shape, joins=splits is ALL)
         pairs = _LEAST_PAIRS if wanted <= _LEAST_PAIRS else min(power_of_two(wanted, 64), most)
         grid = pieces(wanted, pairs), sizes.splits if splits is OWN else 1, sizes.sequences * form.shape.heads
         gpu.launch(
