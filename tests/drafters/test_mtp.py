@@ -50,7 +50,8 @@ def first_drafts(*models, **settings):
 @pytest.fixture
 def quantized(cli, headed, tmp_path):
     def write(name):
-        assert cli("quantize", headed(name).folder, path := tmp_path / "whole.gguf", "Q8_0").status == 0
+        path = tmp_path / "whole.gguf"
+        assert cli("quantize", headed(name).folder, path, "Q8_0").status == 0
         return path
 
     return write

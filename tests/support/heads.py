@@ -68,7 +68,7 @@ def forced_engine(model, head, texts, **options):
 
 
 def drafts_along(model, head, prompts, count=12):
-    """What the head offers while the prompts' replies are written together. Those must be plain decoding's."""
+    """What the head offers while the replies are written together. Those must be plain decoding's."""
     plain = [spec.Engine(model).generate(each, max_tokens=count, **SAMPLING).ids for each in prompts]
     texts = [prompt + reply for prompt, reply in zip(prompts, plain, strict=True)]
     engine = forced_engine(model, head := watched(head), texts, slots=len(prompts))
