@@ -2,14 +2,14 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from spec.drafters.heads.drafter import HeadDrafter
 from spec.drafters.heads.network import HeadNetwork
 from spec.drafters.heads.weights import HeadWeights, Loaded
-from spec.drafters.kind import DrafterKind
+from spec.drafters.kind import DrafterKind, Fault
 from spec.drafters.tap_ring import ring_tokens
 from spec.kernels.backend import Backend
 from spec.kernels.operations import CacheTypes, Operation
@@ -24,12 +24,24 @@ from spec.target.placement.sizes import DrafterSizes, ModelSizes
 _USUAL_STEP_ROWS = 16
 
 
+class Mistake(NamedTuple):
+    """Something that may be wrong with a head's file, and the keys and tensors that would put it right."""
+
+    change: str
+    cure: str
+    keys: Mapping[str, Any]
+    tensors: Mapping[str, StoredTensor]
+
+
 class HeadKind(DrafterKind[HeadDrafter]):
     @abstractmethod
     def network(self, weights: HeadWeights, target: Model | None = None) -> HeadNetwork: ...
 
     @abstractmethod
     def taps(self, file: ModelFile) -> Sequence[int]: ...
+
+    @abstractmethod
+    def mistakes(self, drafter: HeadDrafter, target: Model) -> Iterator[Mistake]: ...
 
     def target_width(self, file: ModelFile) -> int:
         return self.config(file).width
@@ -58,6 +70,10 @@ class HeadKind(DrafterKind[HeadDrafter]):
                 HeadWeights(wired, self.config(file), backend, advance, loaded := Loaded()), target
             )
         return HeadDrafter(self.name, file, network, self.taps(file), cache_types, loaded)
+
+    def faults(self, drafter: HeadDrafter, target: Model) -> Iterator[Fault]:
+        for change, cure, keys, tensors in self.mistakes(drafter, target):
+            yield Fault(change, cure, self.changed(drafter, target, keys, tensors))
 
     def changed(
         self,

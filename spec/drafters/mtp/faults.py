@@ -1,21 +1,14 @@
 """The ways in which an MTP head loads, and then drafts badly."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
+from spec.drafters.heads.kind import Mistake
 from spec.kernels.stored import StoredTensor
 from spec.target.conversion.shipped_head import READS_NORMED, RECYCLES_NORMED, first_block
 from spec.target.files.model_file import ModelFile
 from spec.target.files.tensor_views import swapped_halves
-
-
-class Mistake(NamedTuple):
-    change: str
-    cure: str
-    keys: Mapping[str, Any]
-    tensors: Mapping[str, StoredTensor]
 
 
 def _of_norm(file: ModelFile, key: str, states: str, norm: str) -> Mistake:

@@ -7,9 +7,8 @@ from dataclasses import replace
 
 from spec.drafters.draft_model import require_same_vocabulary
 from spec.drafters.heads.drafter import HeadDrafter
-from spec.drafters.heads.kind import HeadKind
+from spec.drafters.heads.kind import HeadKind, Mistake
 from spec.drafters.heads.weights import HeadWeights
-from spec.drafters.kind import Fault
 from spec.drafters.mtp.faults import mistakes
 from spec.drafters.mtp.network import MtpNetwork
 from spec.kernels.backend import Backend
@@ -106,9 +105,8 @@ class MtpKind(HeadKind):
             f"{target.config.width} and the {target.config.layers} layers before it fit the target"
         )
 
-    def faults(self, drafter: HeadDrafter, target: Model) -> Iterator[Fault]:
-        for change, cure, keys, tensors in mistakes(drafter.file):
-            yield Fault(change, cure, self.changed(drafter, target, keys, tensors))
+    def mistakes(self, drafter: HeadDrafter, target: Model) -> Iterator[Mistake]:
+        return mistakes(drafter.file)
 
 
 KIND = MtpKind()
