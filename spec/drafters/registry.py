@@ -13,11 +13,13 @@ from spec.target.files.model_file import ModelFile, Settings
 _MODULES = (
     "dflash.kind",
     "mtp.kind",
+    "eagle3.kind",
     "draft_model",
 )
 KINDS: dict[str, DrafterKind[Any]] = {
     kind.name: kind for kind in (importlib.import_module(f"{__package__}.{name}").KIND for name in _MODULES)
 }
+SHIPPED_KINDS = {name: kind for name, kind in KINDS.items() if kind.comes_with_models}
 DRAFTERS: Registry[Drafter] = Registry("drafter", Drafter, {"ngram": NgramDrafter})
 
 
