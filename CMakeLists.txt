@@ -11,6 +11,7 @@ add_library(kernels OBJECT
   kernels/attention.cpp
   kernels/bandwidth.cpp
   kernels/batch.cpp
+  kernels/convolution.cpp
   kernels/delta_net.cpp
   kernels/dispatch.cpp
   kernels/draft_head.cpp

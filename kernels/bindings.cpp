@@ -14,6 +14,7 @@
 
 #include "attention.h"
 #include "bandwidth.h"
+#include "convolution.h"
 #include "delta_net.h"
 #include "draft_head.h"
 #include "experts.h"
@@ -169,8 +170,8 @@ AttentionSpec attention_of(nb::handle record) {
 MlpSpec mlp_of(nb::handle record) {
   const auto activation = field<std::string>(record, "activation");
   require(activation == "silu" || activation == "gelu", "the activation is unknown");
-  return {norm_of(record.attr("norm")).value(), activation == "gelu" ? Activation::Gelu : Activation::Silu,
-          norm_of(record.attr("output_norm"))};
+  return {norm_of(record.attr("norm")), activation == "gelu" ? Activation::Gelu : Activation::Silu,
+          norm_of(record.attr("output_norm")), field<bool>(record, "no_residual")};
 }
 
 void bind_records(nb::module_& m) {
@@ -279,6 +280,9 @@ NB_MODULE(_native, m) {
   nb::class_<LatentAttention>(m, "LatentAttention")
       .def(nb::init<DevicePtr, int, int, Norm, Rope, float>())
       .def("__call__", &LatentAttention::apply, WithoutGil());
+  nb::class_<Convolution>(m, "Convolution")
+      .def(nb::init<std::vector<float>, int, int, int>())
+      .def("__call__", &Convolution::apply, "x"_a, "changes"_a, "batch"_a, "residual"_a.none() = nb::none(), WithoutGil());
   nb::class_<DeltaShape>(m, "DeltaShape").def(nb::init<int, int, int, int, int>());
   nb::class_<RecurrentState>(m, "RecurrentState")
       .def(nb::init<DevicePtr, int, DeltaShape>())

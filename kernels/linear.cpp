@@ -45,27 +45,29 @@ Rows Normalisation::apply(const Rows& x, const Rows* residual) const {
 
 GatedMlp::GatedMlp(std::shared_ptr<Device> device, MlpSpec spec, MatrixPtr gate, MatrixPtr up, MatrixPtr down)
     : device_(std::move(device)), spec_(std::move(spec)), gate_(std::move(gate)), up_(std::move(up)), down_(std::move(down)) {
-  require_mlp(gate_, up_, down_, spec_.norm.weight.size());
+  require(gate_ != nullptr, "an MLP needs a gate");
+  require_mlp(gate_, up_, down_, spec_.norm ? spec_.norm->weight.size() : gate_->columns);
   if (spec_.output_norm) output_norm_.emplace(device_, *spec_.output_norm);
 }
 
 Rows GatedMlp::apply(const Rows& x) const {
   require(x.width == gate_->columns, "the rows do not fit the MLP");
   Rows out(x.count, x.width);
+  const Norm* norm = spec_.norm ? &*spec_.norm : nullptr;
   Device& device = *device_;
   std::lock_guard<std::mutex> lock(device.mutex);
   for_each_sweep(x.count, [&](int first, int rows) {
-    const Operand gate_input = prepare(device, device.operands[0], x.row(first), rows, &spec_.norm, *gate_);
+    const Operand gate_input = prepare(device, device.operands[0], x.row(first), rows, norm, *gate_);
     const Operand up_input =
-        share_operand(*gate_, *up_) ? gate_input : prepare(device, device.operands[1], x.row(first), rows, &spec_.norm, *up_);
+        share_operand(*gate_, *up_) ? gate_input : prepare(device, device.operands[1], x.row(first), rows, norm, *up_);
     const Operand hidden = reserve_operand(device.operands[2], rows, gate_->rows);
     device.pool.run(gate_->panels(), [&](int panel, int thread) {
       gate_panel(device, thread, *gate_, gate_input, *up_, up_input, panel, *down_, hidden, spec_.activation);
     });
-    const float* residual = output_norm_ ? nullptr : x.row(first);
+    const float* residual = output_norm_ || spec_.no_residual ? nullptr : x.row(first);
     multiply(device, &down_, &down_ + 1, hidden, {out.row(first), nullptr, residual, static_cast<size_t>(x.width)}, 0);
   });
-  if (output_norm_) return output_norm_->apply(out, &x);
+  if (output_norm_) return output_norm_->apply(out, spec_.no_residual ? nullptr : &x);
   return out;
 }
 

@@ -35,9 +35,10 @@ class Normalisation {
 
 // spec/kernels/operations.py explains the fields.
 struct MlpSpec {
-  Norm norm;
+  std::optional<Norm> norm;
   Activation activation = Activation::Silu;
   std::optional<Norm> output_norm;
+  bool no_residual = false;
 };
 
 // x + output_norm(down(activation(gate(norm(x))) * up(norm(x))))

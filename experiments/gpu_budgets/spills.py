@@ -12,7 +12,7 @@ from gpu_budgets.stand_ins import TARGETS, Compiler, Weightless
 from spec.drafters.dflash.drafter import DFlashDrafter
 from spec.kernels.gpu_formats import format_of
 from spec.kernels.native import native
-from spec.kernels.operations import CacheTypes, Norm
+from spec.kernels.operations import CacheTypes, ConvolutionSpec, Norm
 from spec.kernels.stored import StoredTensor
 from spec.kernels.triton import TritonBackend
 from spec.kernels.triton.rowwise import Rows
@@ -43,6 +43,8 @@ def _odds_and_ends(gpu: Compiler, model: Model, types: Sequence[str]) -> None:
     x = Rows(gpu, gpu.empty(8, 2, 8192).zero_())
     backend.normalisation(Norm(np.ones(8192, np.float32), 1e-6))(x, x)
     backend.scores(backend.from_numpy(np.float32([range(2048)])), 2048)[0].draw(0, 1.0)
+    batch = backend.batch([model.new_state().span([0, 0], None)], [])
+    backend.convolution(ConvolutionSpec(np.ones((2, 8192), np.float32), 16, 1024))(x, x, batch, x)
     cache = model.new_state().cache
     cache.reserve(0, 2)
     cache.keep(0, [1])

@@ -9,6 +9,7 @@ from spec.kernels.operations import (
     AttentionSpec,
     CacheShape,
     CacheTypes,
+    ConvolutionSpec,
     DeltaShape,
     DeltaSpec,
     ExpertsSpec,
@@ -125,6 +126,10 @@ class Attention(Protocol):
         """Write keys and values by the same path, and attend to nothing."""
 
 
+class Convolution(Protocol):
+    def __call__(self, x: Rows, changes: Rows, batch: Batch, residual: Rows | None = None, /) -> Rows: ...
+
+
 class Pass(NamedTuple):
     tokens: Sequence[int]
     spans: Sequence[Span]
@@ -216,6 +221,9 @@ class Backend(ABC):
     @abstractmethod
     def head_projection(self, heads: Sequence[Matrix], passed: int = 0) -> Callable[[Rows], Rows]:
         """Each head times a matrix of its own, but its last `passed` values follow as they are."""
+
+    @abstractmethod
+    def convolution(self, spec: ConvolutionSpec) -> Convolution: ...
 
     # In the next three, `layer` counts among the layers that keep the same kind of state.
 

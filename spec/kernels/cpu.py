@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import gguf
 import numpy as np
 
-from spec.kernels.backend import Backend, Mlp, Span
+from spec.kernels.backend import Backend, Convolution, Mlp, Span
 from spec.kernels.native import native
 from spec.kernels.operations import (
     CACHE_BITS,
@@ -15,6 +15,7 @@ from spec.kernels.operations import (
     AttentionSpec,
     CacheShape,
     CacheTypes,
+    ConvolutionSpec,
     DeltaShape,
     DeltaSpec,
     ExpertsSpec,
@@ -62,8 +63,9 @@ class CpuBackend(Backend):
         ),
         LatentSpec: (),
         DeltaSpec: (),
-        MlpSpec: ("activation=gelu", "output_norm"),
+        MlpSpec: ("activation=gelu", "output_norm", "no_residual"),
         ExpertsSpec: ("shared_gate",),
+        ConvolutionSpec: (),
     }  # fmt: skip
 
     def __init__(self, threads: int, instruction_set: str | None = None) -> None:
@@ -133,6 +135,9 @@ class CpuBackend(Backend):
 
     def head_projection(self, heads: Sequence[native.Matrix], passed: int = 0) -> native.HeadProjection:
         return native.HeadProjection(self._device, heads, passed)
+
+    def convolution(self, spec: ConvolutionSpec) -> Convolution:
+        return native.Convolution(_listed(spec.base), spec.base.shape[1], spec.group_size, spec.first_column)
 
     def attention(self, layer: int, spec: AttentionSpec) -> native.Attention:
         return native.Attention(self._device, layer, native.AttentionSpec(spec))

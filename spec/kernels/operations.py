@@ -153,9 +153,22 @@ class DeltaSpec:
 class MlpSpec:
     """`x + output_norm(down(activation(gate(norm(x))) * up(norm(x))))`"""
 
-    norm: Norm
+    norm: Norm | None
     activation: Literal["silu", "gelu"] = "silu"  # GELU is its tanh form
     output_norm: Norm | None = None
+    no_residual: bool = False  # `x` is not added
+
+
+@dataclass(frozen=True)
+class ConvolutionSpec:
+    """Row i becomes the sum over lags t of `(base[t] + changes[i][t]) * x[i - t]`.
+
+    A sequence's rows must be a chain, and only those in the pass count. A change serves a group of channels.
+    """
+
+    base: Floats  # [filter size, width]
+    group_size: int
+    first_column: int  # of the changes, from which a row has [filter size, groups]
 
 
 @dataclass(frozen=True)
@@ -167,7 +180,7 @@ class ExpertsSpec:
     shared_gate: Floats | None = None  # their weight is `sigmoid(shared_gate . norm(x))`, and not 1
 
 
-Operation = AttentionSpec | LatentSpec | DeltaSpec | MlpSpec | ExpertsSpec
+Operation = AttentionSpec | LatentSpec | DeltaSpec | MlpSpec | ExpertsSpec | ConvolutionSpec
 
 
 def options_of(operation: Operation) -> list[str]:

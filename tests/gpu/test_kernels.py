@@ -45,6 +45,8 @@ BIAS = np.linspace(-0.2, 0.2, 12, dtype=np.float32)
 CASES = {
     "mlp": check.mlp_case(operations.PLAIN_MLP),
     "mlp with GELU and a norm after it": check.mlp_case(operations.GELU_MLP),
+    "mlp with no norm and no residual": check.mlp_case(operations.BARE_MLP),
+    "convolution": check.convolution_case(3, 24),
     "softmax experts": check.experts_case(Routing(2, normalised=False)),
     "grouped experts": check.experts_case(Routing(3, True, True, 2.5, 3, 2, BIAS), 12, 2),
     "grouped softmax experts": check.experts_case(Routing(2, groups=4, groups_used=2), rows=1),

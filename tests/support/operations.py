@@ -17,6 +17,7 @@ def attention(query, key_value, size, **options):
 
 PLAIN_MLP = MlpSpec(norm(64))
 GELU_MLP = MlpSpec(norm(64), "gelu", norm(64, 1))
+BARE_MLP = MlpSpec(None, no_residual=True)
 # For four query heads. A window of 2 is shorter than the paths in the tests' trees.
 ATTENTION_OPTIONS = {
     "no rope": {"rope": None},

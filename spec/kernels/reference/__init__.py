@@ -1,11 +1,12 @@
 """The operations in plain float32 torch: slow, readable, and the judge of the other back ends."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from spec.kernels.backend import Backend, Mlp, Projection, Span
+from spec.kernels.backend import Backend, Convolution, Mlp, Projection, Span
 from spec.kernels.native import native as native
 from spec.kernels.operations import CACHE_BITS as CACHE_BITS
 from spec.kernels.operations import (
@@ -13,6 +14,7 @@ from spec.kernels.operations import (
     AttentionSpec,
     CacheShape,
     CacheTypes,
+    ConvolutionSpec,
     DeltaShape,
     DeltaSpec,
     ExpertsSpec,
@@ -25,6 +27,7 @@ from spec.kernels.operations import Heads as Heads
 from spec.kernels.operations import Routing as Routing
 from spec.kernels.operations import options_of as options_of
 from spec.kernels.reference.attention import Attention, LatentAttention, ReferenceCache, SequenceRows
+from spec.kernels.reference.convolution import convolve
 from spec.kernels.reference.delta_net import DeltaNet, ReferenceRecurrent
 from spec.kernels.reference.rowwise import mlp, rms_norm, route
 from spec.kernels.stored import Floats, StoredTensor
@@ -38,8 +41,9 @@ class ReferenceBackend(Backend):
         ),
         LatentSpec: (),
         DeltaSpec: (),
-        MlpSpec: ("activation=gelu", "output_norm"),
+        MlpSpec: ("activation=gelu", "output_norm", "no_residual"),
         ExpertsSpec: ("shared_gate",),
+        ConvolutionSpec: (),
     }  # fmt: skip
 
     def __init__(self, threads: int) -> None:
@@ -75,9 +79,8 @@ class ReferenceBackend(Backend):
 
     def gated_mlp(self, spec: MlpSpec, gate: Tensor, up: Tensor, down: Tensor) -> Callable[[Tensor], Tensor]:
         def add(x: Tensor) -> Tensor:
-            return x + rms_norm(
-                mlp(rms_norm(x, spec.norm), (gate, up, down), spec.activation), spec.output_norm
-            )
+            out = rms_norm(mlp(rms_norm(x, spec.norm), (gate, up, down), spec.activation), spec.output_norm)
+            return out if spec.no_residual else x + out
 
         return add
 
@@ -106,6 +109,9 @@ class ReferenceBackend(Backend):
             return torch.cat([torch.einsum("rhi,hoi->rho", inputs, stacked), rest], dim=2).flatten(1)
 
         return project
+
+    def convolution(self, spec: ConvolutionSpec) -> Convolution:
+        return functools.partial(convolve, spec)
 
     def attention(self, layer: int, spec: AttentionSpec) -> Attention:
         return Attention(layer, spec)

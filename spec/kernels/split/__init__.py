@@ -11,6 +11,7 @@ from spec.kernels.backend import (
     CPU,
     Attention,
     Backend,
+    Convolution,
     Forward,
     Matrix,
     Mlp,
@@ -27,6 +28,7 @@ from spec.kernels.operations import (
     AttentionSpec,
     CacheShape,
     CacheTypes,
+    ConvolutionSpec,
     DeltaShape,
     DeltaSpec,
     ExpertsSpec,
@@ -266,6 +268,13 @@ class SplitBackend(Backend):
             cast(CpuBackend, self._host).experts(replace(spec, shared_gate=None), None, _own(routed), []),
         )
         return lambda x: layer(self._runner, x)
+
+    def convolution(self, spec: ConvolutionSpec) -> Convolution:
+        # Only a device with a cache has a batch.
+        places = dict.fromkeys(self._places.caches)
+        steps = {place: self._at(place, self.devices[place].convolution(spec)) for place in places}
+        first = steps[self._places.caches[0]]
+        return lambda x, changes, *rest: steps.get(changes.place, first)(x, changes, *rest)
 
     def attention(self, layer: int, spec: AttentionSpec) -> Attention:
         place, index = local_layer(self._places.caches, layer)

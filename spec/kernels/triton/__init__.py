@@ -19,6 +19,7 @@ from spec.kernels.operations import (
     AttentionSpec,
     CacheShape,
     CacheTypes,
+    ConvolutionSpec,
     DeltaShape,
     DeltaSpec,
     ExpertsSpec,
@@ -36,6 +37,7 @@ from spec.kernels.triton.attention import Attention, LatentAttention
 from spec.kernels.triton.batch import Batch, Sizes
 from spec.kernels.triton.cache import PagedCache
 from spec.kernels.triton.compiling import show_progress
+from spec.kernels.triton.convolution import DynamicConvolution
 from spec.kernels.triton.delta_net import DeltaNet, RecurrentState
 from spec.kernels.triton.device import Gpu, pieces
 from spec.kernels.triton.experts import Experts, SharedExperts
@@ -64,8 +66,9 @@ class TritonBackend(Backend):
         ),
         LatentSpec: (),
         DeltaSpec: (),
-        MlpSpec: ("activation=gelu", "output_norm"),
+        MlpSpec: ("activation=gelu", "output_norm", "no_residual"),
         ExpertsSpec: ("shared_gate",),
+        ConvolutionSpec: (),
     }  # fmt: skip
 
     def __init__(self, gpu: Gpu, host: CpuBackend) -> None:
@@ -157,6 +160,9 @@ class TritonBackend(Backend):
 
     def head_projection(self, heads: Sequence[Matrix], passed: int = 0) -> HeadProjection:
         return HeadProjection(self.gpu, heads, passed)
+
+    def convolution(self, spec: ConvolutionSpec) -> DynamicConvolution:
+        return DynamicConvolution(self.gpu, spec)
 
     def attention(self, layer: int, spec: AttentionSpec) -> Attention:
         return Attention(self.gpu, layer, spec)

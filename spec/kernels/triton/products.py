@@ -97,12 +97,13 @@ class Projection:
 class GatedMlp:
     def __init__(self, gpu: Gpu, spec: MlpSpec, gate: Matrix, up: Matrix, down: Matrix) -> None:
         self._inward, self._down, self._activation = Product([gate, up]), Product([down]), spec.activation
-        self._norm = DeviceNorm.of(gpu, spec.norm)
+        self._norm, self._no_residual = DeviceNorm.of(gpu, spec.norm), spec.no_residual
         self._output_norm = spec.output_norm and Normalisation(gpu, spec.output_norm)
 
     def __call__(self, x: Rows) -> Rows:
-        inner = gated(self._inward(prepare(x, self._norm)), self._down.span, self._activation)
-        return self._output_norm(self._down(inner), x) if self._output_norm else self._down(inner, x)
+        operand, added = prepare(x, self._norm, self._inward.span), None if self._no_residual else x
+        inner = gated(self._inward(operand), self._down.span, self._activation)
+        return self._output_norm(self._down(inner), added) if self._output_norm else self._down(inner, added)
 
 
 class HeadProjection:

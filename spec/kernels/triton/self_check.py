@@ -13,6 +13,7 @@ from spec.kernels.operations import (
     AttentionSpec,
     CacheShape,
     CacheTypes,
+    ConvolutionSpec,
     DeltaShape,
     DeltaSpec,
     ExpertsSpec,
@@ -70,10 +71,11 @@ def product_case(tensor: StoredTensor, rows: Sequence[int] = (3, 70)) -> Case:
 
 def mlp_case(spec: MlpSpec) -> Case:
     def run(backend: Backend) -> list[Floats]:
-        width = len(spec.norm.weight)
+        norm = spec.norm or _norm(64)
+        width = len(norm.weight)
         mlp = backend.gated_mlp(spec, *_matrices(backend, 3, width, width))
         x = backend.from_numpy(_values(3, width))
-        return [backend.to_numpy(mlp(x)), backend.to_numpy(backend.normalisation(spec.norm)(x))]
+        return [backend.to_numpy(mlp(x)), backend.to_numpy(backend.normalisation(norm)(x))]
 
     return run
 
@@ -86,6 +88,20 @@ def experts_case(routing: Routing, count: int = 8, rows: int = 3) -> Case:
             ExpertsSpec(_norm(32), routing, _values(32, spread=0.2)), router, routed, shared
         )
         return [backend.to_numpy(mix(backend.from_numpy(_values(rows, 32))))]
+
+    return run
+
+
+def convolution_case(filter_size: int, group_size: int) -> Case:
+    """Of three sequences, one of which may be shorter than the filter."""
+
+    def run(backend: Backend) -> list[Floats]:
+        width, caches = 3 * group_size, (backend.cache([CacheShape(1, 32)]) for _ in range(3))
+        convolve = backend.convolution(ConvolutionSpec(_values(filter_size, width), group_size, 2))
+        spans = [Span(next(caches), 0, [*range(-1, rows - 1)], rows) for rows in (4, 1, 3)]
+        x, added = (backend.from_numpy(_values(8, width, seed=seed)) for seed in (1, 2))
+        given = x, backend.from_numpy(_values(8, 3 * filter_size + 5)), backend.batch(spans, [])
+        return [backend.to_numpy(convolve(*given)), backend.to_numpy(convolve(*given, added))]
 
     return run
 
@@ -180,6 +196,8 @@ def case_for(operation: Operation, types: CacheTypes) -> tuple[str, Case]:
             return f"gated MLPs{options}", mlp_case(_with_sample_weights(operation, 64))
         case ExpertsSpec(routing=routing):
             return "experts", experts_case(Routing(2, routing.sigmoid, groups=2))
+        case ConvolutionSpec(base=base, group_size=size):
+            return f"convolutions of {len(base)} rows in groups of {size}", convolution_case(len(base), size)
 
 
 def error_of(case: Case, backend: Backend) -> float:

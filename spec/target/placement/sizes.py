@@ -36,7 +36,7 @@ def is_router(name: str) -> bool:
 
 def is_placed(name: str, tensor: StoredTensor) -> bool:
     """Routers and small tensors go with their group, whatever a pattern says."""
-    return tensor.rows > 1 and not is_router(name) and not name.endswith("_conv1d.weight")
+    return tensor.rows > 1 and not is_router(name) and not name.endswith(("_conv1d.weight", "_conv_base"))
 
 
 class ModelSizes:

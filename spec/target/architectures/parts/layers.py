@@ -52,12 +52,17 @@ class SelfAttention:
             bias=weights.vector(f"{prefix}_output.bias", width) if output_bias else None,
         )
 
-    def _projection(self, first: int, norm: Norm) -> Projection:
+    def _projection(self, first: int, norm: Norm | None) -> Projection:
         bias = np.concatenate(self._biases[first:]) if self._biases else None
         return self._backend.projection(self._parts[first:], norm, bias)
 
     def __call__(self, x: Rows, batch: Batch) -> Rows:
         return self._output(self._attend(self._qkv(x), batch), x)
+
+    def bare(self) -> Layer:
+        """Without the norm and the residual."""
+        qkv = self._projection(0, None)
+        return lambda x, batch: self._output(self._attend(qkv(x), batch))
 
     def injector(self, norm: Norm) -> Callable[[Rows, Batch], None]:
         """Caches the keys and values of rows that come from elsewhere, with a norm of their own."""
@@ -71,10 +76,10 @@ def _mlp(weights: Weights, index: int, inner: int, suffix: str = "") -> list[Mat
     return [weights.matrix(f"blk.{index}.ffn_{part}{suffix}", *shape) for part, shape in shapes.items()]
 
 
-def gated_mlp(weights: Weights, index: int, norm: str = "ffn_norm", **options: Any) -> Layer:
+def gated_mlp(weights: Weights, index: int, norm: str | None = "ffn_norm", **options: Any) -> Layer:
     """The `options` are `MlpSpec`'s."""
     config = weights.config
-    spec = MlpSpec(weights.norm(f"blk.{index}.{norm}", config.width), **options)
+    spec = MlpSpec(weights.norm(f"blk.{index}.{norm}", config.width) if norm else None, **options)
     mlp = weights.backend.gated_mlp(spec, *_mlp(weights, index, config.mlp_width))
     return lambda x, _: mlp(x)
 
