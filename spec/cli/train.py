@@ -29,6 +29,8 @@ _JOB_OPTIONS = [
            help="JSON Lines, JSON, CSV, or a prompt on each line. May be repeated."),
     Option(["-o", "--output"], required=True, type=click.Path(path_type=Path), metavar="FOLDER",
            help="For the replies, the checkpoint and the drafter."),
+    Option(["--replies"], type=click.Path(path_type=Path), metavar="FOLDER",
+           help="Train on the replies of an earlier run, of any kind, to the same prompts."),
     Option(["--eval-prompts"], multiple=True, metavar="PATH",
            help="Report and leave out the training prompts that overlap these. May be repeated."),
     Option(["--max-prompts"], type=int, metavar="N", help="Use a random N of the prompts (all)."),
@@ -37,7 +39,7 @@ _JOB_OPTIONS = [
     Option(["--temp", "temperature"], type=float, metavar="T", help="The replies' temperature (0)."),
     TEMPLATE_OPTION,
     Option(["--taps"], callback=_layers, metavar="LIST",
-           help="The target's layers whose outputs are read, from 0 (five, spread evenly)."),
+           help="The target's layers whose outputs are read, from 0 (the kind's usual ones)."),
     Option(["--max-disk"], type=float, metavar="GB", help="Refuse a run that could take more (100)."),
     Option(["--save-every"], type=int, metavar="N", help="Steps between checkpoints and scores (500)."),
     Option(["-np", "--parallel"], type=int, metavar="N", help="Replies to generate at once (32)."),
@@ -53,6 +55,21 @@ def _trainable() -> list[str]:
     return [name for name, kind in KINDS.items() if kind.recipe]
 
 
+def _kinds_with(setting: str) -> list[str]:
+    from spec.drafters.registry import KINDS
+
+    return [name for name in _trainable() if hasattr(KINDS[name].recipe, setting)]
+
+
+def _flag(setting: str) -> str:
+    return f"--{setting.replace('_', '-')}"
+
+
+def _help(setting: str, meaning: str) -> str:
+    kinds = _kinds_with(setting)
+    return meaning if kinds == _trainable() else f"{', '.join(kinds)}: {meaning}"
+
+
 @functools.cache
 def _recipe_options() -> list[Option]:
     """A flag for each field of each kind's recipe."""
@@ -62,10 +79,10 @@ def _recipe_options() -> list[Option]:
     fields = {field.name: field.metadata for recipe in recipes for field in dataclasses.fields(recipe)}
     return [
         Option(
-            [f"--{name.replace('_', '-')}", *field.get("aliases", ())],
+            [_flag(name), *field.get("aliases", ())],
             type=type(least := field["range"][0]),
             metavar="N" if isinstance(least, int) else "X",
-            help=field["meaning"],
+            help=_help(name, field["meaning"]),
         )
         for name, field in fields.items()
     ]
@@ -94,8 +111,14 @@ def train(kind: str | None, **values: Any) -> None:
     if not chosen or not chosen.recipe:
         raise unknown_choice("kind to train", str(kind), _trainable())
     settings = given(_recipe_options(), values)
-    for name in settings.keys() - {field.name for field in dataclasses.fields(chosen.recipe)}:
-        raise click.UsageError(f"--{name.replace('_', '-')} does not apply to {chosen.description}")
+    for name in settings:
+        if chosen.name not in (owners := _kinds_with(name)):
+            raise click.UsageError(
+                f"{_flag(name)} does not apply to {chosen.description}; "
+                f"leave it out, or use --kind {owners[0]}"
+            )
+    if values["replies"] and values["parallel"] is not None:
+        raise click.UsageError("--parallel does not apply with --replies, which generates none; leave it out")
     recipe = chosen.recipe(**settings)
 
     from spec.training.distillation import Job, distil

@@ -15,7 +15,8 @@ from spec.target.files.model_file import ModelFile
 class Survey(NamedTuple):
     """What the replies of all ranks are like."""
 
-    token_counts: Tensor
+    token_counts: Tensor  # with the prompts'
+    reply_counts: Tensor  # without
     tap_scales: Tensor  # they bring each channel of the taps to a mean square of about 1
 
 

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 from spec.support.ranges import check_ranges, within
 from spec.target.architectures.parts.config import Config
@@ -14,6 +15,11 @@ _WARM_UP = 0.04  # of the steps
 class Recipe(ABC):
     """A kind adds its own fields. Each is a flag of `spec train`, with its `meaning` and any `aliases`."""
 
+    tap_count: ClassVar[int | None] = None  # if the kind reads a fixed number of taps
+    distils: ClassVar[bool] = False  # it learns the target's distribution, given the final norm's output
+
+    mlp_width: int | None = within(None, 1, 1 << 17, meaning="The feed-forward width (the target's).")
+    anchors: int = within(32, 1, 4096, meaning="Drafts from each reply in a step (32).")
     epochs: float = within(6.0, 1e-6, 1e4, meaning="Passes over the replies (6).")
     batch: int = within(4, 1, 4096, meaning="Replies in a step, on each rank (4).")
     learning_rate: float = within(6e-4, 1e-9, 1e30, meaning="AdamW's peak rate (0.0006).", aliases=["--lr"])

@@ -32,6 +32,12 @@ def require_same_run(path: Path, settings: Mapping[str, Any]) -> None:
     header = json_object(read_tensors(path, _CURE)[1].get("training", "{}"), str(path))
     if header.get("version") != VERSION:
         raise SpecError(f"{path} is not a checkpoint of version {VERSION}; upgrade spec, or {_CURE}")
+    # The header does not name its kind, but each kind's recipe has fields of its own. Old ones lack the taps.
+    if settings.keys() - header.keys() - {"taps"}:
+        raise SpecError(
+            f"{path} belongs to another kind of drafter; repeat its --kind, "
+            f"or name a new folder and add --replies {path.parent}"
+        )
     if change := first_change(header, settings):
         raise SpecError(f"{path} belongs to another run: {change}; repeat its settings, or {_CURE}")
 

@@ -14,23 +14,23 @@ import torch
 from spec.chat.prompt_file import FilePrompt, read_prompts
 from spec.drafters.learning import Training
 from spec.drafters.recipe import Recipe
-from spec.drafters.replies import TAP_BYTES, write_reply
+from spec.drafters.replies import TAP_BYTES, Taps, write_reply
 from spec.engine.engine import MAX_SLOTS
 from spec.engine.generation import Request
 from spec.engine.recording import record
 from spec.engine.sampling import Sampling
 from spec.loading.load import load
-from spec.support.errors import SettingError, SpecError, first_line
+from spec.support.errors import SpecError, first_line
 from spec.support.host import available_memory, default_threads
 from spec.support.progress import Pace
 from spec.support.ranges import check_ranges, within
 from spec.support.text import byte_size
-from spec.target.architectures.parts.config import Config
 from spec.target.model import Model
 from spec.training.checkpoint import require_same_run
 from spec.training.folder import TrainingFolder, digest, fingerprint
 from spec.training.overlap import RUN, overlapping
 from spec.training.ranks import Ranks, joined
+from spec.training.taps import taps_among, taps_to_store
 from spec.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -49,6 +49,7 @@ class Job:
     model: str
     output: Path
     prompts: Sequence[str]
+    replies: Path | None = None  # an earlier run's folder, which is only read
     eval_prompts: Sequence[str] = ()
     max_prompts: int | None = within(None, 2, 1 << 30)
     max_tokens: int = within(256, 2, 1 << 20)
@@ -68,15 +69,6 @@ class Job:
 class Trained(NamedTuple):
     file: Path
     acceptance: list[float]  # on the held-out replies, by position
-
-
-def choose_taps(target: Config, recipe: Recipe, wanted: tuple[int, ...] | None) -> tuple[int, ...]:
-    taps = recipe.default_taps(target) if wanted is None else wanted
-    if not taps or len(set(taps)) < len(taps) or not all(0 <= tap <= target.layers for tap in taps):
-        raise SettingError(
-            "taps", f"must be different layers of the target, from 0 to {target.layers}, its final norm"
-        )
-    return taps
 
 
 def _training_prompts(job: Job) -> list[FilePrompt]:
@@ -123,15 +115,17 @@ def _split(
 
 
 def _require_resources(
-    job: Job, method: Training, recipe: Recipe, model: Model, taps: int, prompts: list[Tokens], ranks: Ranks
+    job: Job, method: Training, recipe: Recipe, model: Model, taps: Taps, prompts: list[Tokens], ranks: Ranks
 ) -> None:
     config, folder = model.config, TrainingFolder(job.output)
     with torch.device("meta"):
-        parameters = sum(weight.numel() for weight in method.network(config, taps, recipe).parameters())
+        network = method.network(config, len(taps.read), recipe)
+    parameters = sum(weight.numel() for weight in network.parameters())
 
     def disk(prompts: list[Tokens]) -> int:
         tokens = sum(min(len(prompt) + job.max_tokens, config.context_length) for prompt in prompts)
-        return tokens * (taps * config.width * TAP_BYTES + 8) + 4096 * len(prompts) + parameters * _DISK_BYTES
+        replies = tokens * (len(taps.stored) * config.width * TAP_BYTES + 8) + 4096 * len(prompts)
+        return replies + parameters * _DISK_BYTES
 
     log.info(
         "The drafter has %s parameters, and the run takes at most %s of disk",
@@ -150,7 +144,7 @@ def _require_resources(
     if ranks.device.type == "cpu" and memory > (free := available_memory()):
         raise SpecError(
             f"training needs over {byte_size(memory)} of memory, but only {byte_size(free)} is available; "
-            "lower --layers or --mlp-width"
+            "make the drafter smaller, as with --mlp-width"
         )
 
 
@@ -173,28 +167,36 @@ def _run(job: Job, method: Training, recipe: Recipe, ranks: Ranks) -> Trained | 
     prompts, folder = _training_prompts(job), TrainingFolder(job.output)
     threads = job.threads or max(1, default_threads() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     model = load(job.model, spec_type="none", threads=threads, backend="cpu", mmproj_auto=False).model
-    target, taps = model.file, choose_taps(model.config, recipe, job.taps)
+    target, source = model.file, TrainingFolder(job.replies or job.output)
     torch.set_num_threads(threads)
     training, held_out = _split(prompts, model, job, ranks.count)
+    own = slice(ranks.index, None, ranks.count)
 
-    of_replies: dict[str, object] = {"target": fingerprint(target), "taps": list(taps)}
-    of_replies |= {"max_tokens": job.max_tokens, "temperature": job.temperature}
+    of_replies = {"target": fingerprint(target), "max_tokens": job.max_tokens, "temperature": job.temperature}
+    if job.replies:
+        taps = taps_among(source.stored_taps(of_replies), model.config, recipe, job.taps)
+        source.require_replies([*held_out[own], *training[own]])
+    else:
+        taps = taps_to_store(model.config, recipe, job.taps)
+    of_replies["taps"] = list(taps.stored)
     prompts_digest = hashlib.sha256("".join(map(digest, held_out + training)).encode()).hexdigest()[:16]
     of_weights = asdict(recipe) | {"prompts": prompts_digest, "ranks": ranks.count}
+    # A checkpoint that names no taps reads all that are stored.
+    of_weights["taps"] = None if taps.read == taps.stored else list(taps.read)
     folder.check(of_replies)
     require_same_run(folder.checkpoint, of_weights)
-    _require_resources(job, method, recipe, model, len(taps), held_out + training, ranks)
+    _require_resources(job, method, recipe, model, taps, [] if job.replies else held_out + training, ranks)
 
     with folder.opened(of_replies, ranks):
-        training, held_out = (each[ranks.index :: ranks.count] for each in (training, held_out))
-        _generate(job, model, taps, held_out + training)
+        if not job.replies:
+            _generate(job, model, taps.stored, held_out[own] + training[own])
         del model  # its memory is the trainer's now
-        paths = ([folder.reply(prompt) for prompt in each] for each in (training, held_out))
-        trainer = Trainer(method, target, len(taps), recipe, ranks, *paths)
+        paths, held_paths = ([source.reply(prompt) for prompt in each[own]] for each in (training, held_out))
+        trainer = Trainer(method, target, taps, recipe, ranks, paths, held_paths)
         rates = trainer.run(folder.checkpoint, of_weights, job.save_every)
         if ranks.index:
             return None
-        return Trained(method.export(folder.path, trainer.network, target, taps, recipe), rates)
+        return Trained(method.export(folder.path, trainer.network, target, taps.read, recipe), rates)
 
 
 def distil(job: Job, method: Training, recipe: Recipe) -> Trained | None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from spec.support.atomic import PARTIAL_SUFFIX, atomic_path, locked_folder
-from spec.support.errors import SpecError
+from spec.support.errors import SettingError, SpecError
 from spec.support.text import byte_size
 from spec.target.files.model_file import ModelFile, read_json
 from spec.training.checkpoint import first_change
@@ -42,22 +42,45 @@ class TrainingFolder:
     def reply(self, prompt: Sequence[int]) -> Path:
         return self._replies / f"{digest(prompt)}.safetensors"
 
+    def _settings(self) -> Mapping[str, Any]:
+        stored = read_json(self.path / _SETTINGS_FILE).values
+        if stored.get("version") != VERSION:
+            raise SpecError(
+                f"{self.path} is not a run of version {VERSION}; upgrade spec, or name a new folder"
+            )
+        return stored
+
+    def stored_taps(self, settings: Mapping[str, Any]) -> tuple[int, ...]:
+        """For a run that borrows the replies, which must have been made with these `settings`."""
+        if not (self.path / _SETTINGS_FILE).is_file():
+            raise SettingError("replies", f"must be the folder of an earlier run, and {self.path} is not")
+        if change := first_change(stored := self._settings(), settings):
+            raise SpecError(
+                f"{self.path} holds other replies: {change}; repeat their settings, or leave out --replies"
+            )
+        taps = stored.get("taps")
+        if not isinstance(taps, list) or not all(type(tap) is int for tap in taps):
+            raise SpecError(f"{self.path / _SETTINGS_FILE} lists no taps; leave out --replies")
+        return tuple(taps)
+
+    def require_replies(self, prompts: Sequence[Sequence[int]]) -> None:
+        if missing := sum(not self.reply(prompt).exists() for prompt in prompts):
+            raise SpecError(
+                f"{self.path} has no reply to {missing} of {len(prompts)} prompts; give its run's prompts "
+                "and --chat-template-kwargs, or repeat that run with these to generate the rest"
+            )
+
     def check(self, settings: Mapping[str, Any]) -> None:
         """Fail unless it is unused, or its replies were made with these `settings`."""
         names = [each.name for each in self.path.iterdir()] if self.path.is_dir() else []
         if _SETTINGS_FILE not in names:
             if self.path.is_file() or any(not name.endswith((".lock", PARTIAL_SUFFIX)) for name in names):
                 raise SpecError(f"{self.path} holds something else than a training run; name a new folder")
-            return
-        stored = read_json(self.path / _SETTINGS_FILE).values
-        if stored.get("version") != VERSION:
-            raise SpecError(
-                f"{self.path} is not a run of version {VERSION}; upgrade spec, or name a new folder"
-            )
-        if change := first_change(stored, settings):
-            raise SpecError(
-                f"{self.path} holds other replies: {change}; repeat their settings, or name a new folder"
-            )
+        elif change := first_change(self._settings(), settings):
+            cure = "repeat their settings, or name a new folder"
+            if change.startswith("taps"):
+                cure = f"repeat its --kind and --taps, or name a new folder and add --replies {self.path}"
+            raise SpecError(f"{self.path} holds other replies: {change}; {cure}")
 
     def require_room(self, needed: int) -> None:
         existing = next(each for each in (self.path, *self.path.absolute().parents) if each.exists())

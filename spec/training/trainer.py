@@ -11,7 +11,7 @@ import torch
 
 from spec.drafters.learning import Survey, Training
 from spec.drafters.recipe import Recipe
-from spec.drafters.replies import Reply, read_reply
+from spec.drafters.replies import Reply, Taps, read_reply
 from spec.support.errors import SpecError
 from spec.support.progress import Pace
 from spec.target.architectures.registry import config_of
@@ -32,7 +32,7 @@ class Trainer:
         self,
         method: Training,
         target: ModelFile,
-        taps: int,
+        taps: Taps,
         recipe: Recipe,
         ranks: Ranks,
         training: Sequence[Path],
@@ -40,9 +40,9 @@ class Trainer:
     ) -> None:
         config, self._vocabulary = config_of(target), Vocabulary(target.metadata)
         self._recipe, self._ranks, self._held_out = recipe, ranks, held_out
-        self._tap_width = taps * config.width
+        self._taps, self._width = taps, config.width
         torch.manual_seed(recipe.seed)
-        self.network = network = method.network(config, taps, recipe).to(ranks.device)
+        self.network = network = method.network(config, len(taps.read), recipe).to(ranks.device)
         self._training, survey = self._survey(training)
         self._objective = method.objective(network, target, recipe, survey)
         replies = torch.tensor([len(self._training)])
@@ -50,16 +50,18 @@ class Trainer:
         self.steps = math.ceil(recipe.epochs * int(replies) / (recipe.batch * ranks.count))
 
     def _read(self, path: Path) -> Reply:
-        return read_reply(path, len(self._vocabulary), self._tap_width)
+        return read_reply(path, len(self._vocabulary), self._width, self._taps)
 
     def _survey(self, paths: Sequence[Path]) -> tuple[list[Path], Survey]:
         """The replies with an anchor, and the survey of all ranks' replies."""
-        usable, counts = [], torch.zeros(len(self._vocabulary), dtype=torch.int64)
-        squares, rows = torch.zeros(self._tap_width, dtype=torch.float64), torch.zeros(1, dtype=torch.float64)
+        usable, counts = [], torch.zeros(2, len(self._vocabulary), dtype=torch.int64)
+        squares = torch.zeros(len(self._taps.read) * self._width, dtype=torch.float64)
+        rows = torch.zeros(1, dtype=torch.float64)
         for path in paths:
             if (reply := self._read(path)).anchors:
                 usable.append(path)
-                counts += reply.tokens.bincount(minlength=len(counts))
+                for row, tokens in enumerate((reply.tokens, reply.tokens[reply.start :])):
+                    counts[row] += tokens.bincount(minlength=counts.shape[1])
                 # A text's first positions are attention sinks, whose taps are huge.
                 squares += reply.taps[reply.start :].square().sum(0)
                 rows += len(reply.anchors)
@@ -68,7 +70,7 @@ class Trainer:
         self._ranks.add_up([counts])
         self._ranks.add_up([squares, rows])
         mean = squares / rows
-        return usable, Survey(counts, (mean + 1e-4 * mean.median() + 1e-12).rsqrt())
+        return usable, Survey(counts[0], counts[1], (mean + 1e-4 * mean.median() + 1e-12).rsqrt())
 
     def _batch(self, step: int) -> list[Reply]:
         recipe, size, replies = self._recipe, len(self._training), []

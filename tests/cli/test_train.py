@@ -19,7 +19,7 @@ import torch
 from support import tiny, training
 
 import spec
-from spec.drafters.dflash.training.export import GGUF_FILE
+from spec.drafters.trainable.files import GGUF_FILE
 from spec.training import trainer
 
 SAMPLE = Path(__file__).parents[1] / "data" / "training-v1"

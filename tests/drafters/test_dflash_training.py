@@ -15,7 +15,7 @@ from spec.engine.generation import Request
 from spec.engine.recording import record
 from spec.target.architectures.parts.config import Config
 from spec.target.model import Model
-from spec.training.distillation import choose_taps
+from spec.training.taps import choose_taps
 
 TAPS = (3, 0)
 

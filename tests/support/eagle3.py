@@ -5,6 +5,7 @@ import json
 import zlib
 from dataclasses import dataclass
 
+import gguf
 import numpy as np
 import safetensors.torch
 import torch
@@ -17,6 +18,24 @@ THETA, EPSILON = 500.0, 1e-5
 LLAMA3 = {"factor": 4.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 TRAINED_LENGTH = 32
 TAPS = "eagle_aux_hidden_state_layer_ids"
+_IN_GGUF = {
+    "embed_tokens": "token_embd",
+    "input_norm": "enc.output_norm",
+    "fc": "fc",
+    "norm": "output_norm",
+    "lm_head": "output",
+    "midlayer.input_layernorm": "blk.0.attn_norm",
+    "midlayer.hidden_norm": "blk.0.attn_norm_2",
+    "midlayer.post_attention_layernorm": "blk.0.ffn_norm",
+    "midlayer.self_attn.o_proj": "blk.0.attn_output",
+    **{f"midlayer.self_attn.{part}_proj": f"blk.0.attn_{part}" for part in "qkv"},
+    **{f"midlayer.mlp.{part}_proj": f"blk.0.ffn_{part}" for part in ("gate", "up", "down")},
+}
+
+
+def side_by_side(matrix):
+    """Rope's pairs of rows, from the two halves of each head."""
+    return matrix.unflatten(0, (-1, 2, HEAD_SIZE // 2)).transpose(1, 2).flatten(0, 2).contiguous()
 
 
 def normal(name, *shape):
@@ -29,6 +48,7 @@ class Head:
     taps: tuple[int, ...] | None = (0, 2, 5)
     width: int = WIDTH
     scored: int = 96  # tokens
+    spaced: bool = False  # those are the even ones, not a random choice
     embeds: bool = False  # with a table of its own
     norm_before_residual: bool = False
     norm_before_fc: bool = False
@@ -42,6 +62,8 @@ class Head:
 
     @functools.cached_property
     def ids(self):
+        if self.spaced:
+            return 2 * torch.arange(self.scored)
         return normal("ids", ROWS).argsort()[: self.scored].sort().values
 
     @functools.cached_property
@@ -116,6 +138,50 @@ class Head:
         (folder / "config.json").write_text(json.dumps(self.config() | settings))
         return folder
 
+    def gguf_tensors(self):
+        """Under llama.cpp's names, which has none for biases or for Qwen's norms."""
+        weights = {name.removesuffix(".weight"): each for name, each in self.weights.items()}
+        if self.fc_norm:
+            weights["input_norm"] = torch.stack([weights.pop(n) for n in [*weights] if "fc_norm" in n])
+        for name in "midlayer.self_attn.q_proj", "midlayer.self_attn.k_proj":
+            weights[name] = side_by_side(weights[name])
+        return {f"{_IN_GGUF[name]}.weight": each for name, each in weights.items()} | {"d2t": self.ids}
+
+    def gguf_keys(self):
+        keys = {
+            "block_count": 1,
+            "context_length": 512,
+            "embedding_length": self.width,
+            "feed_forward_length": INNER,
+            "attention.head_count": HEADS,
+            "attention.head_count_kv": KEY_HEADS,
+            "attention.key_length": HEAD_SIZE,
+            "attention.layer_norm_rms_epsilon": EPSILON,
+            "rope.freq_base": THETA,
+            "vocab_size": ROWS,
+            "target_layers": [tap + 1 for tap in self.taps],
+            "target_hidden_size": WIDTH,
+            "norm_before_residual": self.norm_before_residual,
+            "norm_before_fc": self.norm_before_fc,
+            "fc_norm": self.fc_norm,
+            "norm_output": self.recycles_normed,
+        }
+        if self.window:
+            keys |= {"attention.sliding_window": self.window, "attention.sliding_window_pattern": [True]}
+        return {f"eagle3.{key}": value for key, value in keys.items()}
+
+    def save_gguf(self, path, tensors=None, keys=None):
+        writer = gguf.GGUFWriter(path, "eagle3")
+        for key, value in (self.gguf_keys() | (keys or {})).items():
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+        for name, tensor in (self.gguf_tensors() | (tensors or {})).items():
+            writer.add_tensor(name, tensor.numpy())
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        return path
+
     def _norm(self, name, x):
         return torch.rms_norm(x, x.shape[-1:], self.weights[f"{name}.weight"], EPSILON)
 
@@ -153,7 +219,7 @@ class Head:
         return x + self._linear("midlayer.mlp.down_proj", torch.nn.functional.silu(gate) * up)
 
     def scores(self, taps, embedded):
-        """The last row's, by row of its output. `embedded` has a row more than `taps` for each drafted token."""
+        """The last row's, by row of the output. `embedded` has a row more for each drafted token."""
         if self.fc_norm:
             parts = enumerate(taps.split(WIDTH, -1))
             taps = torch.cat([self._norm(f"fc_norm.{tap}", part) for tap, part in parts], -1)
@@ -164,6 +230,7 @@ class Head:
             states = torch.cat([states, normed if self.recycles_normed else own])
         return self._linear("lm_head", normed if self.norm_before_logits else own)[0].numpy()
 
+    @functools.cache  # noqa: B019 (the back ends draft mostly the same tokens)
     def logits(self, target, text, drafted):
         table = self.weights.get("embed_tokens.weight", target.embedding)
         taps = torch.cat([target.layer_inputs(text)[tap + 1][0] for tap in self.taps or USUAL_TAPS], -1)
@@ -176,6 +243,7 @@ class Target:
     def __init__(self, folder):
         self.folder, self._judge = folder, tiny.make_folder(folder, num_hidden_layers=LAYERS)
         self.embedding = self._judge.get_input_embeddings().weight.detach()
+        self.output = self._judge.lm_head.weight.detach()
 
     @functools.cache  # noqa: B019 (it lasts for the session)
     @torch.no_grad()
@@ -187,18 +255,10 @@ class Target:
 VARIANTS = {
     "specforge": Head(),
     "usual taps, whole vocabulary": Head(taps=None, scored=ROWS),
-    "narrow, fc_norm": Head(width=32, embeds=True, fc_norm=True),
+    "narrow, fc_norm": Head(width=32, embeds=True, fc_norm=True, taps=(6, 2, 2)),
     "no final norm": Head(norm_before_logits=False, llama3=True),
     "speculator": Head(speculator=True, embeds=True, norm_before_residual=True, llama3=True),
-    "norm_before_fc, biases": Head(speculator=True, norm_before_fc=True, bias=True, taps=(6, 1)),
+    "norm_before_fc, biases": Head(speculator=True, norm_before_fc=True, bias=True, taps=(1, 6)),
     "3.1, qwen3": Head(speculator=True, fc_norm=True, recycles_normed=True, qwen=True),
     "window": Head(speculator=True, qwen=True, window=5),
 }
-RECORDED_ROWS, RECORDED_DEPTH = 9, 3
-
-
-def recorded_inputs(head):
-    """Taps, an embedding, and tokens. The last of those are drafted."""
-    taps = 2 * normal("taps", RECORDED_ROWS, head.weights["fc.weight"].shape[1])
-    tokens = normal("tokens", ROWS).argsort()[: RECORDED_ROWS + RECORDED_DEPTH - 1]
-    return taps, normal("table", ROWS, head.width), tokens

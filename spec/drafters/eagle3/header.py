@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from spec.drafters.eagle3.token_table import refuse_odd_tables
 from spec.support.errors import SpecError
 from spec.target.architectures.parts.config import MOST_LAYERS, Config, impossible, read_config
 from spec.target.files.model_file import ModelFile, Settings
@@ -11,11 +12,13 @@ from spec.target.files.model_file import ModelFile, Settings
 EAGLE3 = "eagle3"  # its architecture, whichever layout its file has
 TARGET_LAYERS = f"{EAGLE3}.target_layers"  # those whose inputs are tapped, and so each is a tap + 1
 USUAL_TAP_COUNT = 3
+TAPS_NORM = "enc.output_norm"  # a vector over all the taps, or with fc_norm a row for each
 
 _VARIANT_TENSORS = {
     "attn_kv_a_mqa": "latent attention",
     "ffn_gate_inp": "experts",
     "mask_hidden": "parallel drafting",
+    "output_lr": "a low-rank output",
 }
 
 
@@ -59,11 +62,17 @@ def with_taps(file: ModelFile, layers: int) -> ModelFile:
     return replace(file, metadata=Settings(file.metadata.source, values))
 
 
+def _window(metadata: Settings) -> int:
+    key = f"{EAGLE3}.attention.sliding_window"
+    slides = f"{key}_pattern" not in metadata or metadata.integers(f"{key}_pattern", 0, 1)[0]
+    return metadata.integer(key, 0, least=0) if slides else 0
+
+
 @dataclass(frozen=True)
 class Variant:
     tap_count: int
     target_width: int
-    window: int
+    window: int  # 0 if it sees the whole text
     norm_before_fc: bool  # one norm over all the taps
     fc_norm: bool  # one for each
     norm_before_residual: bool
@@ -73,17 +82,22 @@ class Variant:
     @classmethod
     def of(cls, file: ModelFile) -> "Variant":
         metadata, config = file.metadata, head_config(file)
+        if f"{EAGLE3}.extract_layers" in metadata:
+            raise SpecError(
+                f"{file.name} has the layout of an early version of llama.cpp's EAGLE-3; convert it again"
+            )
         if config.layers > 1:
             raise unsupported(file.name, f"{config.layers} layers")
         for part, what in _VARIANT_TENSORS.items():
             if any(part in name for name in file.tensors):
                 raise unsupported(file.name, what)
+        refuse_odd_tables(file.name, file.tensors)
 
         count = len(taps) if (taps := named_taps(file)) else USUAL_TAP_COUNT
         variant = cls(
             tap_count=count,
             target_width=metadata.integer(f"{EAGLE3}.target_hidden_size", config.width),
-            window=metadata.integer(f"{EAGLE3}.attention.sliding_window", 0, least=0),
+            window=_window(metadata),
             norm_before_fc=metadata.flag(f"{EAGLE3}.norm_before_fc", False),
             fc_norm=metadata.flag(f"{EAGLE3}.fc_norm", False),
             norm_before_residual=metadata.flag(f"{EAGLE3}.norm_before_residual", False),

@@ -1,12 +1,14 @@
 """EAGLE-3 as a kind of drafter."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from spec.drafters.eagle3 import layouts
 from spec.drafters.eagle3.faults import mistakes
 from spec.drafters.eagle3.fit import require_made_for
 from spec.drafters.eagle3.header import EAGLE3, Variant, head_config, named_taps, usual_taps, with_taps
 from spec.drafters.eagle3.network import Eagle3Network
+from spec.drafters.eagle3.training.recipe import UnrolledRecipe
 from spec.drafters.heads.drafter import HeadDrafter
 from spec.drafters.heads.kind import HeadKind, Mistake
 from spec.drafters.heads.weights import HeadWeights
@@ -17,6 +19,9 @@ from spec.target.files.checkpoint import Checkpoint
 from spec.target.files.model_file import ModelFile, Settings
 from spec.target.model import Model
 
+if TYPE_CHECKING:
+    from spec.drafters.learning import Training
+
 
 class Eagle3Kind(HeadKind):
     name = EAGLE3
@@ -26,6 +31,7 @@ class Eagle3Kind(HeadKind):
     suspects = (
         "check that it was trained for this very model, on such text, and on the layers that its file names"
     )
+    recipe = UnrolledRecipe
 
     def owns_checkpoint(self, config: Settings) -> bool:
         return layouts.is_eagle3_config(config)
@@ -65,6 +71,12 @@ class Eagle3Kind(HeadKind):
 
     def mistakes(self, drafter: HeadDrafter, target: Model) -> Iterator[Mistake]:
         return mistakes(drafter.file, tuple(drafter.taps), target.config.layers)
+
+    def training(self) -> "Training":
+        from spec.drafters.eagle3.training import export, network, objective
+        from spec.drafters.learning import Training
+
+        return Training(network.Network, objective.start, export.export)
 
 
 KIND = Eagle3Kind()

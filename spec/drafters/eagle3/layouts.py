@@ -1,27 +1,46 @@
 """Presents the folders of EAGLE, SpecForge and vLLM's speculators as llama.cpp's GGUF has such a head."""
 
 import copy
+import logging
 import re
 from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
-from spec.drafters.eagle3.header import EAGLE3, USUAL_TAP_COUNT, head_config, unsupported
+from spec.drafters.eagle3.header import EAGLE3, TAPS_NORM, USUAL_TAP_COUNT, head_config, unsupported
+from spec.drafters.eagle3.token_table import refuse_odd_tables
 from spec.drafters.token_subset import ids_from_offsets
 from spec.support.errors import SpecError
-from spec.target.architectures.parts.checkpoint_config import Keys, common_keys
+from spec.target.architectures.parts.checkpoint_config import Keys, common_keys, rope_section
 from spec.target.architectures.parts.checkpoint_tensors import Tensors, paired, renamed, reordered_parts
 from spec.target.architectures.parts.config import MOST_LAYERS
 from spec.target.conversion.hf_folder import translated, with_tokenizer
-from spec.target.files.checkpoint import Checkpoint
+from spec.target.files.checkpoint import SINGLE_FILE, Checkpoint
 from spec.target.files.model_file import ModelFile, Settings
-from spec.target.files.tensor_views import Indices
+from spec.target.files.tensor_views import Indices, stacked
+
+log = logging.getLogger(__name__)
 
 TAPS = "eagle_aux_hidden_state_layer_ids"
 RECYCLES_NORMED = "recycles_normed"  # our own key, as `norm_output` has two meanings
 _SPECULATOR = "speculators_model_type"
-_LAYER_TYPES = ("llama", "qwen3")
+_OWN_SECTION = "eagle_config"
+_NORMS = ("norm_before_residual", "norm_before_fc", "fc_norm", "norm_output")
+# Options of vLLM and of NVIDIA's heads, each with the only value that the network implements.
+_PLAIN = {
+    "use_aux_hidden_state": True,
+    "use_input_layernorm_in_first_layer": True,
+    "use_last_layernorm": True,
+    "use_mtp_layernorm": False,
+    "eh_proj_before_attn": False,
+    "parallel_draft_step": 1,
+    "logit_scale": 1,
+}
+_INERT = ("next_layer_regular", "parallel_draft_heads_num_layers")  # with one layer and one step
+_PICKLE = "pytorch_model.bin"
+_FULL, _SLIDING = "full_attention", "sliding_attention"
+_LLAMA, _QWEN3 = "llama", "qwen3"
 _QWEN3_HEAD_SIZE = 128
 _FOR_TRAINING = re.compile(r"(model\.)?(t2d|verifier_.*)")
 
@@ -33,46 +52,69 @@ def is_eagle3_config(config: Settings) -> bool:
     return "draft_vocab_size" in config or EAGLE3 in str(config.values.get("architectures")).lower()
 
 
+def _flattened(config: Settings) -> Settings:
+    """A speculator keeps its sizes in a section, and others keep some options in one."""
+    layer, own = config.section("transformer_layer_config"), config.section(_OWN_SECTION)
+    for key in sorted(own.values.keys() - {TAPS, *_NORMS, *_PLAIN, *_INERT}):
+        log.warning("%s: ignoring %.60s in %s, which spec does not know", config.source, key, _OWN_SECTION)
+    options = {key: own.values[key] for key in (*_NORMS, *_PLAIN) if key in own}
+    return Settings(config.source, config.values | layer.values | options)
+
+
 def _refuse_variants(config: Settings) -> None:
-    section, algorithm = config.section("eagle_config"), config.text(_SPECULATOR, EAGLE3)
-    layer_type = config.text("model_type", _LAYER_TYPES[0])
+    algorithm, layer_type = config.text(_SPECULATOR, EAGLE3), config.text("model_type", _LLAMA)
+    rope = rope_section(config)
     for present, what in (
         (algorithm != EAGLE3, f"the algorithm {algorithm:.40}"),
         ("kv_lora_rank" in config, "latent attention"),
-        (layer_type not in _LAYER_TYPES, f"a layer of the type {layer_type:.40}"),
-        (not section.flag("use_aux_hidden_state", True), "only the target's last state as its input"),
-        (config.number("logit_scale", 1) != 1, "a scale on its logits"),
+        (layer_type not in (_LLAMA, _QWEN3), f"a layer of the type {layer_type:.40}"),
+        (_FULL in rope or _SLIDING in rope, "rope settings for each type of layer"),
     ):
         if present:
             raise unsupported(config.source, what)
+    for key, value in _PLAIN.items():
+        if key in config and config.values[key] != value:
+            raise unsupported(config.source, f"{key} set to {config.values[key]!s:.40}")
+    if "mrope_section" in rope:
+        log.warning("%s: ignoring mrope_section, so it may draft less well after an image", config.source)
 
 
 def _window(config: Settings) -> Keys:
-    usual = "sliding_attention" if config.flag("use_sliding_window", False) else "full_attention"
-    kind = next(iter(config.texts("layer_types") if "layer_types" in config else ()), usual)
-    if kind == "sliding_attention":
-        return {"attention.sliding_window": np.uint32(config.integer("sliding_window"))}
-    if kind != "full_attention":
+    # Without `layer_types`, Qwen's layers slide from `max_window_layers` on.
+    slides = config.flag("use_sliding_window", False) and not config.integer("max_window_layers", 0, least=0)
+    kind = next(iter(config.texts("layer_types") if "layer_types" in config else ()), None)
+    if kind not in (None, _FULL, _SLIDING):
         raise unsupported(config.source, f"a layer of the type {kind:.40}")
+    if kind == _SLIDING or (kind is None and slides):
+        key = "attention.sliding_window"
+        return {key: np.uint32(config.integer("sliding_window")), f"{key}_pattern": np.array([True])}
     return {}
 
 
 def _taps(config: Settings) -> Keys:
     """SpecForge's section names the layers whose outputs are tapped, and vLLM's key those whose inputs."""
-    for settings, shift in (config.section("eagle_config"), 1), (config, 0):
-        if TAPS in settings:
+    for settings, shift in (config.section(_OWN_SECTION), 1), (config, 0):
+        if TAPS in settings and settings.values[TAPS] != []:
             return {"target_layers": np.array(settings.integers(TAPS, 0, MOST_LAYERS), np.int32) + shift}
     return {}
 
 
 def _norms(config: Settings, names: Collection[str]) -> Keys:
     """Where the layer is called midlayer, `norm_output` has SpecForge's meaning, and elsewhere vLLM's."""
-    flags = {key: config.flag(key, False) for key in ("norm_before_residual", "norm_before_fc", "fc_norm")}
-    if any("midlayer." in name for name in names):
-        flags["norm_before_logits"], recycles = config.flag("norm_output", True), False
-    else:
-        recycles = config.flag("norm_output", False)
-    return flags | {"norm_output": config.flag(RECYCLES_NORMED, recycles)}
+    flags = {key: config.flag(key, False) for key in _NORMS}
+    if _SPECULATOR not in config and any("midlayer." in name for name in names):
+        flags |= {"norm_before_logits": config.flag("norm_output", True), "norm_output": False}
+    return flags | {"norm_output": config.flag(RECYCLES_NORMED, flags["norm_output"])}
+
+
+def _stored(checkpoint: Checkpoint) -> Tensors:
+    """EAGLE's own heads were published as pickles only, so downloading again would not help."""
+    if (checkpoint.folder / _PICKLE).is_file() and not any(checkpoint.folder.glob("*.safetensors")):
+        raise SpecError(
+            f"{checkpoint.name} has only {_PICKLE}, and spec never loads pickles; save its tensors as "
+            f"{SINGLE_FILE}, or make a GGUF with llama.cpp's converter"
+        )
+    return checkpoint.tensors()
 
 
 def _own_name(name: str) -> str:
@@ -80,12 +122,24 @@ def _own_name(name: str) -> str:
     name = name.removeprefix("model.").replace("midlayer.", "layers.0.", 1)
     if name.startswith(("layers.", "embed_tokens.", "norm.")):
         return f"model.{name}"
-    return name.replace("input_norm.", "enc.output_norm.", 1)
+    return name.replace("input_norm.", f"{TAPS_NORM}.", 1)
 
 
-def _tensors(stored: Tensors, config: Settings) -> Tensors:
+def _with_stacked_norms(tensors: Tensors, count: int) -> Tensors:
+    """With a gap or an odd one among them, the taps' norms stay apart, which fails the load."""
+    parts = {name: tensors[name] for tap in range(count) if (name := f"fc_norm.{tap}.weight") in tensors}
+    if len(parts) < count or len({(part.type, part.shape) for part in parts.values()}) > 1:
+        return tensors
+    others = {name: tensor for name, tensor in tensors.items() if name not in parts}
+    return others | {f"{TAPS_NORM}.weight": stacked([*parts.values()])}
+
+
+def _tensors(stored: Tensors, config: Settings, tap_count: int) -> Tensors:
     kept = {_own_name(name): each for name, each in stored.items() if not _FOR_TRAINING.fullmatch(name)}
     tensors = renamed(kept, config, {"hidden_norm": "attn_norm_2"})
+    refuse_odd_tables(config.source, tensors)
+    if config.flag("tie_word_embeddings", False) and "token_embd.weight" in tensors:
+        tensors.setdefault("output.weight", tensors["token_embd.weight"])
     rows = config.integer("vocab_size")
     if (d2t := tensors.pop("d2t", None)) is None:
         if (scored := config.integer("draft_vocab_size", rows)) < rows:
@@ -96,7 +150,7 @@ def _tensors(stored: Tensors, config: Settings) -> Tensors:
     # Without a table that changes nothing, a step may score just the likely rows.
     elif not d2t.is_table or d2t.size != rows or d2t.integers().any():
         tensors["d2t"] = ids_from_offsets(d2t)
-    return tensors
+    return _with_stacked_norms(tensors, tap_count) if config.flag("fc_norm", False) else tensors
 
 
 def pair_orders(file: ModelFile) -> dict[str, Indices]:
@@ -107,13 +161,11 @@ def pair_orders(file: ModelFile) -> dict[str, Indices]:
 
 
 def read_checkpoint(checkpoint: Checkpoint) -> ModelFile:
-    layer = checkpoint.config.section("transformer_layer_config")
-    config = Settings(layer.source, checkpoint.config.values | layer.values)
-    _refuse_variants(config)
-    head_size = _QWEN3_HEAD_SIZE if config.values.get("model_type") == _LAYER_TYPES[1] else None
+    _refuse_variants(config := _flattened(checkpoint.config))
+    head_size = _QWEN3_HEAD_SIZE if config.values.get("model_type") == _QWEN3 else None
     keys = common_keys(config, usual_head_size=head_size, handled=["use_sliding_window"])
-    keys |= _window(config) | _taps(config) | _norms(config, stored := checkpoint.tensors())
-    tensors, count = _tensors(stored, config), len(keys.get("target_layers", ())) or USUAL_TAP_COUNT
+    keys |= _window(config) | _taps(config) | _norms(config, stored := _stored(checkpoint))
+    tensors = _tensors(stored, config, count := len(keys.get("target_layers", ())) or USUAL_TAP_COUNT)
     # Many configs leave the target's width out.
     width = tensors["fc.weight"].shape[-1] // count if "fc.weight" in tensors else 0
     width = config.integer("target_hidden_size", width or config.integer("hidden_size"))

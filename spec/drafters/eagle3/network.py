@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from spec.drafters.eagle3.header import Variant
+from spec.drafters.eagle3.header import TAPS_NORM, Variant
 from spec.drafters.eagle3.token_table import refuse_other_convention
 from spec.drafters.heads.network import HeadNetwork
 from spec.drafters.heads.weights import HeadWeights
@@ -28,9 +28,12 @@ def _fusion(weights: HeadWeights, variant: Variant) -> list[Projection]:
     backend, width = weights.backend, weights.config.width
     count, each = variant.tap_count, variant.target_width
     if variant.fc_norm:
-        parts = enumerate(weights.matrix_by_inputs("fc", width, each, count))
-        return [backend.projection([part], weights.norm(f"fc_norm.{tap}", each)) for tap, part in parts]
-    norm = weights.norm("enc.output_norm", count * each) if variant.norm_before_fc else None
+        parts = weights.matrix_by_inputs("fc", width, each, count)
+        norms = (
+            Norm(row, weights.config.epsilon) for row in weights.array(f"{TAPS_NORM}.weight", count, each)
+        )
+        return [backend.projection([part], norm) for part, norm in zip(parts, norms, strict=True)]
+    norm = weights.norm(TAPS_NORM, count * each) if variant.norm_before_fc else None
     return [backend.projection([weights.matrix("fc", width, count * each)], norm)]
 
 
@@ -48,6 +51,7 @@ class _Attention:
         token_norm, state_norm = (weights.norm(f"{prefix}_{name}", width) for name in ("norm", "norm_2"))
 
         def projections(first: int) -> list[Projection]:
+            """Of the embedding and of the state, to q, k and v from the `first` on."""
             bias = np.concatenate(biases[first:]) if biases else None
             return [
                 backend.projection([each[0] for each in halves[first:]], token_norm, bias),

@@ -1,12 +1,13 @@
 """`d2t`, which gives each row of a reduced output its token: as an id in a GGUF, as an offset in a folder."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from spec.kernels.stored import Integers
+from spec.kernels.stored import Integers, StoredTensor
 from spec.support.errors import SpecError
+from spec.target.architectures.parts.config import impossible
 from spec.target.files.model_file import ModelFile
 
 
@@ -16,13 +17,22 @@ class Reading(NamedTuple):
     ids: Integers
 
 
+def refuse_odd_tables(source: str, tensors: Mapping[str, StoredTensor]) -> None:
+    """Only `d2t` holds integers, and it has at least one."""
+    for name, tensor in tensors.items():
+        if name == "d2t" and not tensor.size:
+            raise impossible(source, "has an empty d2t")
+        if name != "d2t" and tensor.is_table:
+            raise impossible(source, f"has integers in {name:.80}, where weights belong")
+
+
 def _possible(ids: Integers, tokens: int) -> bool:
     return bool(0 <= ids.min() <= ids.max() < tokens and len(np.unique(ids)) == len(ids))
 
 
 def _ids(file: ModelFile) -> Integers | None:
     table = file.tensors.get("d2t")
-    return table.integers() if table and table.is_table and table.size and not file.header_only else None
+    return table.integers() if table and table.is_table and not file.header_only else None
 
 
 def other_readings(file: ModelFile, tokens: int) -> Iterator[Reading]:

@@ -8,10 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from spec.drafters.dflash.training.recipe import BlockRecipe
+from spec.drafters.trainable.layers import EPSILON, Mlp, attended, linear, rotated
 from spec.target.architectures.parts.config import Config
-
-EPSILON = 1e-6
-ROPE_BASE = 1e5
 
 
 class Blocks(NamedTuple):
@@ -42,28 +40,14 @@ def _layout(texts: Sequence[Blocks], window: int) -> _Layout:
     return _Layout(torch.cat(contexts + blocks), list(map(len, contexts + blocks)), masks)
 
 
-def _linear(inputs: int, outputs: int, gain: float = 0.5) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs, bias=False)
-    nn.init.normal_(layer.weight, std=gain / inputs**0.5)
-    return layer
-
-
-def _rotated(x: Tensor, positions: Tensor) -> Tensor:
-    """`x` is [rows, heads, head size]."""
-    half = x.shape[-1] // 2
-    angles = positions[:, None, None] * ROPE_BASE ** (-torch.arange(half, device=x.device) / half)
-    (first, second), cos, sin = x.chunk(2, dim=-1), angles.cos(), angles.sin()
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1).to(x.dtype)
-
-
 class _Attention(nn.Module):
     def __init__(self, target: Config) -> None:
         super().__init__()
         self._heads = heads = target.heads
-        self.q_proj = _linear(target.width, heads.query * heads.size)
-        self.k_proj = _linear(target.width, heads.key_value * heads.size)
-        self.v_proj = _linear(target.width, heads.key_value * heads.size)
-        self.o_proj = _linear(heads.query * heads.size, target.width, gain=0.1)
+        self.q_proj = linear(target.width, heads.query * heads.size)
+        self.k_proj = linear(target.width, heads.key_value * heads.size)
+        self.v_proj = linear(target.width, heads.key_value * heads.size)
+        self.o_proj = linear(heads.query * heads.size, target.width, gain=0.1)
         self.q_norm, self.k_norm = nn.RMSNorm(heads.size, EPSILON), nn.RMSNorm(heads.size, EPSILON)
 
     def forward(self, x: Tensor, context: Tensor, layout: _Layout) -> Tensor:
@@ -72,18 +56,14 @@ class _Attention(nn.Module):
             each.unflatten(1, (-1, heads.size))
             for each in (self.q_proj(x), self.k_proj(rows), self.v_proj(rows))
         )
-        queries = _rotated(self.q_norm(queries.float()), layout.positions[len(context) :])
-        keys = _rotated(self.k_norm(keys.float()), layout.positions)
+        queries = rotated(self.q_norm(queries.float()), layout.positions[len(context) :])
+        keys = rotated(self.k_norm(keys.float()), layout.positions)
         by_part, outputs = [each.split(layout.lengths) for each in (keys, values)], []
         for text, (own, mask) in enumerate(
             zip(torch.split(queries, layout.lengths[texts:]), layout.masks, strict=True)
         ):
-            seen = (torch.cat(parts[text::texts]) for parts in by_part)
-            shared = (each.repeat_interleave(heads.query // heads.key_value, dim=1) for each in seen)
-            q, k, v = (each.transpose(0, 1)[None] for each in (own, *shared))
-            outputs.append(
-                functional.scaled_dot_product_attention(q, k, v, mask)[0].transpose(0, 1).flatten(1)
-            )
+            seen_keys, seen_values = (torch.cat(parts[text::texts]) for parts in by_part)
+            outputs.append(attended(own, seen_keys, seen_values, mask))
         output: Tensor = self.o_proj(torch.cat(outputs))
         return output
 
@@ -97,19 +77,11 @@ class _Layer(nn.Module):
             nn.RMSNorm(width, EPSILON),
         )
         self.self_attn = _Attention(target)
-        self.mlp = nn.ModuleDict(
-            {
-                "gate_proj": _linear(width, inner),
-                "up_proj": _linear(width, inner),
-                "down_proj": _linear(inner, width, gain=0.1),
-            }
-        )
+        self.mlp = Mlp(width, inner)
 
     def forward(self, x: Tensor, context: Tensor, layout: _Layout) -> Tensor:
         x = x + self.self_attn(self.input_layernorm(x), context, layout)
-        normed, mlp = self.post_attention_layernorm(x), self.mlp
-        inner = functional.silu(mlp["gate_proj"](normed)) * mlp["up_proj"](normed)
-        return torch.add(x, mlp["down_proj"](inner))
+        return torch.add(x, self.mlp(self.post_attention_layernorm(x)))
 
 
 class Network(nn.Module):
@@ -122,7 +94,7 @@ class Network(nn.Module):
         # Taps differ in size by layer and by channel, which would leave the small ones unheard.
         self.register_buffer("tap_scales", torch.ones(taps * target.width))
         self.register_buffer("mask_token", torch.tensor(0))
-        self.fc = _linear(taps * target.width, target.width)
+        self.fc = linear(taps * target.width, target.width)
         self.hidden_norm, self.norm = nn.RMSNorm(target.width, EPSILON), nn.RMSNorm(target.width, EPSILON)
         inner = recipe.mlp_width or target.mlp_width
         self.layers = nn.ModuleList(_Layer(target, inner) for _ in range(recipe.layers))

@@ -1,7 +1,6 @@
 """Scores the drafter's blocks against the target's replies."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,32 +11,10 @@ from spec.drafters.dflash.training.network import Blocks, Network
 from spec.drafters.dflash.training.recipe import BlockRecipe
 from spec.drafters.learning import Survey
 from spec.drafters.replies import Reply
-from spec.kernels.stored import to_floats
-from spec.support.errors import SpecError
+from spec.drafters.trainable.chains import Chains, draw_chains
+from spec.drafters.trainable.tables import embedding_and_head
 from spec.target.files.model_file import ModelFile
 from spec.target.tokenizer.vocabulary import Vocabulary
-
-_VALUES_PER_CHUNK = 1 << 22
-
-
-class _Drafted(NamedTuple):
-    """What the network drafted, and its labels. Each is [blocks, depth, ...]."""
-
-    hidden: Tensor
-    previous: Tensor
-    labels: Tensor
-    labelled: Tensor  # false past the reply's end
-
-
-def _table(target: ModelFile, name: str, device: torch.device) -> Tensor:
-    stored = target.tensors[name]
-    table, first = torch.empty(stored.shape, device=device), 0
-    for chunk in stored.chunks(_VALUES_PER_CHUNK, row_multiple=4):
-        table[first : first + len(chunk)] = torch.tensor(to_floats(chunk, stored.type))
-        first += len(chunk)
-    if not table.sum().isfinite():
-        raise SpecError(f"{target.name} has values in {name} that are not finite; download it again")
-    return table
 
 
 class Objective:
@@ -48,28 +25,22 @@ class Objective:
     ) -> None:
         self._network, self._recipe = network, recipe
         self._device = device = network.tap_scales.device
-        self._embedding = head = _table(target, "token_embd.weight", device)
-        if "output.weight" in target.tensors:
-            head = _table(target, "output.weight", device)
+        self._embedding, head = embedding_and_head(target, device)
         self._head = head[: len(Vocabulary(target.metadata))]
         self._common = token_counts.argsort(descending=True, stable=True)[: recipe.negatives].numpy()
         self._position_weights = torch.tensor(recipe.position_weights, device=device)
 
-    def _draft(self, replies: Sequence[Reply], random: np.random.Generator) -> _Drafted:
-        recipe, device = self._recipe, self._device
-        texts, spans, labelled = [], [], []
-        for reply in replies:
-            anchors = torch.from_numpy(random.permutation(reply.anchors)[: recipe.anchors])
+    def _draft(self, replies: Sequence[Reply], random: np.random.Generator) -> tuple[Chains, Tensor]:
+        """The blocks' labels, and their hidden states, [blocks, depth, width]."""
+        recipe, device, texts = self._recipe, self._device, []
+        chains = draw_chains(replies, recipe.anchors, recipe.depth, random, device)
+        for reply, anchors in zip(replies, chains.anchors, strict=True):
             inputs = self._network.mask_token.repeat(len(anchors), recipe.block_size)
-            inputs[:, 0] = reply.tokens[anchors].to(device)
-            taps = reply.taps[: int(anchors.max())]
-            texts.append(Blocks(taps.to(device), anchors.to(device), self._embedding[inputs]))
-            positions = anchors[:, None] + torch.arange(recipe.depth + 1)
-            spans.append(reply.tokens[positions.clamp(max=len(reply.tokens) - 1)])
-            labelled.append(positions[:, 1:] < len(reply.tokens))
-        tokens = torch.cat(spans).to(device)
-        hidden = self._network(texts)[:, -recipe.depth :]
-        return _Drafted(hidden, tokens[:, :-1], tokens[:, 1:], torch.cat(labelled).to(device))
+            inputs[:, 0] = reply.tokens.to(device)[anchors]
+            texts.append(
+                Blocks(reply.taps[: int(anchors.max())].to(device), anchors, self._embedding[inputs])
+            )
+        return chains, self._network(texts)[:, -recipe.depth :]
 
     def _columns(self, replies: Sequence[Reply], random: np.random.Generator) -> tuple[Tensor, Tensor]:
         """The tokens to score, in order, and the log of how many each stands for.
@@ -89,7 +60,7 @@ class Objective:
         )
 
     def loss(self, replies: Sequence[Reply], random: np.random.Generator) -> Tensor:
-        hidden, previous, labels, labelled = self._draft(replies, random)
+        (_, previous, labels, labelled), hidden = self._draft(replies, random)
         columns, log_counts = self._columns(replies, random)
         logits = self._network.logits(hidden[labelled], previous[labelled], self._head, columns) + log_counts
         losses = functional.cross_entropy(
@@ -100,13 +71,10 @@ class Objective:
 
     @torch.no_grad()
     def tally(self, reply: Reply, random: np.random.Generator) -> Tensor:
-        """[2, depth]: by position, the blocks that are right up to it, and those that reach it."""
-        hidden, previous, labels, labelled = self._draft([reply], random)
+        chains, hidden = self._draft([reply], random)
         hidden = hidden.contiguous()  # or torch would read the head once for each block
-        right = (
-            self._network.logits(hidden, previous, self._head, slice(len(self._head))).argmax(-1) == labels
-        )
-        return torch.stack([(right & labelled).cumprod(1).sum(0), labelled.sum(0)]).cpu()
+        logits = self._network.logits(hidden, chains.previous, self._head, slice(len(self._head)))
+        return chains.tally(logits.argmax(-1))
 
 
 def _mask_token(vocabulary: Vocabulary, counts: torch.Tensor) -> int:

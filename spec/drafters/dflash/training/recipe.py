@@ -15,11 +15,9 @@ _DEFAULT_TAPS = 5
 @dataclass(frozen=True, kw_only=True)
 class BlockRecipe(Recipe):
     layers: int = within(2, 1, 64, meaning="The drafter's layers (2).")
-    mlp_width: int | None = within(None, 1, 1 << 17, meaning="Their feed-forward width (the target's).")
     block_size: int = within(8, 2, MAX_BLOCK, meaning="Rows in a block (8).")
     window: int = within(0, 0, 1 << 24, meaning="Attend to the last N positions only (all).")
     markov_rank: int = within(0, 0, 4096, meaning="Add DSpark's Markov head, of this rank (none).")
-    anchors: int = within(32, 1, 4096, meaning="Blocks from each reply in a step (32).")
     negatives: int = within(
         1024,
         0,

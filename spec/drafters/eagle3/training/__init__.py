@@ -1,0 +1,1 @@
+"""EAGLE-3's part in `spec train`: its network in torch, its loss and its export."""

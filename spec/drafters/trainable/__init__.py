@@ -1,0 +1,1 @@
+"""Parts in torch that the kinds of drafter share for training."""
