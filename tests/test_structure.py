@@ -116,9 +116,12 @@ def test_no_other_code_knows_a_kind_of_drafter_by_name():
     own_words = [word for kind in KINDS.values() for word in kind.file_prefixes]
     pattern = re.compile("|".join([*own_words, r"^DraftModel", r"\.draft_model"]), re.IGNORECASE)
     knowing = {
-        module[:2] for module, tree in MODULES.items() if any(map(pattern.search, words_of_code(tree)))
+        module[:2]
+        for module, tree in MODULES.items()
+        if module[-1] != "checkpoint_tensors"  # Qwen's checkpoints have a kind's name in their tensors'
+        and any(map(pattern.search, words_of_code(tree)))
     }
-    assert knowing == {("drafters", "dflash"), ("drafters", "draft_model"), ("drafters", "registry")}
+    assert knowing == {("drafters", name) for name in ("dflash", "mtp", "eagle3", "draft_model", "registry")}
 
 
 def test_every_setting_is_a_keyword_a_flag_and_a_key():

@@ -67,6 +67,10 @@ def _summary(facts: dict[str, Any]) -> list[tuple[str, str]]:
             lines.append(("attention", f"latent, of rank {facts['latent_rank']}"))
         if facts["experts"]:
             lines.append(("experts", f"{facts['experts_used']} of {facts['experts']} for each token"))
+    if head := facts["head"]:
+        size = f"{byte_size(head['bytes'])}, with {head['parameters']:,} more parameters"
+        use = f"it cannot draft: {head['problem']}" if head["problem"] else "it drafts with no flags"
+        lines.append(("head", f"{head['description']} of {size}; {use}"))
     return [
         *lines,
         (

@@ -64,7 +64,9 @@ def plan(
         raise click.UsageError("-t and --backend choose among this machine's CPU and GPUs, without --machine")
     planned = plan(resolve(settings), described)
 
-    facts = report.facts_of(planned.plan, planned.needs.target, planned.hardware, planned.speeds)
+    facts = report.facts_of(
+        planned.plan, planned.needs.target, planned.hardware, planned.speeds, planned.drafter_facts()
+    )
 
     if as_json:
         print(json.dumps(facts))

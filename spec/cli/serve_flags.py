@@ -118,6 +118,8 @@ _NO_EFFECT = {
         | --spec-ngram-min-hits --spec-ngram-simple-min-hits --spec-ngram-map-k-min-hits
           --spec-ngram-map-k4v-min-hits N
         | -cd --ctx-size-draft N""",
+    "a model's own head drafts unless --spec-type leaves it out, and scores only the likely tokens": """
+        -mtp --multi-token-prediction | -mtprot --mtp-requantize-output-tensor N""",
     "spec reads no lookup cache; use --spec-ngram-corpus or --spec-ngram-history": """
         -lcs --lookup-cache-static N | -lcd --lookup-cache-dynamic N""",
     "the longest prefix that can be restored is always taken, from any slot or parked text": """

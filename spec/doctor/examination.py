@@ -80,13 +80,16 @@ def examine(
     for remedy in candidates:
         own_text = text if remedy.variables is None else write(remedy.variables)
         after = replay(remedy.drafter, target, own_text, layers, depth)
-        say("tried", f"{remedy.change}: {after.acceptance():.0%}")
+        say("tried", f"{remedy.change}: {after.acceptance():.0%} {after.acceptance(2):.0%}")
         if after.acceptance() >= POOR and remedy.helps(trial, after):
-            helpful.append((after.acceptance(), remedy.cure))
+            helpful.append((after.acceptance(), after.acceptance(2), remedy.cure))
     _speed(trial, target, depth, say)
 
     if helpful:
-        restored, cure = max(helpful)
+        restored, second, cure = max(helpful)
+        if restored == first:
+            change = f"from {trial.acceptance(2):.1%} to {second:.1%}"
+            return f"{cure} (acceptance at the second position goes {change})"
         return f"{cure} (acceptance goes from {first:.1%} to {restored:.1%})"
     if trial.not_finite:
         return f"the logits of {trial.not_finite} drafts are not finite; download or convert it again"

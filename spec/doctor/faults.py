@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spec.chat.prompt_file import user_prompt
 from spec.doctor.replay import Trial
@@ -16,11 +17,20 @@ from spec.target.model import Model
 
 # A remedy's gain must be this many standard errors from none.
 _LEAST_ERRORS = 4.0
+_LEAST_PAIRS = 16
 _LEAST_LOG_GAIN = 0.03  # or on much text, the least rounding in a cache would count as a fault
 # Trials on two texts are not paired, so they are less exact, and one text may simply be easier.
 _LEAST_ERRORS_ON_OTHER_TEXT, _LEAST_RATIO_ON_OTHER_TEXT = 2.5, 1.4
 # Templates' names for the switch.
 _THINKING_VARIABLES = ("enable_thinking", "thinking")
+
+
+def _is_gain(changes: NDArray[np.float64]) -> bool:
+    """Of the right tokens' log-probabilities."""
+    if len(changes) < _LEAST_PAIRS:
+        return False
+    sure = changes.mean() * math.sqrt(len(changes)) > _LEAST_ERRORS * changes.std()
+    return bool(sure and changes.mean() >= _LEAST_LOG_GAIN)
 
 
 class Remedy(NamedTuple):
@@ -35,9 +45,11 @@ class Remedy(NamedTuple):
             error = math.sqrt(sum(0.25 / len(trial.lengths) for trial in (before, after)))
             return new >= max(_LEAST_RATIO_ON_OTHER_TEXT * old, old + _LEAST_ERRORS_ON_OTHER_TEXT * error)
         # Wrong taps cost few hits or none, but they lower the right token's chance nearly everywhere.
-        changes = np.subtract(after.log_chances, before.log_chances)
-        sure = changes.mean() * math.sqrt(len(changes)) > _LEAST_ERRORS * changes.std()
-        return bool(sure and changes.mean() >= _LEAST_LOG_GAIN)
+        first = np.subtract(after.log_chances, before.log_chances)
+        # A head that hands on the wrong state looks healthy at the first position.
+        was, now = before.second_log_chances, after.second_log_chances
+        second = np.array([now[draft] - was[draft] for draft in was.keys() & now.keys()])
+        return _is_gain(first) or (_is_gain(second) and bool(first.mean() >= 0))
 
 
 def _of_thinking(drafter: Drafter, target: Model, variables: Mapping[str, Any]) -> Iterator[Remedy]:

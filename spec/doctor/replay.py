@@ -26,6 +26,7 @@ class Trial:
 
     accepted: list[list[int]] = field(default_factory=list)  # by reply and position
     log_chances: list[float] = field(default_factory=list)  # that it gave the next token
+    second_log_chances: dict[int, float] = field(default_factory=dict)  # by draft, where it got that far
     not_finite: int = 0  # drafts
     fixed_seconds: list[float] = field(default_factory=list)  # of each draft, apart from its steps
     step_seconds: list[float] = field(default_factory=list)
@@ -58,14 +59,13 @@ class _Replay:
         self._drafter, self._depth = drafter, depth
         self._backend, self._vocabulary_size = target.backend, len(target.vocabulary)
         self.trial = Trial()
-        self._first_logits: Floats | None = None
+        self._logits: dict[int, Floats] = {}  # of this draft, by the number of tokens drafted before
 
     def _greedy(self, row: Logits, drafted: Sequence[int], _: Collection[int]) -> dict[int, float]:
         logits = row.numpy()
         if not math.isfinite(logits[best := int(logits.argmax())]):
             return {}
-        if not drafted:
-            self._first_logits = logits
+        self._logits[len(drafted)] = logits
         return {best: 1.0}
 
     def _steps(self, draft: Draft, future: Sequence[int]) -> Iterator[Step]:
@@ -82,13 +82,16 @@ class _Replay:
     def _draft(self, memory: object, text: Sequence[int], future: Sequence[int]) -> int:
         drafter, trial, tree = self._drafter, self.trial, DraftTree(text[-1], self._depth)
         draft = Draft(drafter.name, text, tree, memory, self._vocabulary_size, self._greedy)
-        self._first_logits, steps, start = None, len(trial.step_seconds), time.perf_counter()
+        self._logits, steps, start = {}, len(trial.step_seconds), time.perf_counter()
         drafter.catch_up(memory, text, WHOLE_TEXT)
         drafter.propose(DraftJob([draft], self._steps(draft, future)))
         trial.fixed_seconds.append(time.perf_counter() - start - sum(trial.step_seconds[steps:]))
         trial.not_finite += bool(draft.unusable)
-        trial.log_chances.append(_log_chance(self._first_logits, future[0]))
-        return len(tree.walk(future)) - 1
+        accepted = len(tree.walk(future)) - 1
+        if accepted and len(future) > 1 and 1 in self._logits:
+            trial.second_log_chances[len(trial.log_chances)] = _log_chance(self._logits[1], future[1])
+        trial.log_chances.append(_log_chance(self._logits.get(0), future[0]))
+        return accepted
 
     def _as_handle(self, rows: Floats) -> Taps:
         layers = self._drafter.taps

@@ -23,6 +23,24 @@ def _config(file: ModelFile) -> Config:
     )
 
 
+def _head(model: ModelFile) -> dict[str, Any] | None:
+    if (head := model.head) is None:
+        return None
+    own = [tensor for name, tensor in head.tensors.items() if name not in model.tensors]
+    kind, problem = kind_of(head), None
+    try:
+        kind.operations(head)
+    except SpecError as error:
+        problem = str(error)
+    return {
+        "kind": kind.name,
+        "description": kind.description,
+        "parameters": sum(tensor.size for tensor in own),
+        "bytes": sum(tensor.nbytes for tensor in own),
+        "problem": problem,
+    }
+
+
 def describe(file: ModelFile, remote_bytes: int = 0) -> dict[str, Any]:
     """The facts, as plain values. Sizes that the header does not give are left out."""
     values = file.metadata.values
@@ -39,6 +57,7 @@ def describe(file: ModelFile, remote_bytes: int = 0) -> dict[str, Any]:
         "tokenizer": plain(values.get("tokenizer.ggml.model")),
         "pretokenizer": plain(values.get("tokenizer.ggml.pre")),
         "chat_template": "tokenizer.chat_template" in file.metadata,
+        "head": _head(file),
         "problem": None,
     }
     with contextlib.suppress(SpecError):

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from spec.kernels import create_backend, gpu_backend
 from spec.kernels.backend import CPU, Backend
@@ -48,6 +48,21 @@ class Planned:
     def fits(self) -> bool:
         on_cpu = self.plan.memory[CPU]
         return not self.plan.problem and on_cpu["weights"] + on_cpu["drafter"] <= self.hardware.cpu.memory
+
+    def drafter_facts(self) -> list[dict[str, Any]]:
+        """A drafter's bytes are its weights, its caches and the taps that are kept for it."""
+        plan, slots = self.plan, self.needs.slots
+        return [
+            {
+                "name": found.source.stored.name,
+                "kind": found.kind.name,
+                "description": found.kind.description,
+                "device": plan.drafter,
+                "experts_device": plan.drafter_experts if sizes.expert_bytes(on_gpu=False) else None,
+                "bytes": round(sizes.total_bytes(plan.context, slots, plan.drafter != CPU)),
+            }
+            for found, sizes in zip(self.resolved.drafts, self.needs.drafters, strict=True)
+        ]
 
 
 def _placement(resolved: Resolved) -> Placement:

@@ -10,7 +10,7 @@ from spec.adaptive import create_controller
 from spec.adaptive.controller import Controller
 from spec.drafters.drafter import Drafter
 from spec.drafters.kind import DrafterKind
-from spec.drafters.registry import DRAFTERS, KINDS, kind_of
+from spec.drafters.registry import DRAFTERS, KINDS, SHIPPED_KINDS, kind_of
 from spec.kernels.operations import Operation
 from spec.loading.settings import DEFAULT_DRAFT, DEFAULT_MODEL, EngineSettings
 from spec.loading.sources import ModelName, Source, find_model, find_projector, find_side_drafter
@@ -99,7 +99,7 @@ def _required_head(target: Source, kind: DrafterKind[Any]) -> Found:
 
 
 def _shipped_drafts(target: Source, settings: EngineSettings, named: Sequence[Found]) -> Iterator[Found]:
-    for kind in (each for each in KINDS.values() if each.comes_with_models):
+    for kind in SHIPPED_KINDS.values():
         if kind.name in settings.types and all(each.kind is not kind for each in named):
             yield _required_head(target, kind)
         elif AUTO in settings.types and not named:
@@ -111,7 +111,7 @@ def _shipped_drafts(target: Source, settings: EngineSettings, named: Sequence[Fo
 
 
 def _draft(name: ModelName, target: Source, settings: EngineSettings) -> Found:
-    if (kind := KINDS.get(str(name))) and kind.comes_with_models and not Path(name).exists():
+    if (kind := SHIPPED_KINDS.get(str(name))) and not Path(name).exists():
         return _required_head(target, kind)
     source = find_model(name)
     # A whole model may be named for its head.

@@ -88,7 +88,7 @@ def test_draft_models_and_drafters_for_other_targets(cli, folder, draft_folder, 
         "trained on 5 layers, and the target has 2"
         in cli("doctor", "-m", folder, "-md", trained.drafter).error
     )
-    assert "with -md" in cli("doctor", "-m", folder).error
+    assert "has no head to examine; name a drafter with -md" in cli("doctor", "-m", folder).error
     assert "raise -n" in cli("doctor", "-m", folder, "-md", folder, "-n", 2).err
 
 

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import torch
 from support import heads, tiny
+from support.mtp import side_file
+from support.studies import EXAMPLES, write_study
 
 import spec
+from spec.experiments.results import read_run
 from spec.kernels.stored import StoredTensor
-from spec.target.conversion.shipped_head import with_head_within
 from spec.target.files.gguf_reader import read_gguf
 
 NAMES = ["qwen35", "qwen35moe", "deepseek2"]
@@ -55,16 +57,6 @@ def quantized(cli, headed, tmp_path):
         return path
 
     return write
-
-
-def side_file(whole, path, tables=("token_embd.weight", "output.weight", "output_norm.weight"), **changes):
-    """As llama.cpp's converter writes one."""
-    file = with_head_within(tiny.open_model(whole))
-    kept = {
-        name: each if name.startswith("blk.4.") or name in tables else None
-        for name, each in file.tensors.items()
-    }
-    return tiny.rewrite_gguf(whole, path, file.metadata.values, kept | changes)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -155,3 +147,39 @@ def test_only_the_first_of_several_layers_drafts(quantized, tmp_path, caplog):
     with caplog.at_level(logging.WARNING, "spec"):
         np.testing.assert_array_equal(first_drafts(whole, side), first_drafts(whole))
     assert "has 2 layers; the first drafts at every depth" in caplog.text
+
+
+def test_inspect_shows_the_head(cli, headed, quantized, tmp_path):
+    parameters = sum(each.numel() for each in headed("qwen35moe").published().values())
+    for model in headed("qwen35moe").folder, quantized("qwen35moe"):
+        head = json.loads(cli("inspect", model, "--json").out)["head"]
+        assert (head["kind"], head["parameters"], head["problem"]) == ("mtp", parameters, None)
+    broken = cli(
+        "inspect", headed("qwen35moe").save(tmp_path / "b", {"mtp.fc.weight": torch.ones(64, 64)})
+    ).out
+    assert "it cannot draft" in broken
+    assert broken.splitlines()[-1].split() == ["runs", "yes"]
+
+
+def test_the_plan_counts_the_head(cli, quantized):
+    command = "plan", "-m", quantized("qwen35moe"), "--machine", EXAMPLES / "machines/7950x-rtx4080.toml"
+    whole, split, bare = (
+        json.loads(cli(*command, "--json", *more).out) for more in ([], ["-cmoe"], ["--spec-type", "ngram"])
+    )
+    (head,) = whole["drafters"]
+    assert (head["kind"], head["device"], head["experts_device"]) == ("mtp", "CUDA0", "CUDA0")
+    assert whole["devices"]["CUDA0"]["drafter"] == head["bytes"] > 0
+    assert (bare["drafters"], bare["devices"]["CUDA0"]["drafter"]) == ([], 0)
+    assert split["devices"]["CPU"]["drafter"] == 8 * 3 * 32 * 64 * 34 // 32  # its experts, in Q8_0
+    assert "on CUDA0, with its experts on CPU" in cli(*command, "-cmoe").out
+
+
+def test_a_study_names_the_head_of_each_target(cli, headed, tmp_path):
+    targets = [str(headed(name).folder) for name in NAMES[1:]]
+    study = write_study(
+        tmp_path / "a.toml", workload="limit = 1", target=targets, drafter="mtp", controller="fixed", depth=2
+    )
+    assert cli("experiment", "run", study, "-o", tmp_path / "out").status == 0
+    run = read_run(tmp_path / "out")
+    assert {row.setting.target for row in run.rows if row.reply.drafted > 20} == {*targets}
+    assert {f"mtp of {each}" for each in targets} <= run.facts.sources.keys()

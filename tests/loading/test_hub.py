@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 from support import families, tiny
+from support.mtp import side_file
 from support.studies import EXAMPLES
 
 from spec import SpecError
@@ -217,6 +218,24 @@ def test_the_projector_comes_with_the_model_unless_it_is_unwanted(hub, hybrid, t
     hub.shutdown()
     hub.server_close()
     assert hub.run("lab/eyes", "--image", picture) == (tokens, [])
+
+
+def test_a_side_file_comes_with_the_model_unless_it_is_unwanted(hub, cli, headed, tmp_path):
+    whole = tmp_path / "whole.gguf"
+    assert cli("quantize", headed("deepseek2").folder, whole, "Q8_0").status == 0
+    hub.repos["lab/headed"] = {
+        "m-Q8_0.gguf": tiny.rewrite_gguf(whole, tmp_path / "bare.gguf").read_bytes(),
+        "MTP/mtp-m-Q8_0.gguf": side_file(whole, tmp_path / "side.gguf").read_bytes(),
+        "MTP/mtp-m-F16.gguf": b"not this one",
+    }
+    plain, _ = hub.run("lab/headed", "--spec-type", "ngram")
+    assert hub.downloaded == ["m-Q8_0.gguf"]
+    tokens, (announcement,) = hub.run("lab/headed")
+    assert (tokens, announcement[:11]) == (plain, "Downloading")
+    assert hub.downloaded == ["m-Q8_0.gguf", "MTP/mtp-m-Q8_0.gguf"]
+    hub.shutdown()
+    hub.server_close()
+    assert hub.run("lab/headed", "--spec-type", "mtp") == (plain, [])
 
 
 @pytest.mark.parametrize("takes_ranges", [True, False])

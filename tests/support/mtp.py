@@ -1,6 +1,8 @@
 """Tiny models with MTP heads. The heads are transformers' own, and judge ours."""
 
+import copy
 import functools
+import itertools
 import json
 import shutil
 
@@ -8,6 +10,9 @@ import numpy as np
 import safetensors.torch
 import torch
 from transformers.modeling_layers import MtpModel
+
+from spec.target.conversion.shipped_head import with_head_within
+from support import tiny
 
 # As the published checkpoints name the parts of transformers' layer.
 _QWEN = {
@@ -19,6 +24,16 @@ _QWEN = {
 }
 _DEEPSEEK = {part: f"model.layers.4.{part}" for part in ("eh_proj", "enorm", "hnorm")}
 _DEEPSEEK |= {"mtp_block": "model.layers.4", "post_norm": "model.layers.4.shared_head.norm"}
+
+
+def side_file(whole, path, tables=("token_embd.weight", "output.weight", "output_norm.weight"), **changes):
+    """As llama.cpp's converter writes one."""
+    file = with_head_within(tiny.open_model(whole))
+    kept = {
+        name: each if name.startswith("blk.4.") or name in tables else None
+        for name, each in file.tensors.items()
+    }
+    return tiny.rewrite_gguf(whole, path, file.metadata.values, kept | changes)
 
 
 class Headed:
@@ -63,12 +78,13 @@ class Headed:
         """After the final norm, for all but the last token."""
         return self.judge.get_decoder()(torch.tensor([text[:-1]])).last_hidden_state
 
-    def outputs(self, states, tokens, positions=None):
+    def outputs(self, states, tokens, positions=None, mask=None):
         positions = torch.arange(len(tokens))[None] if positions is None else positions
         rope = self.head.rotary_emb
         turns = rope(states, positions.expand(3, 1, -1) if self._qwen else positions)
-        mask = torch.full((1, 1, len(tokens), len(tokens)), -torch.inf).triu(1)
-        return self.layer(self.head.embed_tokens(torch.tensor([tokens])), states, turns, mask, None, None)
+        mask = torch.full((len(tokens), len(tokens)), -torch.inf).triu(1) if mask is None else mask
+        embedded = self.head.embed_tokens(torch.tensor([tokens]))
+        return self.layer(embedded, states, turns, mask[None, None], None, None)
 
     @torch.no_grad()
     def logits(self, text, drafted, states=None, positions=None):
@@ -77,3 +93,25 @@ class Headed:
             own = self.outputs(states, tokens, None if positions is None else positions[..., : len(tokens)])
             states, tokens = torch.cat([states, own[:, -1:]], 1), [*tokens, token]
         return self.judge.lm_head(own[0, -1]).numpy()
+
+    def fitted(self, texts, start, steps=30):
+        """A copy whose head has learnt the texts by heart from `start` on, to depth 2."""
+        other = copy.copy(self)
+        other.layer = copy.deepcopy(self.layer)
+        matrices = [each for each in other.layer.parameters() if each.ndim > 1]
+        optimizer, output = torch.optim.Adam(matrices, 5e-3), self.judge.lm_head.weight.detach()
+        for text in itertools.islice(itertools.cycle(texts), steps):
+            count, states = len(text) - 3, self.states(text)
+            first = other.outputs(states[:, :count], list(text[1:-2]))
+            # Each row is then continued: a row of the second half sees those up to its own in the first.
+            unseen, rows = torch.full((count, count), -torch.inf), torch.arange(count)
+            causal = unseen.triu(1)
+            mask = torch.cat([torch.cat([causal, unseen], 1), torch.cat([causal, causal + causal.T], 1)])
+            both = torch.cat([states[:, :count], first], 1), [*text[1:-2], *text[2:-1]]
+            own = other.outputs(*both, torch.cat([rows, rows + 1])[None], mask)[0].unflatten(0, (2, count))
+            wanted = torch.tensor([text[2:-1], text[3:]])
+            loss = torch.nn.functional.cross_entropy((own @ output.T).mT[..., start:], wanted[:, start:])
+            loss.backward(inputs=matrices)
+            optimizer.step()
+            optimizer.zero_grad()
+        return other

@@ -9,7 +9,7 @@ from spec.adaptive import CONTROLLER_PLUGINS
 from spec.adaptive.controller import Controller
 from spec.drafters.drafter import Drafter
 from spec.drafters.ngram import NgramDrafter
-from spec.drafters.registry import DRAFTERS
+from spec.drafters.registry import DRAFTERS, SHIPPED_KINDS
 from spec.experiments.study.engine_keys import given_keys, settings_of
 from spec.experiments.study.plan import Load, Study
 from spec.experiments.study.provenance import model_facts, sha256_of
@@ -40,10 +40,15 @@ class Loaded:
         self._drafters = dict(zip(load.drafters, self.models.drafters, strict=True))
         self.sources: dict[str, dict[str, Any]] = {
             load.model: model_facts(self.model.file),
-            **{study.source_of(name): model_facts(each.file) for name, each in self._drafters.items()},
+            **{self._label(name): model_facts(each.file) for name, each in self._drafters.items()},
             **{name: {"sha256": sha256_of(path)} for name, path in _corpus_files(study).items()},
         }
         self._watched: set[str] = set()
+
+    def _label(self, drafter: str) -> str:
+        """One name stands for the head of each target."""
+        source = self.study.source_of(drafter)
+        return f"{source} of {self.load.model}" if source in SHIPPED_KINDS else source
 
     def _noted(self, plugin: Plugin[Any]) -> None:
         if plugin.file:

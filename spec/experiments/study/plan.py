@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spec.adaptive import CONTROLLER_PLUGINS
-from spec.drafters.registry import DRAFTERS
+from spec.drafters.registry import DRAFTERS, SHIPPED_KINDS
 from spec.engine.engine import DEFAULT_DRAFT_MAX, MAX_SLOTS
 from spec.engine.verification import KEYED, find_rule
 from spec.experiments.records import Record
@@ -121,10 +121,10 @@ def _local_entrants(grid: Grid, study: Study) -> Iterator[Entrant]:
             if len(set(members)) < len(members):
                 raise SpecError(f"{team[:80]} names a drafter twice; name each once")
             for name in members:
-                if name not in aliases and study.is_model(name):
+                if name not in (*aliases, *SHIPPED_KINDS) and study.is_model(name):
                     if "/" in name or name.endswith(".gguf"):
                         raise SpecError(f'name the model under [drafters], as in small = "{name[:200]}"')
-                    DRAFTERS.check(name, tuple(aliases))
+                    DRAFTERS.check(name, (*aliases, *SHIPPED_KINDS))
                 if not study.is_model(name):
                     DRAFTERS.find(study.source_of(name), study.folder)
         with under("grid.controller"):

@@ -77,7 +77,9 @@ def _prediction(seconds: Seconds, rows: int) -> dict[str, Any]:
     }
 
 
-def facts_of(plan: Plan, sizes: ModelSizes, hardware: Hardware, speeds: Speeds) -> dict[str, Any]:
+def facts_of(
+    plan: Plan, sizes: ModelSizes, hardware: Hardware, speeds: Speeds, drafters: Sequence[dict[str, Any]] = ()
+) -> dict[str, Any]:
     layers = defaultdict(list)
     for group, place in plan.places.items():
         layers[group.kind, place].append(group)
@@ -104,6 +106,7 @@ def facts_of(plan: Plan, sizes: ModelSizes, hardware: Hardware, speeds: Speeds) 
             for name, device in hardware.devices.items()
             if name in plan.memory
         },
+        "drafters": [*drafters],
         "decoding": _prediction(speeds.of_pass(plan.places, 1, _DECODING_CONTEXT, {}), 1)
         | {"ceiling": speeds.ceiling(plan.places)},
         "prefill": _prediction(prefill, plan.batch),
@@ -138,6 +141,10 @@ def findings_of(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         return f"about {figures['tokens_per_second']:.1f} tokens/s; the bottleneck is {bottleneck}"
 
     yield "context", f"{facts['context']:,} tokens in each slot, read {facts['batch']} at a time"
+    for each in facts["drafters"]:
+        apart = each["experts_device"] not in (None, each["device"])
+        place = each["device"] + f", with its experts on {each['experts_device']}" * apart
+        yield "drafter", f"{each['name']}, {each['description']}, takes {byte_size(each['bytes'])} on {place}"
     yield "ceiling", f"{facts['decoding']['ceiling']:.1f} tokens/s without speculation, by memory bandwidth"
     yield "decoding", speed(facts["decoding"])
     yield "prefill", speed(facts["prefill"])
