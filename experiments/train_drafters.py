@@ -13,7 +13,7 @@ from spec.cli.main import run
 
 GSM8K_PROMPTS = 2800
 SHARED = "-n 192 --mlp-width 1024 --batch 3 --learning-rate 0.002"
-# The first run trains for one step. It stores DFlash's five taps, which include EAGLE-3's, and the final norm.
+# The first run trains for one step. It stores five taps, with EAGLE-3's among them, and the final norm.
 RUNS = {
     "replies": "--taps 1,8,14,20,26,30 --epochs 1e-6",
     "dflash": "--kind dflash --block-size 4 --anchors 64 --epochs 3.3",

@@ -106,8 +106,8 @@ def test_no_other_code_knows_an_architecture_by_name():
         for word in words_of_code(tree)
         if word in names or any(word.endswith(f"architectures.{name}") for name in names)
     }
-    # GGUF calls some tokenizers llama and qwen2. The toy model is a Llama, and DFlash's layers are Qwen3's.
-    allowed = [("target", "tokenizer"), ("testing",), ("drafters", "dflash")]
+    # GGUF calls some tokenizers llama and qwen2. The toy model and drafters have layers of such types.
+    allowed = [("target", "tokenizer"), ("testing",), ("drafters", "dflash"), ("drafters", "eagle3")]
     assert {module for module in knowing if module[:2] not in allowed} == set()
     assert ("testing",) in knowing
 

@@ -39,6 +39,10 @@ class HubModel:
     missing_bytes: int = 0
 
 
+class UnreachableError(SpecError):
+    pass
+
+
 @contextlib.contextmanager
 def _hub_errors(repo: str) -> Iterator[None]:
     try:
@@ -52,7 +56,7 @@ def _hub_errors(repo: str) -> Iterator[None]:
                 f"{repo} is not a local path, and the hub has no such model that you may read "
                 f"(HTTP {status}); check the name, or set HF_TOKEN for a gated model"
             ) from error
-        raise SpecError(
+        raise UnreachableError(
             f"cannot download {repo} ({first_line(error)}); "
             "check the network and free disk space, or give a local path"
         ) from error

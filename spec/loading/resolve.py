@@ -12,6 +12,7 @@ from spec.drafters.drafter import Drafter
 from spec.drafters.kind import DrafterKind
 from spec.drafters.registry import DRAFTERS, KINDS, SHIPPED_KINDS, kind_of
 from spec.kernels.operations import Operation
+from spec.loading.hub import UnreachableError
 from spec.loading.settings import DEFAULT_DRAFT, DEFAULT_MODEL, EngineSettings
 from spec.loading.sources import ModelName, Source, find_model, find_projector, find_side_drafter
 from spec.loading.speculation import AUTO
@@ -106,6 +107,9 @@ def _shipped_drafts(target: Source, settings: EngineSettings, named: Sequence[Fo
             try:
                 if found := _own_head(target, kind):
                     yield found._replace(unasked=True)
+            except UnreachableError as error:
+                # The model is in the cache, where a head would have come with it.
+                log.debug("not looking for a head: %s", error)
             except SpecError as error:
                 log.warning("drafting without the model's head: %s", error)
 

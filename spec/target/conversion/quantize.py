@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 QUANT_TYPES = ("Q4_0", "Q8_0")
 # They are small, a router's errors change its choice, and llama.cpp convolves in float32 only.
-_UNQUANTIZED = (".ffn_gate_inp.weight", ".ssm_conv1d.weight", "_conv_base")
+_UNQUANTIZED = (".ffn_gate_inp.weight", ".ssm_conv1d.weight", "_conv_base", "_norm.weight")
 _VALUES_PER_TASK = 1 << 18
 _VALUE_TYPES = {dtype: gguf.GGUFValueType(kind) for kind, dtype in NUMBER_TYPES.items()}
 

@@ -36,7 +36,8 @@ def is_router(name: str) -> bool:
 
 def is_placed(name: str, tensor: StoredTensor) -> bool:
     """Routers and small tensors go with their group, whatever a pattern says."""
-    return tensor.rows > 1 and not is_router(name) and not name.endswith(("_conv1d.weight", "_conv_base"))
+    small = tensor.rows == 1 or name.endswith(("_conv1d.weight", "_conv_base", "_norm.weight"))
+    return not small and not is_router(name)
 
 
 class ModelSizes:
