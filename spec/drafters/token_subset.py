@@ -6,12 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from spec.kernels.scores import Logits
-from spec.kernels.stored import Floats, Integers, StoredTensor
-
-
-def ids_from_offsets(d2t: StoredTensor) -> StoredTensor:
-    """A checkpoint's `d2t` holds what each row's token exceeds its number by. A GGUF's holds the tokens."""
-    return StoredTensor.from_integers(d2t.integers() + np.arange(d2t.size)) if d2t.is_table else d2t
+from spec.kernels.stored import Floats, Integers
 
 
 class TokenSubset:

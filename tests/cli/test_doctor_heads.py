@@ -1,6 +1,12 @@
 """The doctor on an MTP head that really drafts, with each silent mistake planted in its checkpoint."""
 
+import copy
+import shutil
+from types import SimpleNamespace
+
 import pytest
+import safetensors.torch
+from support.mtp import Headed
 
 import spec
 
@@ -8,8 +14,17 @@ PROMPTS, TOKENS = ["The quick brown fox", "One two three", "Why is that so"], 40
 
 
 @pytest.fixture(scope="module")
-def fitted(headed):
-    model = headed("qwen35")
+def fitted(family, tmp_path_factory):
+    # As in real models, a norm's weights differ widely. With ones near 1 it would hardly matter.
+    judge = copy.deepcopy(family("qwen35").judge)
+    judge.get_decoder().norm.weight.data *= 10
+    folder = shutil.copytree(family("qwen35").folder, tmp_path_factory.mktemp("spread") / "bare")
+    weights = safetensors.torch.load_file(folder / "model.safetensors")
+    weights[next(name for name in weights if name.endswith("model.norm.weight"))] *= 10
+    safetensors.torch.save_file(weights, folder / "model.safetensors")
+    model = Headed(SimpleNamespace(judge=judge, folder=folder), folder.with_name("headed"))
+    for name, weight in model.layer.named_parameters():
+        weight.data *= 6 if name.startswith(("enorm", "hnorm", "post_norm")) else 1
     plain = spec.load(model.folder, spec_type="none")
     replies = [plain.generate(each, temperature=0, max_tokens=TOKENS) for each in PROMPTS]
     start = min(len(each.request.prompt) for each in replies) - 1

@@ -142,7 +142,9 @@ def test_dspark_s_rows_and_heads(deep, target, tmp_path):
             weights["confidence_head.proj.weight"] @ np.append(state, previous)
             + weights["confidence_head.proj.bias"]
         )
-        ((row, confidence),) = drafter.network.after([tree.tokens[node]], positions[tree.depths[node]])
+        ((row, confidence),) = drafter.network.after(
+            [(text[-1], *tree.path(node))], positions[tree.depths[node]]
+        )
         np.testing.assert_allclose(row, wanted[: tiny.TOKENS], atol=0.02)
         assert confidence == pytest.approx(1 / (1 + np.exp(-score[0])), abs=0.005)
         guesses = tree.offers[node]["dflash"]
@@ -255,9 +257,9 @@ def own(**changes):
         ({"tensors": {"hidden_norm.weight": None}}, "lacks the tensor enc.output_norm.weight"),
         ({"tensors": {"norm.weight": np.full(WIDTH, np.nan, np.float32)}}, "not finite"),
         ({"tensors": {"layers.0.self_attn.extra": np.ones(4, np.float32)}}, "unknown tensor"),
-        ({"architectures": ["DFlash2DraftModel"]}, "DFlash2"),
-        ({"draft_vocab_size": 99}, "reduced vocabulary"),
-        ({"markov_head_type": "rnn"}, "Markov head"),
+        ({"architectures": ["DFlash2DraftModel"]}, "has no conv_kernel_size"),
+        ({"draft_vocab_size": 99}, "drafts 99 of 384 tokens, but there is no tensor d2t"),
+        ({"markov_head_type": "gru"}, "a Markov head of the type gru"),
         ({"model_type": "gemma4"}, "layers of the type gemma4"),
         ({"use_sliding_window": True}, "no layer_types"),
         (SLIDING | {"layer_types": ["sliding_attention"]}, "says of 1 layers whether they slide"),
@@ -278,7 +280,7 @@ def test_another_width_and_the_variants_of_gguf_files_are_refused(deep, plain_dr
     for metadata, tensors, message in (
         ({"dflash.laguna": True}, {}, "Laguna"),
         ({}, {"blk.0.attn_sinks.weight": extra}, "attention sinks"),
-        ({}, {"selector_hidden.weight": extra}, "DFlash2"),
+        ({}, {"selector_hidden.weight": extra}, "unknown tensor selector_hidden"),
     ):
         with pytest.raises(SpecError, match=message):
             spec.load(deep[0], tiny.rewrite_gguf(whole, tmp_path / "b.gguf", metadata, tensors))

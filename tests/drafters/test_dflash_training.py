@@ -60,9 +60,9 @@ def test_the_loss_is_that_of_the_exported_drafter_s_blocks_one_by_one(target, re
             drafter.receive(memory, 0, reply.taps[:anchor].numpy())
             drafter.catch_up(memory, text[: anchor + 1], 999)
             block = blocks.block(text[anchor], recipe.depth)
-            (positions,) = blocks([block], [memory.state.span(block, None)], tiny.TOKENS)
+            (positions,) = blocks([block], [memory.state.span(block, None)])
             for k, label in enumerate(text[anchor + 1 :][: recipe.depth]):
-                ((row, _),) = blocks.after([text[anchor + k]], positions[k])
+                ((row, _),) = blocks.after([tuple(text[anchor : anchor + k + 1])], positions[k])
                 losses.append(np.log(np.exp(row).sum()) - row.numpy()[label])
                 weights.append(np.exp(-k / 2.5))
     loss = Objective(network, target.file, recipe, torch.zeros(tiny.TOKENS)).loss(

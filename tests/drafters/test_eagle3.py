@@ -246,7 +246,7 @@ def test_other_refusals(cli, target, folder, tmp_path):
     (pickled / "model.safetensors").rename(pickled / "pytorch_model.bin")
     early = PLAIN.save_gguf(tmp_path / "early.gguf", keys={"eagle3.extract_layers": [2, 4, 5]})
     offsets = PLAIN.save_gguf(tmp_path / "offsets.gguf", {"d2t": PLAIN.published()["d2t"]})
-    integers = PLAIN.save_gguf(tmp_path / "integers.gguf", {"fc.weight": torch.ones(64, 192).long()})
+    integers = PLAIN.save_gguf(tmp_path / "integers.gguf", {"fc.weight": torch.ones(64).long()})
     for model, head, message in (
         (target.folder, integers, "has integers in fc.weight"),
         (target.folder, pickled, "never loads pickles; save its tensors as model.safetensors"),

@@ -13,7 +13,7 @@ from support.scripted import Everything, Oracle
 
 import spec
 from spec.drafters.dflash.drafter import DFlashDrafter
-from spec.drafters.dflash.network import block_config
+from spec.drafters.dflash.header import block_config
 from spec.kernels import create_backend
 from spec.kernels.scores import AT_HAND
 from spec.kernels.split import Places, SplitBackend

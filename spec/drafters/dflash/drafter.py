@@ -6,13 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from spec.drafters.dflash.fit import require_made_for
-from spec.drafters.dflash.network import BlockNetwork, Position, block_config, block_operations
+from spec.drafters.dflash.header import block_config
+from spec.drafters.dflash.network import BlockNetwork, block_operations
+from spec.drafters.dflash.output import Position
 from spec.drafters.draft_tree import ROOT
 from spec.drafters.drafter import Draft, DraftJob
 from spec.drafters.model_drafter import ModelMemory, TappingDrafter
 from spec.drafters.window import restart_point
 from spec.kernels.backend import Backend
 from spec.kernels.operations import F16_CACHE, CacheTypes
+from spec.kernels.stored import Integers
 from spec.support.progress import progress_bar
 from spec.target.architectures.parts.weights import Weights
 from spec.target.files.model_file import ModelFile
@@ -40,13 +43,16 @@ class DFlashDrafter(TappingDrafter):
         note_widened_types(file, backend)
         super().__init__(file, config := block_config(file), backend, cache_types)
         with progress_bar(f"Loading {file.name}", sum(t.nbytes for t in file.tensors.values())) as advance:
-            self.network = BlockNetwork(Weights(file, config, backend, advance), target.decoder)
+            self.network = BlockNetwork(Weights(file, config, backend, advance), target)
         self.taps, self.max_depth = self.network.settings.taps, self.network.settings.depth
 
-    def changed(self, **settings: Any) -> "DFlashDrafter":
-        """A drafter on the same weights, with other `taps` or `from_anchor`."""
+    def changed(self, token_ids: Integers | None = None, **settings: Any) -> "DFlashDrafter":
+        """A drafter on the same weights, with other tokens for its output's rows, `taps` or `from_anchor`."""
         other = copy.copy(self)
         other.network = copy.copy(self.network)
+        if token_ids is not None:
+            other.network.output = copy.copy(self.network.output)
+            other.network.output.name_rows(token_ids)
         other.network.settings = replace(self.network.settings, **settings)
         other.taps, other.max_depth = other.network.settings.taps, other.network.settings.depth
         return other
@@ -78,7 +84,7 @@ class DFlashDrafter(TappingDrafter):
         blocks = [network.block(draft.tokens[-1], min(depth, draft.tree.max_depth)) for draft in drafts]
         # The spans are never added to their states, so the next rows take the blocks' slots.
         spans = [draft.memory.state.span(block, None) for draft, block in zip(drafts, blocks, strict=True)]
-        for draft, positions in zip(drafts, network(blocks, spans, drafts[0].vocabulary_size), strict=True):
+        for draft, positions in zip(drafts, network(blocks, spans), strict=True):
             self._grow(draft, positions)
 
     def _grow(self, draft: Draft, positions: Sequence[Position]) -> None:
@@ -86,7 +92,7 @@ class DFlashDrafter(TappingDrafter):
         tree, nodes = draft.tree, [ROOT]
         most = _MOST_NODES_PER_DEPTH if tree.width > 1 else 1
         for position in positions:
-            rows = self.network.after([tree.tokens[node] for node in nodes], position)
+            rows = self.network.after([(tree.tokens[ROOT], *tree.path(node)) for node in nodes], position)
             for node, (row, confidence) in zip(nodes, rows, strict=True):
                 draft.offer_logits(node, row, confidence)
             children = (child for node in nodes for child in tree.children[node].values())

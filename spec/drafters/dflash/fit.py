@@ -1,6 +1,6 @@
 """Whether a DFlash drafter can have been trained for a target, as far as their headers tell."""
 
-from spec.drafters.dflash.network import DFLASH, BlockSettings, block_config
+from spec.drafters.dflash.header import DFLASH, BlockSettings, block_config
 from spec.drafters.draft_model import require_same_vocabulary
 from spec.support.errors import SpecError
 from spec.target.architectures.registry import config_of

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 from spec.drafters.dflash import layouts
 from spec.drafters.dflash.drafter import DFlashDrafter
 from spec.drafters.dflash.fit import require_made_for
-from spec.drafters.dflash.network import BlockSettings, block_config, block_operations
+from spec.drafters.dflash.header import BlockSettings, block_config
+from spec.drafters.dflash.network import block_operations
 from spec.drafters.dflash.training.recipe import BlockRecipe
 from spec.drafters.kind import DrafterKind, Fault
 from spec.drafters.tap_ring import ring_tokens
+from spec.drafters.token_table import other_readings
 from spec.kernels.backend import Backend
 from spec.kernels.operations import CacheTypes, Operation
 from spec.target.architectures.parts.config import Config
@@ -80,9 +82,12 @@ class DFlashKind(DrafterKind[DFlashDrafter]):
                 yield Fault(
                     f"taps one {side}",
                     f"its taps are off by one; set target_layer_ids to {taps}, "
-                    f"which llama.cpp's GGUF stores as target_layers {[tap + 1 for tap in taps]}",
+                    f"which llama.cpp's GGUF stores as target_layers {[tap + 1 for tap in taps]}, "
+                    f"and vLLM's speculators likewise as {layouts.SPECULATOR_TAPS}",
                     drafter.changed(taps=tuple(taps)),
                 )
+        for change, cure, ids in other_readings(drafter.file, drafter.network.config.vocabulary_rows):
+            yield Fault(change, cure, drafter.changed(ids))
         if (settings := drafter.network.settings).size > 1:
             predicted = "their own position" if settings.from_anchor else "the next position"
             yield Fault(

@@ -3,17 +3,21 @@
 There, `target_layers` names the layers whose inputs are tapped. The others name those whose outputs are.
 """
 
+import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from spec.drafters.dflash.network import DFLASH, MAX_BLOCK, MAX_LAYER, unsupported
+from spec.drafters.dflash.header import DFLASH, MAX_BLOCK, MAX_LAYER, unsupported
+from spec.drafters.dflash.markov import GATE, JOINT
+from spec.drafters.speculators import ALGORITHM, flattened, for_drafting
+from spec.drafters.token_table import with_token_ids
 from spec.support.errors import SpecError
 from spec.target.architectures.parts.checkpoint_config import Keys, common_keys
-from spec.target.architectures.parts.checkpoint_tensors import renamed
+from spec.target.architectures.parts.checkpoint_tensors import Tensors, renamed
 from spec.target.architectures.qwen3 import HEAD_SIZE
-from spec.target.conversion.hf_folder import translated, with_tokenizer
+from spec.target.conversion.hf_folder import translated, with_any_tokenizer
 from spec.target.files.checkpoint import Checkpoint
 from spec.target.files.model_file import ModelFile, Settings
 
@@ -28,8 +32,18 @@ _CHECKPOINT_MODULES = {
     "hidden_norm": "enc.output_norm",
     "markov_head.markov_w1": "markov_w1",
     "markov_head.markov_w2": "markov_w2",
+    "markov_head.gate_proj": GATE,
+    "markov_head.joint_proj": JOINT,
     "confidence_head.proj": "conf_proj",
+    "candidate_selector.hidden_projection": "selector_hidden",
 }
+# These may lack the usual ending.
+_CODEBOOK = re.compile(r"candidate_selector\.(\w+)_codebook(\.weight)?")
+_CONVOLUTION = re.compile(r"layers\.(\d+)\.(attention|mlp)_conv\.(base_kernel|kernel_projection\.weight)")
+_MARKOV_TENSORS = {"vanilla": None, "gated": f"{GATE}.weight", "rnn": f"{JOINT}.weight"}
+# With the values that speculators takes for those that a config leaves out.
+_DFLASH2_SIZES = {"conv_kernel_size": 2, "conv_group_size": 16, "selector_rank": 256, "selector_top_k": 16}
+SPECULATOR_TAPS = "aux_hidden_state_layer_ids"
 _SCALES = {
     "input_embedding_scale": "embedding_scale",
     "output_multiplier": "logit_scale",
@@ -39,7 +53,7 @@ _LAYER_TYPES = ("full_attention", "sliding_attention")
 
 
 def _class_names(config: Settings) -> str:
-    return str(config.values.get("architectures")).lower()
+    return str(config.values.get(ALGORITHM) or config.values.get("architectures")).lower()
 
 
 def is_dflash_config(config: Settings) -> bool:
@@ -48,32 +62,43 @@ def is_dflash_config(config: Settings) -> bool:
 
 def _checkpoint_name(name: str) -> str:
     """A tensor's name in GGUF if only drafters have it, and otherwise as a Qwen3 checkpoint has it."""
-    module, _, kind = name.removeprefix("model.").rpartition(".")
+    module, _, kind = (name := name.removeprefix("model.")).rpartition(".")
+    if codebook := _CODEBOOK.fullmatch(name):
+        return f"selector_{codebook[1]}.weight"
+    if found := _CONVOLUTION.fullmatch(name):
+        layer = "attn" if found[2] == "attention" else "ffn"
+        return f"blk.{found[1]}.{layer}_conv_{'base' if kind == 'base_kernel' else 'proj.weight'}"
     if module in _CHECKPOINT_MODULES:
         return f"{_CHECKPOINT_MODULES[module]}.{kind}"
-    return name if module == "lm_head" else f"model.{module}.{kind}"
+    return name if module in ("lm_head", "") else f"model.{module}.{kind}"
 
 
-def _refuse_variants(own: Settings) -> None:
-    values = own.values
-    for present, what in (
-        ("speculators_model_type" in own, "the layout of vLLM's speculators"),
-        (
-            "dflash2" in _class_names(own) or values.get("selector_rank"),
-            "DFlash2's convolutions and selector",
-        ),
-        (
-            values.get("draft_vocab_size") not in (None, values.get("vocab_size")),
-            "a reduced vocabulary (d2t)",
-        ),
-        (
-            values.get("markov_head_type") not in (None, "vanilla"),
-            "a Markov head that is not the vanilla one",
-        ),
-        (values.get("model_type") != "qwen3", f"layers of the type {values.get('model_type')!s:.40}"),
-    ):
-        if present:
-            raise unsupported(own.source, what)
+def _speculator_options(config: Settings) -> dict[str, Any]:
+    """As z-lab's section would have them."""
+    second = "dflash2" in _class_names(config)
+    options: dict[str, Any] = {"block_size": config.integer("block_size", 8)}
+    if second:
+        options |= {key: config.integer(key, usual) for key, usual in _DFLASH2_SIZES.items()}
+    if config.flag("sliding_window_non_causal", second):
+        options["is_causal"] = False
+    layers = config.integers(SPECULATOR_TAPS, 0, MAX_LAYER + 1)
+    if 0 in layers:
+        raise unsupported(config.source, "a tap on the target's embedding")
+    return options | {"target_layer_ids": [layer - 1 for layer in layers]}
+
+
+def _refuse_variants(own: Settings, tensors: Tensors) -> None:
+    # Speculators builds Qwen3's layers from a Llama's config too.
+    layer_type, known = own.values.get("model_type"), ("qwen3", "llama") if ALGORITHM in own else ("qwen3",)
+    if layer_type not in known:
+        raise unsupported(own.source, f"layers of the type {layer_type!s:.40}")
+    if (markov := own.text("markov_head_type", "vanilla")) not in _MARKOV_TENSORS:
+        raise unsupported(own.source, f"a Markov head of the type {markov:.40}")
+    if "markov_w1.weight" in tensors and (needed := _MARKOV_TENSORS[markov]) and needed not in tensors:
+        raise SpecError(
+            f"{own.source} names a Markov head of the type {markov}, whose projection is missing; "
+            "download it again, or correct markov_head_type"
+        )
 
 
 def _windows(own: Settings) -> dict[str, Any]:
@@ -92,8 +117,10 @@ def _windows(own: Settings) -> dict[str, Any]:
 
 def _keys(config: Settings, own: Settings) -> Keys:
     """`own` is the `config` with its DFlash section on top."""
-    _refuse_variants(own)
-    keys = common_keys(config, usual_head_size=HEAD_SIZE, handled=["use_sliding_window"])
+    head_size = HEAD_SIZE if own.text("model_type") == "qwen3" else None
+    keys = common_keys(config, usual_head_size=head_size, handled=["use_sliding_window"])
+    if "dflash2" in _class_names(own) or own.values.get("selector_rank"):
+        keys |= {key: np.uint32(own.integer(key)) for key in _DFLASH2_SIZES}
     keys |= _windows(own) | {
         ours: np.float32(own.number(theirs)) for theirs, ours in _SCALES.items() if theirs in own
     }
@@ -110,17 +137,16 @@ def _keys(config: Settings, own: Settings) -> Keys:
 
 
 def read_checkpoint(checkpoint: Checkpoint) -> ModelFile:
+    checkpoint = flattened(checkpoint)
     config = checkpoint.config
-    own = Settings(config.source, config.values | config.section("dflash_config").values)
-    keys = _keys(config, own)
-    stored = {_checkpoint_name(name): tensor for name, tensor in checkpoint.tensors().items()}
-    file = translated(checkpoint, DFLASH, keys, renamed(stored, config, {}))
+    options = _speculator_options(config) if ALGORITHM in config else config.section("dflash_config").values
+    own = Settings(config.source, config.values | options)
+    stored = {_checkpoint_name(name): tensor for name, tensor in for_drafting(checkpoint.tensors()).items()}
+    _refuse_variants(own, tensors := with_token_ids(renamed(stored, config, {}), own))
+    file = translated(checkpoint, DFLASH, _keys(config, own), tensors)
     mask = {"tokenizer.ggml.mask_token_id": np.uint32(own.integer("mask_token_id", least=0))}
     file = replace(file, metadata=Settings(file.name, file.metadata.values | mask))
-    has_tokenizer = all(
-        (checkpoint.folder / each).is_file() for each in ("tokenizer.json", "tokenizer_config.json")
-    )
-    return with_tokenizer(file, checkpoint) if has_tokenizer else file
+    return with_any_tokenizer(file, checkpoint)
 
 
 def is_dflash_file(file: ModelFile) -> bool:

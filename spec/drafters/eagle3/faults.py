@@ -14,8 +14,8 @@ from spec.drafters.eagle3.header import (
     usual_taps,
 )
 from spec.drafters.eagle3.layouts import RECYCLES_NORMED, TAPS, pair_orders
-from spec.drafters.eagle3.token_table import other_readings
 from spec.drafters.heads.kind import Mistake
+from spec.drafters.token_table import other_readings
 from spec.kernels.stored import StoredTensor
 from spec.target.architectures.parts.checkpoint_tensors import reordered_parts
 from spec.target.files.model_file import ModelFile

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from spec.drafters.eagle3.token_table import refuse_odd_tables
+from spec.drafters.token_table import refuse_odd_tables
 from spec.support.errors import SpecError
 from spec.target.architectures.parts.config import MOST_LAYERS, Config, impossible, read_config
 from spec.target.files.model_file import ModelFile, Settings

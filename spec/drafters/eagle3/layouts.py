@@ -1,21 +1,19 @@
 """Presents the folders of EAGLE, SpecForge and vLLM's speculators as llama.cpp's GGUF has such a head."""
 
-import copy
 import logging
-import re
 from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
 from spec.drafters.eagle3.header import EAGLE3, TAPS_NORM, USUAL_TAP_COUNT, head_config, unsupported
-from spec.drafters.eagle3.token_table import refuse_odd_tables
-from spec.drafters.token_subset import ids_from_offsets
+from spec.drafters.speculators import ALGORITHM, flattened, for_drafting
+from spec.drafters.token_table import with_token_ids
 from spec.support.errors import SpecError
 from spec.target.architectures.parts.checkpoint_config import Keys, common_keys, rope_section
 from spec.target.architectures.parts.checkpoint_tensors import Tensors, paired, renamed, reordered_parts
 from spec.target.architectures.parts.config import MOST_LAYERS
-from spec.target.conversion.hf_folder import translated, with_tokenizer
+from spec.target.conversion.hf_folder import translated, with_any_tokenizer
 from spec.target.files.checkpoint import SINGLE_FILE, Checkpoint
 from spec.target.files.model_file import ModelFile, Settings
 from spec.target.files.tensor_views import Indices, stacked
@@ -24,7 +22,6 @@ log = logging.getLogger(__name__)
 
 TAPS = "eagle_aux_hidden_state_layer_ids"
 RECYCLES_NORMED = "recycles_normed"  # our own key, as `norm_output` has two meanings
-_SPECULATOR = "speculators_model_type"
 _OWN_SECTION = "eagle_config"
 _NORMS = ("norm_before_residual", "norm_before_fc", "fc_norm", "norm_output")
 # Options of vLLM and of NVIDIA's heads, each with the only value that the network implements.
@@ -42,27 +39,25 @@ _PICKLE = "pytorch_model.bin"
 _FULL, _SLIDING = "full_attention", "sliding_attention"
 _LLAMA, _QWEN3 = "llama", "qwen3"
 _QWEN3_HEAD_SIZE = 128
-_FOR_TRAINING = re.compile(r"(model\.)?(t2d|verifier_.*)")
 
 
 def is_eagle3_config(config: Settings) -> bool:
     """The other EAGLEs among the speculators count, so that they are refused by name."""
-    if _SPECULATOR in config:
-        return "eagle" in str(config.values[_SPECULATOR])
+    if ALGORITHM in config:
+        return "eagle" in str(config.values[ALGORITHM])
     return "draft_vocab_size" in config or EAGLE3 in str(config.values.get("architectures")).lower()
 
 
-def _flattened(config: Settings) -> Settings:
-    """A speculator keeps its sizes in a section, and others keep some options in one."""
-    layer, own = config.section("transformer_layer_config"), config.section(_OWN_SECTION)
+def _with_own_options(config: Settings) -> Settings:
+    own = config.section(_OWN_SECTION)
     for key in sorted(own.values.keys() - {TAPS, *_NORMS, *_PLAIN, *_INERT}):
         log.warning("%s: ignoring %.60s in %s, which spec does not know", config.source, key, _OWN_SECTION)
     options = {key: own.values[key] for key in (*_NORMS, *_PLAIN) if key in own}
-    return Settings(config.source, config.values | layer.values | options)
+    return Settings(config.source, config.values | options)
 
 
 def _refuse_variants(config: Settings) -> None:
-    algorithm, layer_type = config.text(_SPECULATOR, EAGLE3), config.text("model_type", _LLAMA)
+    algorithm, layer_type = config.text(ALGORITHM, EAGLE3), config.text("model_type", _LLAMA)
     rope = rope_section(config)
     for present, what in (
         (algorithm != EAGLE3, f"the algorithm {algorithm:.40}"),
@@ -102,7 +97,7 @@ def _taps(config: Settings) -> Keys:
 def _norms(config: Settings, names: Collection[str]) -> Keys:
     """Where the layer is called midlayer, `norm_output` has SpecForge's meaning, and elsewhere vLLM's."""
     flags = {key: config.flag(key, False) for key in _NORMS}
-    if _SPECULATOR not in config and any("midlayer." in name for name in names):
+    if ALGORITHM not in config and any("midlayer." in name for name in names):
         flags |= {"norm_before_logits": config.flag("norm_output", True), "norm_output": False}
     return flags | {"norm_output": config.flag(RECYCLES_NORMED, flags["norm_output"])}
 
@@ -135,21 +130,10 @@ def _with_stacked_norms(tensors: Tensors, count: int) -> Tensors:
 
 
 def _tensors(stored: Tensors, config: Settings, tap_count: int) -> Tensors:
-    kept = {_own_name(name): each for name, each in stored.items() if not _FOR_TRAINING.fullmatch(name)}
-    tensors = renamed(kept, config, {"hidden_norm": "attn_norm_2"})
-    refuse_odd_tables(config.source, tensors)
+    kept = {_own_name(name): each for name, each in for_drafting(stored).items()}
+    tensors = with_token_ids(renamed(kept, config, {"hidden_norm": "attn_norm_2"}), config)
     if config.flag("tie_word_embeddings", False) and "token_embd.weight" in tensors:
         tensors.setdefault("output.weight", tensors["token_embd.weight"])
-    rows = config.integer("vocab_size")
-    if (d2t := tensors.pop("d2t", None)) is None:
-        if (scored := config.integer("draft_vocab_size", rows)) < rows:
-            raise SpecError(
-                f"{config.source} says that it drafts {scored} of {rows} tokens, but there is no tensor d2t "
-                "to say which; export it again with its vocabulary mapping"
-            )
-    # Without a table that changes nothing, a step may score just the likely rows.
-    elif not d2t.is_table or d2t.size != rows or d2t.integers().any():
-        tensors["d2t"] = ids_from_offsets(d2t)
     return _with_stacked_norms(tensors, tap_count) if config.flag("fc_norm", False) else tensors
 
 
@@ -161,7 +145,8 @@ def pair_orders(file: ModelFile) -> dict[str, Indices]:
 
 
 def read_checkpoint(checkpoint: Checkpoint) -> ModelFile:
-    _refuse_variants(config := _flattened(checkpoint.config))
+    checkpoint = flattened(checkpoint)
+    _refuse_variants(config := _with_own_options(checkpoint.config))
     head_size = _QWEN3_HEAD_SIZE if config.values.get("model_type") == _QWEN3 else None
     keys = common_keys(config, usual_head_size=head_size, handled=["use_sliding_window"])
     keys |= _window(config) | _taps(config) | _norms(config, stored := _stored(checkpoint))
@@ -171,11 +156,6 @@ def read_checkpoint(checkpoint: Checkpoint) -> ModelFile:
     width = config.integer("target_hidden_size", width or config.integer("hidden_size"))
     keys["target_hidden_size"] = np.uint32(width)
 
-    # The helpers read rope's scaling from the checkpoint, and a speculator has that in its layer's section.
-    (flat := copy.copy(checkpoint)).config = config
-    file = translated(flat, EAGLE3, keys, tensors)
+    file = translated(checkpoint, EAGLE3, keys, tensors)
     file = replace(file, tensors=reordered_parts(file.tensors, pair_orders(file)))
-    has_tokenizer = all(
-        (checkpoint.folder / each).is_file() for each in ("tokenizer.json", "tokenizer_config.json")
-    )
-    return with_tokenizer(file, flat) if has_tokenizer else file
+    return with_any_tokenizer(file, checkpoint)

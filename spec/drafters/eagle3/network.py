@@ -6,7 +6,6 @@ from typing import cast
 import numpy as np
 
 from spec.drafters.eagle3.header import TAPS_NORM, Variant
-from spec.drafters.eagle3.token_table import refuse_other_convention
 from spec.drafters.heads.network import HeadNetwork
 from spec.drafters.heads.weights import HeadWeights
 from spec.kernels.backend import Batch, Projection, Rows
@@ -83,7 +82,6 @@ class _Attention:
 class Eagle3Network(HeadNetwork):
     def __init__(self, weights: HeadWeights, target: Model | None) -> None:
         config, variant = weights.config, Variant.of(weights.model)
-        refuse_other_convention(weights.model, config.vocabulary_rows)
         rope = read_rope(weights, adjacent_pairs=True)
         self._fusion = _fusion(weights, variant)
         self._attention, self._mlp = _Attention(weights, variant, rope), gated_mlp(weights, 0)

@@ -13,10 +13,10 @@ import numpy as np
 from spec.drafters.heads.output import Output, Shortlist
 from spec.drafters.heads.weights import HeadWeights
 from spec.drafters.tap_ring import Chunk
-from spec.kernels.backend import Batch, Matrix, Pass, Passes, Rows, Span
+from spec.drafters.token_table import embedding_matrix, output_matrix
+from spec.kernels.backend import Batch, Pass, Passes, Rows, Span
 from spec.kernels.operations import Norm, Rope
 from spec.kernels.scores import Logits
-from spec.kernels.stored import Integers
 from spec.target.model import Model
 
 
@@ -36,32 +36,13 @@ class HeadNetwork(ABC):
         With `recycles_normed`, the state for the next depth is taken after the final `norm`.
         """
         self.backend, self.config, self.ropes = weights.backend, weights.config, ropes
-        rows, width = self.config.vocabulary_rows, self.config.width
-        self._embedding = target and target.decoder.embedding.matrix
-        if "token_embd.weight" in weights:
-            self._embedding = weights.matrix("token_embd", rows, width)
-        matrix, rows, ids = self._output_matrix(weights, target)
+        self._embedding = embedding_matrix(weights, target)
+        matrix, rows, ids = output_matrix(weights, target)
         self.output = Output(
             self.backend, matrix, norm, rows, len(target.vocabulary) if target else rows, ids
         )
         self._normed = self.backend.normalisation(norm) if recycles_normed else None
         self._passes: dict[object, Passes] = defaultdict(self.backend.passes)  # for each kind of pass
-
-    def _output_matrix(
-        self, weights: HeadWeights, target: Model | None
-    ) -> tuple[Matrix, int, Integers | None]:
-        """The matrix, its number of rows, and their tokens if it has a reduced vocabulary."""
-        rows, width = self.config.vocabulary_rows, self.config.width
-        if "d2t" in weights:
-            ids = weights.token_ids("d2t", weights.model.tensors["d2t"].size, rows)
-            return weights.matrix("output", len(ids), width), len(ids), ids
-        if "output.weight" in weights:
-            return weights.matrix("output", rows, width), rows, None
-        return (
-            (target.decoder.head.matrix, target.config.vocabulary_rows, None)
-            if target
-            else (None, rows, None)
-        )
 
     @abstractmethod
     def fuse(self, taps: Sequence[Rows]) -> Rows:

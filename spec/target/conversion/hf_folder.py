@@ -46,3 +46,9 @@ def read_model(checkpoint: Checkpoint) -> ModelFile:
     model = with_tokenizer(translated(checkpoint, architecture.name, keys, tensors), checkpoint)
     tensors = architecture.checkpoint_tensors(model, architecture.config(model), config)
     return standardised(with_checkpoints_head(replace(model, tensors=tensors), config))
+
+
+def with_any_tokenizer(model: ModelFile, checkpoint: Checkpoint) -> ModelFile:
+    """A drafter's folder may leave it out."""
+    files = (checkpoint.folder / name for name in ("tokenizer.json", "tokenizer_config.json"))
+    return with_tokenizer(model, checkpoint) if all(each.is_file() for each in files) else model

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from spec.drafters.dflash.header import DFLASH
 from spec.drafters.dflash.layouts import read_checkpoint
-from spec.drafters.dflash.network import DFLASH
 from spec.drafters.dflash.training.network import Network
 from spec.drafters.dflash.training.recipe import BlockRecipe
 from spec.drafters.trainable.files import decoder_keys, write_checkpoint, write_gguf

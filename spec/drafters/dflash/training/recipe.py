@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from spec.drafters.dflash.network import MAX_BLOCK
+from spec.drafters.dflash.header import MAX_BLOCK
 from spec.drafters.recipe import Recipe
 from spec.support.errors import SettingError
 from spec.support.ranges import within

@@ -41,7 +41,7 @@ class Objective:
         """The target's, over the head's tokens, for each step of a reply's chains."""
         positions = anchors[:, None] + torch.arange(self._recipe.depth, device=self._device)
         # Chains overlap, so there are fewer positions than steps.
-        needed, places = positions.clamp(max=len(final) - 1).unique(return_inverse=True)
+        needed, places = torch.unique(positions.clamp(max=len(final) - 1), return_inverse=True)
         return (final.to(self._device)[needed] @ self._head.T).float().softmax(-1)[places]
 
     def loss(self, replies: Sequence[Reply], random: np.random.Generator) -> Tensor:

@@ -66,8 +66,13 @@ class Tensors:
         return replace(tensor, name=name)
 
     def matrix(self, name: str, rows: int, columns: int) -> Matrix:
+        return self.matrix_on(self.backend, name, rows, columns)
+
+    def matrix_on(self, backend: Backend, name: str, rows: int, columns: int) -> Matrix:
         tensor = self._take(f"{name}.weight", (rows, columns))
-        matrix = self.backend.matrix(tensor, f"{name}.weight" in self._mapped)
+        if isinstance(self.backend, _NoBackend):
+            return None
+        matrix = backend.matrix(tensor, f"{name}.weight" in self._mapped)
         self._on_loaded(tensor.nbytes)
         return matrix
 
