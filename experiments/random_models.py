@@ -21,6 +21,11 @@ class Outline(NamedTuple):
     keys: dict[str, Any]  # other metadata, without the architecture's prefix
     vocabulary: int = 32000
 
+    def with_head(self, vocabulary: int) -> "Outline":
+        """An MTP head counts as one more layer."""
+        keys = self.keys | {"nextn_predict_layers": 1}
+        return self._replace(layers=self.layers + 1, keys=keys, vocabulary=vocabulary)
+
 
 def head_keys(query: int, key_value: int, size: int) -> dict[str, int]:
     names = ("head_count", "head_count_kv", "key_length", "value_length")
@@ -71,7 +76,7 @@ MODELS = {
 # fmt: on
 
 
-def _mixer(architecture: str, index: int, width: int, keys: dict[str, Any]) -> Shapes:
+def _mixer(architecture: str, index: int, width: int, keys: dict[str, Any], is_head: bool) -> Shapes:
     heads, size = keys["attention.head_count"], keys["attention.key_length"]
     if architecture == "deepseek2":
         rank = keys["attention.q_lora_rank"]
@@ -83,7 +88,7 @@ def _mixer(architecture: str, index: int, width: int, keys: dict[str, Any]) -> S
         yield from {"attn_kv_a_mqa": (576, width), "attn_kv_a_norm": (512,)}.items()
         yield from {"attn_k_b": (heads, 512, 128), "attn_v_b": (heads, 128, 512)}.items()
         yield "attn_output", (width, heads * 128)
-    elif architecture == "qwen35" and (index + 1) % keys["full_attention_interval"]:
+    elif architecture.startswith("qwen35") and not is_head and (index + 1) % keys["full_attention_interval"]:
         inner, heads, size = (keys[f"ssm.{name}"] for name in ("inner_size", "time_step_rank", "state_size"))
         channels = inner + 2 * keys["ssm.group_count"] * size
         yield from {
@@ -98,7 +103,7 @@ def _mixer(architecture: str, index: int, width: int, keys: dict[str, Any]) -> S
         }.items()
         yield from {"ssm_a": (heads,), "ssm_dt.bias": (heads,), "ssm_norm": (size,)}.items()
     else:
-        yield "attn_q", (heads * size * (2 if architecture == "qwen35" else 1), width)
+        yield "attn_q", (heads * size * (2 if architecture.startswith("qwen35") else 1), width)
         yield from ((f"attn_{part}", (keys["attention.head_count_kv"] * size, width)) for part in "kv")
         yield from ((f"attn_{part}_norm", (size,)) for part in "qk")
         yield "attn_output", (width, heads * size)
@@ -117,6 +122,8 @@ def _feed_forward(index: int, width: int, dense: int, keys: dict[str, Any]) -> S
     yield from mlp("_exps", inner, count)
     if shared := keys.get("expert_shared_count"):
         yield from mlp("_shexp", shared * inner)
+    if shared := keys.get("expert_shared_feed_forward_length"):
+        yield from [*mlp("_shexp", shared), ("ffn_gate_inp_shexp", (width,))]
 
 
 def shapes(outline: Outline) -> Shapes:
@@ -127,8 +134,15 @@ def shapes(outline: Outline) -> Shapes:
         yield from ((part, (vocabulary, width)) for part in ("token_embd", "output"))
     yield "output_norm", (width,)
     for index in range(layers):
-        norms = ("attn_norm", "post_attention_norm" if architecture == "qwen35" else "ffn_norm")
-        parts = [*_mixer(architecture, index, width, keys), *_feed_forward(index, width, dense, keys)]
+        norms = ["attn_norm", "post_attention_norm" if architecture.startswith("qwen35") else "ffn_norm"]
+        is_head = index >= layers - keys.get("nextn_predict_layers", 0)
+        parts = [
+            *_mixer(architecture, index, width, keys, is_head),
+            *_feed_forward(index, width, dense, keys),
+        ]
+        if is_head:
+            norms += ["nextn.enorm", "nextn.hnorm", "nextn.shared_head_norm"]
+            parts.append(("nextn.eh_proj", (width, 2 * width)))
         for part, shape in [*((norm, (width,)) for norm in norms), *parts]:
             yield f"blk.{index}.{part}", shape
 

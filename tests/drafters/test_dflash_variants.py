@@ -179,7 +179,9 @@ def test_the_same_tokens_under_the_adaptive_controller(target, tmp_path, name, t
 def test_the_doctor_reads_d2t_the_other_way(deep, target, tmp_path, monkeypatch):
     monkeypatch.setattr(dflash, "KEPT", low := np.arange(3, 200, 2))
     weights = make_drafter(tmp_path, reduced=True, tensors={"d2t": low})
-    faults = {change: other for change, _, other in KINDS["dflash"].faults(drafter_in(tmp_path, target), target)}
+    faults = {
+        change: other for change, _, other in KINDS["dflash"].faults(drafter_in(tmp_path, target), target)
+    }
     assert_like(offers(faults["d2t as token ids"], target), weights, deep[1], {}, 0.05)
 
 
