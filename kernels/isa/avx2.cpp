@@ -9,8 +9,8 @@ namespace {
 constexpr int kLanes = 8;
 // Of 16 registers, 4 hold sums, and most of a block's weights wait in L1.
 constexpr int kWeightVectors = 2, kDotRows = 2, kFloatSums = 12;
-constexpr ptrdiff_t kPrefetchBytes = 1024;  // a tenth faster than 4096 on Zen 3
-constexpr bool kUnpacksLate = true;
+constexpr ptrdiff_t kPrefetchBytes = 1024, kBusyPrefetchBytes = 2048;  // the best on Zen 3
+constexpr int kLateRows = 4;
 
 using Floats = __m256;
 using Words = __m256i;

@@ -14,8 +14,8 @@ namespace {
 constexpr int kLanes = 16;
 // Of 32 registers, 16 hold a block's weights and 8 its sums.
 constexpr int kWeightVectors = 2, kDotRows = 4, kFloatSums = 24;
-constexpr ptrdiff_t kPrefetchBytes = 6144;
-constexpr bool kUnpacksLate = true;
+constexpr ptrdiff_t kPrefetchBytes = 6144, kBusyPrefetchBytes = 6144;
+constexpr int kLateRows = 4;
 
 using Floats = __m512;
 using Words = __m512i;

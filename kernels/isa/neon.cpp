@@ -9,8 +9,8 @@ namespace {
 constexpr int kLanes = 4;
 // Of 32 registers, 16 hold a block's weights and 8 its sums.
 constexpr int kWeightVectors = 2, kDotRows = 4, kFloatSums = 24;
-constexpr ptrdiff_t kPrefetchBytes = 4096;
-constexpr bool kUnpacksLate = false;
+constexpr ptrdiff_t kPrefetchBytes = 4096, kBusyPrefetchBytes = 4096;
+constexpr int kLateRows = 0;
 
 using Floats = float32x4_t;
 using Words = uint32x4_t;

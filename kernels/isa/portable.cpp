@@ -6,8 +6,8 @@ namespace {
 
 constexpr int kLanes = 4;
 constexpr int kWeightVectors = 1, kDotRows = 2, kFloatSums = 8;
-constexpr ptrdiff_t kPrefetchBytes = 0;
-constexpr bool kUnpacksLate = false;
+constexpr ptrdiff_t kPrefetchBytes = 0, kBusyPrefetchBytes = 0;
+constexpr int kLateRows = 0;
 
 template <class T>
 struct Lanes { T lane[kLanes]; };

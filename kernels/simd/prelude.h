@@ -2,8 +2,8 @@
 //
 // Such a file supplies, in an unnamed namespace: kLanes; the types Floats and Words with their
 // operations; Dot, which sums products of codes; and how many values to keep in registers.
-// kPrefetchBytes should cover the latency of memory at one core's bandwidth.
-// kUnpacksLate is for those with too few to hold a block's weights.
+// kPrefetchBytes should cover the latency of memory at one core's bandwidth, and kBusyPrefetchBytes is for
+// a product of several rows. Up to kLateRows rows go together, with each weight unpacked as it is used.
 // look_up(table, codes) takes each byte's low nibble to one of 16 bytes, or to 0 if its top bit is set.
 // The file then includes simd/kernels.h, which is written in those terms alone.
 #pragma once

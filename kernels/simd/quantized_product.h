@@ -51,14 +51,15 @@ SPEC_INLINE void add_block(const Block& weights, const InputBlock* inputs, float
 template <Format F, int Rest, bool Alone>
 void multiply_panel(const uint8_t* tile, const Codebook& codebook, const Operand& input, float* out) {
   constexpr Layout layout = layout_of(F);
-  constexpr int vectors = Alone ? kPanelRows / kLanes : kWeightVectors;
+  constexpr int vectors = Alone && Rest <= kDotRows ? kPanelRows / kLanes : kWeightVectors;
+  constexpr ptrdiff_t ahead = Alone && Rest == 1 ? kPrefetchBytes : kBusyPrefetchBytes;
   const int rows = input.rows, grouped = rows - Rest;
   const InputBlock* inputs = input.blocks;
   for (int tiles = input.columns / layout.tile_inputs; tiles > 0; tiles--, tile += layout.tile_bytes) {
     const uint8_t* block = tile + layout.head_bytes;
-    SPEC_UNROLL for (int line = 0; line < layout.head_bytes; line += 64) prefetch(tile, kPrefetchBytes + line);
+    SPEC_UNROLL for (int line = 0; line < layout.head_bytes; line += 64) prefetch(tile, ahead + line);
     for (int b = 0; b < layout.blocks; b++, block += layout.block_bytes, inputs += rows) {
-      SPEC_UNROLL for (int line = 0; line < layout.block_bytes; line += 64) prefetch(block, kPrefetchBytes + line);
+      SPEC_UNROLL for (int line = 0; line < layout.block_bytes; line += 64) prefetch(block, ahead + line);
       for (int lane = 0; lane < kPanelRows; lane += vectors * kLanes) {
         const PackedBlock<F> packed{tile, b, lane, codebook};
         if constexpr (Alone) {
@@ -74,16 +75,28 @@ void multiply_panel(const uint8_t* tile, const Codebook& codebook, const Operand
   }
 }
 
-template <Format F, int Rest = kDotRows>
+template <Format F, int Rest = kDotRows - 1>
+void multiply_groups(const uint8_t* panel, const Codebook& codebook, const Operand& input, float* out) {
+  if constexpr (Rest > 0) {
+    if (input.rows % kDotRows != Rest) return multiply_groups<F, Rest - 1>(panel, codebook, input, out);
+  }
+  multiply_panel<F, Rest, false>(panel, codebook, input, out);
+}
+
+template <Format F, int Rows>
+void multiply_few(const uint8_t* panel, const Codebook& codebook, const Operand& input, float* out) {
+  if constexpr (Rows == 0) multiply_groups<F>(panel, codebook, input, out);
+  else if (input.rows == Rows) multiply_panel<F, Rows, true>(panel, codebook, input, out);
+  else multiply_few<F, Rows - 1>(panel, codebook, input, out);
+}
+
+template <Format F>
 void quantized_product(const uint8_t* panel, const Codebook& codebook, const Operand& input, float* out) {
-  if constexpr (Rest > 1) {
-    if ((input.rows - Rest) % kDotRows != 0) return quantized_product<F, Rest - 1>(panel, codebook, input, out);
-  }
+  constexpr Layout layout = layout_of(F);
   std::memset(out, 0, sizeof(float) * kPanelRows * input.rows);
-  if constexpr (kUnpacksLate) {
-    if (input.rows == Rest) return multiply_panel<F, Rest, true>(panel, codebook, input, out);
-  }
-  multiply_panel<F, Rest % kDotRows, false>(panel, codebook, input, out);
+  // Wider codes need more registers for their sums.
+  constexpr int few = layout.value_bits == 4 || kLateRows < kDotRows ? kLateRows : kDotRows;
+  multiply_few<F, few>(panel, codebook, input, out);
 }
 
 }  // namespace
