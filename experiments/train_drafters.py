@@ -11,7 +11,7 @@ from pathlib import Path
 
 from spec.cli.main import run
 
-GSM8K_PROMPTS = 2800
+GSM8K_PROMPTS = 1400
 SHARED = "-n 192 --mlp-width 1024 --batch 3 --learning-rate 0.002"
 # The first run trains for one step. It stores five taps, with EAGLE-3's among them, and the final norm.
 RUNS = {
