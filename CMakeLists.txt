@@ -15,6 +15,7 @@ add_library(kernels OBJECT
   kernels/delta_net.cpp
   kernels/dispatch.cpp
   kernels/draft_head.cpp
+  kernels/elementwise.cpp
   kernels/experts.cpp
   kernels/kv_cache.cpp
   kernels/latent_attention.cpp

@@ -24,13 +24,33 @@ Attention::Attention(std::shared_ptr<Device> device, int layer, AttentionSpec sp
   require(layer >= 0 && spec_.head_size > 0 && spec_.kv_heads > 0 && spec_.heads > 0 && spec_.heads % spec_.kv_heads == 0, "the head counts do not fit");
   require(spec_.rope.fits(spec_.head_size), "a rope does not fit its head");
   require(spec_.sinks.empty() || spec_.sinks.size() == static_cast<size_t>(spec_.heads), "each head needs a sink");
-  for (const auto& norm : {spec_.query_norm, spec_.key_norm})
-    require(!norm || norm->weight.size() == static_cast<size_t>(spec_.head_size), "a norm does not fit its head");
+  const auto fits = [&](const std::optional<Norm>& norm, int heads) {
+    return !norm || norm->weight.size() == static_cast<size_t>(heads) * spec_.head_size;
+  };
+  const bool spanning = spec_.norms_span_heads;
+  require(fits(spec_.query_norm, spanning ? spec_.heads : 1) && fits(spec_.key_norm, spanning ? spec_.kv_heads : 1) &&
+              fits(spec_.value_norm, 1), "a norm does not fit its head");
+  require(!spanning || (spec_.query_norm && spec_.key_norm && !spec_.gated && !spec_.reads_only), "these norms cannot span heads");
+  require(spec_.growth_period > 0, "a period is out of range");
+}
+
+Rows Attention::with_spanning_norms(const Rows& qkv) const {
+  Rows out(qkv.count, qkv.width);
+  device_->pool.run(qkv.count, [&](int row, int) {
+    int column = 0;
+    for (const Norm* norm : {&*spec_.query_norm, &*spec_.key_norm}) {
+      const int size = static_cast<int>(norm->weight.size());
+      device_->kernels.rms_norm(qkv.row(row) + column, norm->weight.data(), norm->epsilon, size, out.row(row) + column);
+      column += size;
+    }
+    std::copy_n(qkv.row(row) + column, qkv.width - column, out.row(row) + column);
+  });
+  return out;
 }
 
 void Attention::position_head(const float* head, const std::optional<Norm>& norm, const Rotations& rotations, int row,
                               float* out) const {
-  if (norm) device_->kernels.rms_norm(head, norm->weight.data(), norm->epsilon, spec_.head_size, out);
+  if (norm && !spec_.norms_span_heads) device_->kernels.rms_norm(head, norm->weight.data(), norm->epsilon, spec_.head_size, out);
   else std::copy_n(head, spec_.head_size, out);
   rotations.apply(row, out);
 }
@@ -42,8 +62,13 @@ void Attention::store(const Rows& rows, const Rotations& rotations, const Batch:
     const int row = sequence.first_row + i;
     const float* source = rows.row(row) + rows.width - (2 * spec_.kv_heads - kv_head) * spec_.head_size;
     position_head(source, spec_.key_norm, rotations, row, scratch);
-    sequence.cache->write(layer_, kv_head, sequence.first_seat + i, scratch, source + spec_.kv_heads * spec_.head_size,
-                          reinterpret_cast<uint8_t*>(scratch + spec_.head_size));
+    const float* value = source + spec_.kv_heads * spec_.head_size;
+    if (const auto& norm = spec_.value_norm) {
+      device_->kernels.rms_norm(value, norm->weight.data(), norm->epsilon, spec_.head_size, scratch + spec_.head_size);
+      value = scratch + spec_.head_size;
+    }
+    sequence.cache->write(layer_, kv_head, sequence.first_seat + i, scratch, value,
+                          reinterpret_cast<uint8_t*>(scratch + 2 * spec_.head_size));
   }
 }
 
@@ -69,7 +94,9 @@ void Attention::attend(const Rows& qkv, const Batch& batch, const Rotations& rot
     earliest = std::min({earliest, first, direct});
     float* vector = vectors + i * padded;
     position_head(query_of(i), spec_.query_norm, rotations, row_of(i), vector);
-    for (int d = 0; d < size; d++) vector[d] *= scale;
+    const int periods = spec_.query_growth ? (context.length() - 1) / spec_.growth_period : 0;
+    const float gain = periods ? scale * (1 + spec_.query_growth * std::log1p(static_cast<float>(periods))) : scale;
+    for (int d = 0; d < size; d++) vector[d] *= gain;
   }
   // Pages that lie before every window are left out.
   const int first_seat = earliest / kPagePositions * kPagePositions;
@@ -111,7 +138,8 @@ void Attention::reserve(const Rows& rows, int heads, const Batch& batch) const {
     const CacheLayer& cache = sequence.cache->layer(layer_);
     require(sequence.cache->device == device_ && cache.heads == spec_.kv_heads && cache.head_size == spec_.head_size && !cache.latent(),
             "the cache belongs to another model");
-    sequence.cache->reserve(sequence.first_seat + sequence.rows);
+    const int earliest = spec_.window ? std::max(0, sequence.committed + 1 - spec_.window) : 0;
+    sequence.cache->reserve(layer_, earliest, sequence.first_seat + sequence.rows);
     // Rounded up, so that a growing context seldom reallocates.
     scratch_size = std::max(scratch_size, kMaxQueries * round_up(4 * cache.padded_size + sequence.score_stride(), 1024));
   }
@@ -128,24 +156,28 @@ void Attention::store_all(const Rows& rows, const Batch& batch) const {
 
 void Attention::inject(const Rows& keys_and_values, const Batch& batch) const {
   std::lock_guard<std::mutex> lock(device_->mutex);
+  require(!spec_.norms_span_heads && !spec_.reads_only, "this attention takes no keys from elsewhere");
   reserve(keys_and_values, 2 * spec_.kv_heads, batch);
   store_all(keys_and_values, batch);
 }
 
-Rows Attention::apply(const Rows& qkv, const Batch& batch) const {
+Rows Attention::apply(const Rows& given, const Batch& batch) const {
   Device& device = *device_;
   std::lock_guard<std::mutex> lock(device.mutex);
-  reserve(qkv, spec_.heads * (spec_.gated ? 2 : 1) + 2 * spec_.kv_heads, batch);
+  const bool stores = !spec_.reads_only;
+  reserve(given, spec_.heads * (spec_.gated ? 2 : 1) + (stores ? 2 * spec_.kv_heads : 0), batch);
+  const std::optional<Rows> normed = spec_.norms_span_heads ? std::optional(with_spanning_norms(given)) : std::nullopt;
+  const Rows& qkv = normed ? *normed : given;
 
   Rows out(qkv.count, spec_.heads * spec_.head_size);
   const std::vector<Job> jobs = plan(batch);
   const Rotations& rotations = batch.rotations(spec_.rope);
   // A job that is alone on its head stores that head's rows itself, which saves a barrier.
   const bool alone = jobs.size() == spec_.kv_heads * batch.sequences.size();
-  if (!alone) store_all(qkv, batch);
+  if (stores && !alone) store_all(qkv, batch);
   device.pool.run(static_cast<int>(jobs.size()), [&](int task, int thread) {
     float* scratch = device.thread_scratch[thread].data();
-    if (alone) store(qkv, rotations, *jobs[task].sequence, jobs[task].kv_head, scratch);
+    if (stores && alone) store(qkv, rotations, *jobs[task].sequence, jobs[task].kv_head, scratch);
     attend(qkv, batch, rotations, jobs[task], scratch, out);
   });
   return out;

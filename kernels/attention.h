@@ -16,6 +16,10 @@ struct AttentionSpec {
   std::vector<float> sinks;  // empty for none
   int window = 0;
   bool sees_later = false, gated = false;
+  std::optional<Norm> value_norm{};
+  bool norms_span_heads = false, reads_only = false;
+  float query_growth = 0;
+  int growth_period = 1;
 };
 
 // Normalises and rotates queries and keys, stores keys and values, and attends.
@@ -24,13 +28,14 @@ class Attention {
   Attention(std::shared_ptr<Device> device, int layer, AttentionSpec spec);
 
   // A row of `qkv` is the query heads, then the key heads, then the value heads.
-  // If `gated`, each query is followed by a sigmoid gate for its output.
+  // If it `reads_only`, there are only queries. If `gated`, each query is followed by a sigmoid gate for its output.
   Rows apply(const Rows& qkv, const Batch& batch) const;
   // Only stores. A row is the key heads, then the value heads.
   void inject(const Rows& keys_and_values, const Batch& batch) const;
 
  private:
   struct Job;
+  Rows with_spanning_norms(const Rows& qkv) const;
   void reserve(const Rows& rows, int heads, const Batch& batch) const;
   void store_all(const Rows& rows, const Batch& batch) const;
   std::vector<Job> plan(const Batch& batch) const;

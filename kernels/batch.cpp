@@ -25,7 +25,7 @@ Batch::Batch(const std::vector<Span>& spans) {
     const std::vector<Context> all = contexts_of(committed, parents);
     contexts.insert(contexts.end(), all.end() - fresh, all.end());
 
-    Sequence sequence{cache, first_row, fresh, committed + pending - fresh, {}};
+    Sequence sequence{cache, first_row, fresh, committed, committed + pending - fresh, {}};
     if (recurrent) sequence.walk.emplace(std::get<0>(*recurrent), parents, fresh, std::get<1>(*recurrent), std::get<2>(*recurrent));
     for (const Sequence& other : sequences)
       require(other.cache != cache && !(other.walk && sequence.walk && other.walk->state == sequence.walk->state),

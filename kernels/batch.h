@@ -20,7 +20,7 @@ struct Batch {
 
   struct Sequence {
     std::shared_ptr<KvCache> cache;
-    int first_row, rows, first_seat;
+    int first_row, rows, committed, first_seat;
     std::optional<RecurrentWalk> walk;
 
     // The extra line keeps the queries' scores out of each other's cache sets.

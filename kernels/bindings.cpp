@@ -17,6 +17,7 @@
 #include "convolution.h"
 #include "delta_net.h"
 #include "draft_head.h"
+#include "elementwise.h"
 #include "experts.h"
 #include "host/bindings.h"
 #include "latent_attention.h"
@@ -134,7 +135,7 @@ T field(nb::handle record, const char* name) {
 
 std::vector<float> floats_of(nb::handle array) {
   if (array.is_none()) return {};
-  const auto values = nb::cast<Input<float, 1>>(array);
+  const auto values = nb::cast<nb::ndarray<const float, nb::c_contig, nb::device::cpu>>(array);
   return {values.data(), values.data() + values.size()};
 }
 
@@ -164,14 +165,40 @@ AttentionSpec attention_of(nb::handle record) {
   spec.window = field<int>(record, "window");
   spec.sees_later = field<bool>(record, "sees_later");
   spec.gated = field<bool>(record, "gated");
+  spec.value_norm = norm_of(record.attr("value_norm"));
+  spec.norms_span_heads = field<bool>(record, "norms_span_heads");
+  spec.reads_only = field<bool>(record, "reads_only");
+  if (const nb::object growth = record.attr("query_growth"); !growth.is_none())
+    spec.query_growth = field<float>(growth, "rate"), spec.growth_period = field<int>(growth, "period");
   return spec;
 }
 
+Activation activation_of(nb::handle record) {
+  const auto name = field<std::string>(record, "activation");
+  require(name == "silu" || name == "gelu" || name == "clamped", "the activation is unknown");
+  return name == "silu" ? Activation::Silu : name == "gelu" ? Activation::Gelu : Activation::Clamped;
+}
+
 MlpSpec mlp_of(nb::handle record) {
-  const auto activation = field<std::string>(record, "activation");
-  require(activation == "silu" || activation == "gelu", "the activation is unknown");
-  return {norm_of(record.attr("norm")), activation == "gelu" ? Activation::Gelu : Activation::Silu,
-          norm_of(record.attr("output_norm")), field<bool>(record, "no_residual")};
+  return {norm_of(record.attr("norm")), activation_of(record), norm_of(record.attr("output_norm")), field<bool>(record, "no_residual")};
+}
+
+Routing routing_of(nb::handle record) {
+  return {field<int>(record, "used"), field<bool>(record, "sigmoid"), field<bool>(record, "normalised"), field<float>(record, "scale"),
+          field<int>(record, "groups"), field<int>(record, "groups_used"), floats_of(record.attr("bias"))};
+}
+
+ExpertsSpec experts_of(nb::handle record) {
+  ExpertsSpec spec{norm_of(record.attr("norm")).value(), routing_of(record.attr("routing"))};
+  spec.shared_gate = floats_of(record.attr("shared_gate"));
+  spec.activation = activation_of(record);
+  spec.router_norm = norm_of(record.attr("router_norm"));
+  spec.router_bias = floats_of(record.attr("router_bias"));
+  spec.expert_scales = floats_of(record.attr("expert_scales"));
+  if (const nb::object biases = record.attr("biases"); !biases.is_none())
+    spec.biases = {floats_of(biases.attr("gate")), floats_of(biases.attr("up")), floats_of(biases.attr("down"))};
+  spec.no_residual = field<bool>(record, "no_residual");
+  return spec;
 }
 
 void bind_records(nb::module_& m) {
@@ -181,6 +208,9 @@ void bind_records(nb::module_& m) {
     new (self) AttentionSpec(attention_of(record));
   });
   nb::class_<MlpSpec>(m, "MlpSpec").def("__init__", [](MlpSpec* self, nb::handle record) { new (self) MlpSpec(mlp_of(record)); });
+  nb::class_<ExpertsSpec>(m, "ExpertsSpec").def("__init__", [](ExpertsSpec* self, nb::handle record) {
+    new (self) ExpertsSpec(experts_of(record));
+  });
 }
 
 }  // namespace
@@ -238,14 +268,15 @@ NB_MODULE(_native, m) {
   nb::class_<HeadProjection>(m, "HeadProjection")
       .def(nb::init<DevicePtr, std::vector<MatrixPtr>, int>())
       .def("__call__", &HeadProjection::apply, WithoutGil());
-  nb::class_<Routing>(m, "Routing")
-      .def("__init__", [](Routing* self, int used, bool sigmoid, bool normalised, float scale, int groups, int groups_used,
-                          std::vector<float> bias) {
-        new (self) Routing{used, sigmoid, normalised, scale, groups, groups_used, std::move(bias)};
-      });
+  nb::class_<Scaling>(m, "Scaling")
+      .def(nb::init<DevicePtr, float, float>())
+      .def("__call__", &Scaling::apply, "x"_a, "residual"_a.none() = nb::none(), WithoutGil());
+  nb::class_<LayerInput>(m, "LayerInput")
+      .def(nb::init<DevicePtr, Norm, int, float>())
+      .def("__call__", &LayerInput::apply, WithoutGil());
   nb::class_<Experts>(m, "Experts")
-      .def(nb::init<DevicePtr, Norm, MatrixPtr, Routing, std::vector<Expert>, std::vector<Expert>, std::vector<float>>(),
-           "device"_a, "norm"_a, "router"_a.none(), "routing"_a, "routed"_a, "shared"_a, "shared_gate"_a)
+      .def(nb::init<DevicePtr, ExpertsSpec, MatrixPtr, std::vector<Expert>, std::vector<Expert>>(), "device"_a, "spec"_a,
+           "router"_a.none(), "routed"_a, "shared"_a)
       .def("__call__", &Experts::apply, WithoutGil())
       .def("mix", mix_experts, "x"_a, "chosen"_a, "weights"_a, "out"_a.noconvert());
   nb::class_<DraftHead>(m, "DraftHead")
@@ -255,6 +286,7 @@ NB_MODULE(_native, m) {
       .def(nb::init<DevicePtr, std::vector<CacheShape>>())
       .def_prop_ro("seat_bytes", &KvCache::seat_bytes)
       .def("keep", &KvCache::keep, WithoutGil())
+      .def("release", &KvCache::release, WithoutGil())
       .def("fork", &KvCache::fork, WithoutGil())
       .def("drop", [](KvCache& self, int first, int count, int seats, nb::iterable records) {
         std::vector<Rope> ropes;
@@ -262,16 +294,16 @@ NB_MODULE(_native, m) {
         nb::gil_scoped_release release;
         self.drop(first, count, seats, ropes);
       })
-      .def("read_layer", [](const KvCache& self, int layer, nb::ndarray<uint8_t, nb::ndim<2>, nb::c_contig, nb::device::cpu> out) {
+      .def("read_layer", [](KvCache& self, int layer, nb::ndarray<uint8_t, nb::ndim<2>, nb::c_contig, nb::device::cpu> out, int first) {
         const int seats = seats_in(self, layer, out);
         nb::gil_scoped_release release;
-        self.read_layer(layer, seats, out.data());
-      })
-      .def("write_layer", [](KvCache& self, int layer, Input<uint8_t, 2> entries) {
+        self.read_layer(layer, first, seats, out.data());
+      }, "layer"_a, "out"_a, "first"_a = 0)
+      .def("write_layer", [](KvCache& self, int layer, Input<uint8_t, 2> entries, int first) {
         const int seats = seats_in(self, layer, entries);
         nb::gil_scoped_release release;
-        self.write_layer(layer, seats, entries.data());
-      });
+        self.write_layer(layer, first, seats, entries.data());
+      }, "layer"_a, "entries"_a, "first"_a = 0);
   nb::class_<Batch>(m, "Batch").def(nb::init<const std::vector<Span>&>());
   nb::class_<Attention>(m, "Attention")
       .def(nb::init<DevicePtr, int, AttentionSpec>())
@@ -283,7 +315,7 @@ NB_MODULE(_native, m) {
   nb::class_<Convolution>(m, "Convolution")
       .def(nb::init<std::vector<float>, int, int, int>())
       .def("__call__", &Convolution::apply, "x"_a, "changes"_a, "batch"_a, "residual"_a.none() = nb::none(), WithoutGil());
-  nb::class_<DeltaShape>(m, "DeltaShape").def(nb::init<int, int, int, int, int>());
+  nb::class_<DeltaShape>(m, "DeltaShape").def(nb::init<int, int, int, int, int, bool>());
   nb::class_<RecurrentState>(m, "RecurrentState")
       .def(nb::init<DevicePtr, int, DeltaShape>())
       .def("keep", &RecurrentState::keep, WithoutGil())

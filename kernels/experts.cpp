@@ -18,25 +18,36 @@ struct Experts::Group {
   const Matrix &gate, &up, &down;
   const Member* members;
   Operand hidden;
+  Gating gating;
+  const float* down_bias;
 };
 
-Experts::Experts(std::shared_ptr<Device> device, Norm norm, MatrixPtr router, Routing routing, std::vector<Expert> routed,
-                 std::vector<Expert> shared, std::vector<float> shared_gate)
-    : device_(std::move(device)), norm_(std::move(norm)), router_(std::move(router)), routing_(std::move(routing)),
-      experts_(std::move(routed)), shared_gate_(std::move(shared_gate)) {
-  const size_t width = norm_.weight.size();
+Experts::Experts(std::shared_ptr<Device> device, ExpertsSpec spec, MatrixPtr router, std::vector<Expert> routed,
+                 std::vector<Expert> shared)
+    : device_(std::move(device)), spec_(std::move(spec)), router_(std::move(router)), experts_(std::move(routed)) {
+  const size_t width = spec_.norm.weight.size(), count = experts_.size();
+  const auto empty_or = [](const std::vector<float>& values, size_t size) { return values.empty() || values.size() == size; };
   if (router_) require_matrix(router_, width);
-  require(!router_ || experts_.size() == static_cast<size_t>(router_->rows), "the router does not fit the experts");
-  require(shared_gate_.empty() || shared_gate_.size() == width, "the shared gate does not fit the rows");
-  routing_.check(static_cast<int>(experts_.size()));
+  require(!router_ || count == static_cast<size_t>(router_->rows), "the router does not fit the experts");
+  require(empty_or(spec_.shared_gate, width) && (!spec_.router_norm || spec_.router_norm->weight.size() == width),
+          "the shared gate or the router's norm does not fit the rows");
+  require(empty_or(spec_.router_bias, count) && empty_or(spec_.expert_scales, count), "a bias or a scale does not fit the experts");
+  spec_.routing.check(static_cast<int>(count));
   experts_.insert(experts_.end(), shared.begin(), shared.end());
   for (const auto& [gate, up, down] : experts_) require_mlp(gate, up, down, width);
+  for (const Expert& expert : experts_)
+    for (int part = 0; part < 3; part++)
+      require(empty_or(spec_.biases[part], experts_.size() * expert[part]->rows), "a bias does not fit the experts");
+}
+
+const float* Experts::bias_of(size_t expert, int part) const {
+  return spec_.biases[part].empty() ? nullptr : &spec_.biases[part][expert * experts_[expert][part]->rows];
 }
 
 float* Experts::normalise(const Rows& x) const {
   float* normed = device_->shared_scratch.reserve(static_cast<size_t>(x.count) * x.width);
   device_->pool.run(x.count, [&](int row, int) {
-    device_->kernels.rms_norm(x.row(row), norm_.weight.data(), norm_.epsilon, x.width, normed + static_cast<size_t>(row) * x.width);
+    device_->kernels.rms_norm(x.row(row), spec_.norm.weight.data(), spec_.norm.epsilon, x.width, normed + static_cast<size_t>(row) * x.width);
   });
   return normed;
 }
@@ -44,31 +55,35 @@ float* Experts::normalise(const Rows& x) const {
 std::vector<std::vector<Experts::Member>> Experts::members_of(const std::vector<Choice>& choices) const {
   std::vector<std::vector<Member>> members(experts_.size());
   for (size_t i = 0; i < choices.size(); i++)
-    members[choices[i].expert].push_back({static_cast<int>(i / routing_.used), choices[i].weight});
+    members[choices[i].expert].push_back({static_cast<int>(i / spec_.routing.used), choices[i].weight});
   return members;
 }
 
 std::vector<std::vector<Experts::Member>> Experts::route(const Rows& x, float* normed) const {
   Device& device = *device_;
-  const int routed = router_->rows, used = routing_.used, whole = x.width / kStrip * kStrip;
+  const int routed = router_->rows, used = spec_.routing.used, whole = x.width / kStrip * kStrip;
   const auto normed_row = [&](int row) { return normed + static_cast<size_t>(row) * x.width; };
   Rows logits(x.count, routed);
   for_each_sweep(x.count, [&](int first, int rows) {
-    const Operand input = prepare(device, device.operands[0], normed_row(first), rows, nullptr, *router_);
-    multiply(device, &router_, &router_ + 1, input, {logits.row(first), nullptr, nullptr, static_cast<size_t>(routed)}, 0);
+    const Norm* own = spec_.router_norm ? &*spec_.router_norm : nullptr;
+    const float* bias = spec_.router_bias.empty() ? nullptr : spec_.router_bias.data();
+    const Operand input = prepare(device, device.operands[0], own ? x.row(first) : normed_row(first), rows, own, *router_);
+    multiply(device, &router_, &router_ + 1, input, {logits.row(first), bias, nullptr, static_cast<size_t>(routed)}, 0);
   });
 
   std::vector<Choice> choices(static_cast<size_t>(x.count) * used);
   std::vector<float> shared_weights(x.count, 1.0f);
   for (Buffer<float>& scratch : device.thread_scratch) scratch.reserve(2 * routed);
   device.pool.run(x.count, [&](int row, int thread) {
-    routing_.choose(logits.row(row), routed, device.thread_scratch[thread].data(), &choices[static_cast<size_t>(row) * used]);
-    if (shared_gate_.empty()) return;
-    float logit = device.kernels.dot(normed_row(row), shared_gate_.data(), whole);
-    for (int i = whole; i < x.width; i++) logit += normed_row(row)[i] * shared_gate_[i];
+    spec_.routing.choose(logits.row(row), routed, device.thread_scratch[thread].data(), &choices[static_cast<size_t>(row) * used]);
+    if (spec_.shared_gate.empty()) return;
+    float logit = device.kernels.dot(normed_row(row), spec_.shared_gate.data(), whole);
+    for (int i = whole; i < x.width; i++) logit += normed_row(row)[i] * spec_.shared_gate[i];
     shared_weights[row] = 1 / (1 + std::exp(-logit));
   });
 
+  if (!spec_.expert_scales.empty())
+    for (Choice& choice : choices) choice.weight *= spec_.expert_scales[choice.expert];
   std::vector<std::vector<Member>> members = members_of(choices);
   for (size_t expert = routed; expert < experts_.size(); expert++)
     for (int row = 0; row < x.count; row++) members[expert].push_back({row, shared_weights[row]});
@@ -82,7 +97,8 @@ std::vector<Experts::Group> Experts::group(const std::vector<std::vector<Member>
   for (size_t expert = 0; expert < experts_.size(); expert++) {
     for_each_sweep(static_cast<int>(members[expert].size()), [&](int first, int rows) {
       const auto& [gate, up, down] = experts_[expert];
-      groups.push_back({*gate, *up, *down, &members[expert][first], {rows, gate->rows, nullptr, nullptr}});
+      groups.push_back({*gate, *up, *down, &members[expert][first], {rows, gate->rows, nullptr, nullptr},
+                        {spec_.activation, bias_of(expert, 0), bias_of(expert, 1)}, bias_of(expert, 2)});
       if (quantized(*down)) blocks += static_cast<size_t>(rows) * gate->panels();
       else floats += static_cast<size_t>(rows) * gate->rows;
     });
@@ -116,7 +132,7 @@ void Experts::expand(const std::vector<Group>& groups, const float* normed) cons
     const Operand gate_input = gather(0, group.gate);
     const Operand up_input = share_operand(group.gate, group.up) ? gate_input : gather(1, group.up);
     for (int panel = first; panel < end; panel++)
-      gate_panel(device, thread, group.gate, gate_input, group.up, up_input, panel, group.down, group.hidden);
+      gate_panel(device, thread, group.gate, gate_input, group.up, up_input, panel, group.down, group.hidden, group.gating);
   });
 }
 
@@ -129,6 +145,7 @@ void Experts::contract(const std::vector<Group>& groups, Rows& out) const {
       for (int panel = share(panels, task, tasks); panel < share(panels, task + 1, tasks); panel++) {
         PanelSums sums;
         multiply_panel(device, thread, group.down, panel, group.hidden, sums);
+        add_bias(group.down_bias, group.down, panel, group.hidden.rows, sums);
         const int lanes = lanes_of(group.down, panel);
         for (int i = 0; i < group.hidden.rows; i++) {
           const Member member = group.members[i];
@@ -145,7 +162,8 @@ Rows Experts::apply(const Rows& x) const {
   const size_t size = static_cast<size_t>(x.count) * x.width;
   Rows out(x.count, x.width);
   if (x.count == 0) return out;
-  std::copy_n(x.row(0), size, out.row(0));
+  if (spec_.no_residual) std::fill_n(out.row(0), size, 0.0f);
+  else std::copy_n(x.row(0), size, out.row(0));
   std::lock_guard<std::mutex> lock(device_->mutex);
   float* normed = normalise(x);
   const std::vector<std::vector<Member>> members = route(x, normed);
@@ -156,8 +174,8 @@ Rows Experts::apply(const Rows& x) const {
 }
 
 Rows Experts::mix(const Rows& x, const std::vector<Choice>& choices) const {
-  require(static_cast<size_t>(x.width) == norm_.weight.size(), "the rows do not fit the experts");
-  require(choices.size() == static_cast<size_t>(x.count) * routing_.used, "the choices do not fit the rows");
+  require(static_cast<size_t>(x.width) == spec_.norm.weight.size(), "the rows do not fit the experts");
+  require(choices.size() == static_cast<size_t>(x.count) * spec_.routing.used, "the choices do not fit the rows");
   for (const Choice& choice : choices) require(static_cast<size_t>(choice.expert) < experts_.size(), "a choice is no expert");
   Rows out(x.count, x.width);
   if (x.count == 0) return out;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "product.h"
 #include "routing.h"
@@ -9,16 +10,26 @@ namespace spec {
 
 using Expert = std::array<MatrixPtr, 3>;  // gate, up, down
 
+// spec/kernels/operations.py explains the fields. Each list may be empty.
+struct ExpertsSpec {
+  Norm norm;
+  Routing routing;
+  std::vector<float> shared_gate{};
+  Activation activation = Activation::Silu;
+  std::optional<Norm> router_norm{};
+  std::vector<float> router_bias{}, expert_scales{};
+  std::array<std::vector<float>, 3> biases{};  // of the routed experts' gate, up and down: [expert][output]
+  bool no_residual = false;
+};
+
 // x + the weighted sum of some gated MLPs of norm(x).
 //
 // Rows are grouped by expert, so a pass reads each expert that it needs once. A row's experts add up in
 // the order of their numbers, whichever other rows they serve.
 class Experts {
  public:
-  // Every row goes to the `shared` ones too, weighted by sigmoid(shared_gate . norm(x)) unless that is empty.
-  // Without a router, it can only `mix`.
-  Experts(std::shared_ptr<Device> device, Norm norm, MatrixPtr router, Routing routing, std::vector<Expert> routed,
-          std::vector<Expert> shared, std::vector<float> shared_gate);
+  // Every row goes to the `shared` ones too. Without a router, it can only `mix`.
+  Experts(std::shared_ptr<Device> device, ExpertsSpec spec, MatrixPtr router, std::vector<Expert> routed, std::vector<Expert> shared);
   Rows apply(const Rows& x) const;
   // The routed experts' sum alone, for choices that another device made: `used` for each row.
   Rows mix(const Rows& x, const std::vector<Choice>& choices) const;
@@ -29,6 +40,7 @@ class Experts {
     float weight;
   };
   struct Group;
+  const float* bias_of(size_t expert, int part) const;
   float* normalise(const Rows& x) const;
   std::vector<std::vector<Member>> members_of(const std::vector<Choice>& choices) const;
   std::vector<std::vector<Member>> route(const Rows& x, float* normed) const;
@@ -37,11 +49,9 @@ class Experts {
   void contract(const std::vector<Group>& groups, Rows& out) const;
 
   std::shared_ptr<Device> device_;
-  Norm norm_;
+  ExpertsSpec spec_;
   MatrixPtr router_;
-  Routing routing_;
   std::vector<Expert> experts_;  // the routed ones first
-  std::vector<float> shared_gate_;
 };
 
 }  // namespace spec

@@ -77,7 +77,11 @@ struct KernelTable {
   void (*silu_gate)(float* gate, const float* up, int size);
   // The same with GELU, in its tanh form.
   void (*gelu_gate)(float* gate, const float* up, int size);
-  // The sizes of the next three are multiples of kStrip. This is values *= sigmoid(gates).
+  // The same with gpt-oss's clamped form, which spec/kernels/operations.py gives.
+  void (*clamped_gate)(float* gate, const float* up, int size);
+  // The sizes of the next four are multiples of kStrip. This is cap * tanh(values / cap).
+  void (*cap_softly)(float* values, int size, float cap);
+  // values *= sigmoid(gates)
   void (*sigmoid_gate)(float* values, const float* gates, int size);
   float (*dot)(const float* a, const float* b, int size);
   // silu of the sum over offsets of inputs[offset] * weights[offset][size].

@@ -35,7 +35,8 @@ Half round_block(const float* x, int bits, uint8_t* codes) {
 }  // namespace
 
 CacheLayer::CacheLayer(const CacheShape& shape, size_t offset) : offset(offset) {
-  const auto [count, size, key_bits, value_bits] = shape;
+  const auto [count, size, key_bits, value_bits, sliding] = shape;
+  slides = sliding;
   require(count > 0 && size > 0 && size <= kLargestHead, "a cache's size is out of range");
   heads = count, head_size = size, padded_size = static_cast<int>(round_up(size, kBlockInputs));
   keys = key_bits ? entry_layout(key_bits, head_size) : EntryLayout{0, 0, 0};
@@ -72,8 +73,9 @@ void CacheLayer::move(int head, int from, int to) const {
 KvCache::KvCache(std::shared_ptr<Device> device, std::vector<CacheShape> shapes)
     : device(std::move(device)), shapes_(std::move(shapes)) {
   for (const CacheShape& shape : shapes_) {
-    const CacheLayer& added = layers_.emplace_back(shape, page_bytes_);
-    page_bytes_ += added.page_bytes();
+    PageSet& set = sets_[std::get<bool>(shape)];
+    const CacheLayer& added = layers_.emplace_back(shape, set.page_bytes);
+    set.page_bytes += added.page_bytes();
     most_heads_ = std::max(most_heads_, added.heads);
   }
 }
@@ -97,9 +99,10 @@ void KvCache::for_heads(const Visit& visit) const {
   });
 }
 
-KvCache::Page KvCache::new_page(const Buffer<uint8_t>* original) const {
-  Page page = std::make_shared<Buffer<uint8_t>>(page_bytes_);
+KvCache::Page KvCache::new_page(bool slides, const Buffer<uint8_t>* original) const {
+  Page page = std::make_shared<Buffer<uint8_t>>(sets_[slides].page_bytes);
   device->pool.run(static_cast<int>(layers_.size()), [&](int index, int) {
+    if (layers_[index].slides != slides) return;
     const size_t offset = layers_[index].offset, size = layers_[index].page_bytes();
     uint8_t* part = page->data() + offset;
     // Kernels compute on unused lanes too, and leftover bits could be slow subnormals.
@@ -108,22 +111,41 @@ KvCache::Page KvCache::new_page(const Buffer<uint8_t>* original) const {
   return page;
 }
 
-void KvCache::set_page(size_t index, Page page) {
+void KvCache::set_page(bool slides, size_t index, Page page) {
   for (CacheLayer& layer : layers_) {
+    if (layer.slides != slides) continue;
     if (layer.pages.size() <= index) layer.pages.resize(index + 1);
-    layer.pages[index] = page->data() + layer.offset;
+    layer.pages[index] = page ? page->data() + layer.offset : nullptr;
   }
-  if (storage_.size() <= index) storage_.resize(index + 1);
-  storage_[index] = std::move(page);
+  std::vector<Page>& pages = sets_[slides].pages;
+  if (pages.size() <= index) pages.resize(index + 1);
+  pages[index] = std::move(page);
 }
 
-void KvCache::reserve(int seats) {
-  while (capacity() < seats) set_page(storage_.size(), new_page(nullptr));
+void KvCache::reserve_in(bool slides, int first, int end) {
+  const PageSet& set = sets_[slides];
+  if (!set.page_bytes) return;
+  // Only the sliding set has gaps.
+  for (size_t index = slides ? first / kPagePositions : set.pages.size(); index * kPagePositions < static_cast<size_t>(end); index++)
+    if (index >= set.pages.size() || !set.pages[index]) set_page(slides, index, new_page(slides, nullptr));
+}
+
+void KvCache::reserve(int index, int first, int end) { reserve_in(layer(index).slides, first, end); }
+
+void KvCache::release(int first, int end) {
+  std::lock_guard<std::mutex> lock(device->mutex);
+  require(first >= 0 && first <= end, "the seats are outside the cache");
+  const size_t last = std::min<size_t>(end / kPagePositions, sets_[true].pages.size());
+  for (size_t index = round_up(first, kPagePositions) / kPagePositions; index < last; index++)
+    if (sets_[true].pages[index]) set_page(true, index, nullptr);
 }
 
 void KvCache::own_pages_from(int seat) {
-  for (size_t index = seat / kPagePositions; index < storage_.size(); index++)
-    if (storage_[index].use_count() > 1) set_page(index, new_page(storage_[index].get()));
+  for (const bool slides : {false, true}) {
+    const std::vector<Page>& pages = sets_[slides].pages;
+    for (size_t index = seat / kPagePositions; index < pages.size(); index++)
+      if (pages[index].use_count() > 1) set_page(slides, index, new_page(slides, pages[index].get()));
+  }
 }
 
 std::unique_ptr<KvCache> KvCache::fork(int seats) {
@@ -131,7 +153,11 @@ std::unique_ptr<KvCache> KvCache::fork(int seats) {
   if (layers_.empty()) seats = 0;
   require(seats >= 0 && seats <= capacity(), "the prefix is outside the cache");
   auto copy = std::make_unique<KvCache>(device, shapes_);
-  for (size_t index = 0; index * kPagePositions < static_cast<size_t>(seats); index++) copy->set_page(index, storage_[index]);
+  for (const bool slides : {false, true}) {
+    const std::vector<Page>& pages = sets_[slides].pages;
+    for (size_t index = 0; index < pages.size() && index * kPagePositions < static_cast<size_t>(seats); index++)
+      copy->set_page(slides, index, pages[index]);
+  }
   copy->own_pages_from(seats);
   return copy;
 }
@@ -166,22 +192,24 @@ void KvCache::write(int index, int head, int seat, const float* key, const float
   encode(layer.values, layer.head_size, value, layer.value_at(head, seat));
 }
 
-void KvCache::read_layer(int index, int seats, uint8_t* out) const {
+void KvCache::read_layer(int index, int first, int seats, uint8_t* out) {
   std::lock_guard<std::mutex> lock(device->mutex);
   const CacheLayer& own = layer(index);
-  require(seats <= capacity(), "the entries are outside the cache");
-  for (int seat = 0; seat < seats; seat++) {
+  require(first >= 0 && int64_t{first} + seats <= capacity(), "the entries are outside the cache");
+  reserve(index, first, first + seats);
+  for (int seat = first; seat < first + seats; seat++) {
     for (int head = 0; head < own.heads; head++, out += own.keys.bytes) own.get_key(head, seat, out);
     for (int head = 0; head < own.heads; head++) out = std::copy_n(own.value_at(head, seat), own.value_bytes(), out);
   }
 }
 
-void KvCache::write_layer(int index, int seats, const uint8_t* entries) {
+void KvCache::write_layer(int index, int first, int seats, const uint8_t* entries) {
   std::lock_guard<std::mutex> lock(device->mutex);
   const CacheLayer& own = layer(index);
-  reserve(seats);
-  own_pages_from(0);
-  for (int seat = 0; seat < seats; seat++) {
+  require(first >= 0 && first < 1 << 30, "the entries are outside the cache");
+  reserve(index, first, first + seats);
+  own_pages_from(first);
+  for (int seat = first; seat < first + seats; seat++) {
     for (int head = 0; head < own.heads; head++, entries += own.keys.bytes) own.put_key(head, seat, entries);
     for (int head = 0; head < own.heads; head++, entries += own.value_bytes())
       std::copy_n(entries, own.value_bytes(), own.value_at(head, seat));
@@ -199,6 +227,7 @@ void KvCache::drop(int first, int count, int seats, const std::vector<Rope>& rop
     rope.magnitude = 1;  // the keys have it already
     back.emplace_back(rope, std::vector<Position>{Position{-count, -count, -count}});
   }
+  for (const bool slides : {false, true}) reserve_in(slides, first, seats);
   own_pages_from(first);
   for_heads([&](int index, int head) {
     const CacheLayer& layer = layers_[index];
@@ -227,6 +256,7 @@ void KvCache::keep(int first, const std::vector<int>& path) {
     require(path[i] > (i ? path[i - 1] : -1) && path[i] < capacity() - first, "the path must rise within the cache");
 
   if (length > 0 && path.back() != length - 1) {
+    for (const bool slides : {false, true}) reserve_in(slides, first, first + path.back() + 1);
     for_heads([&](int index, int head) {
       for (int i = 0; i < length; i++)
         if (path[i] != i) layers_[index].move(head, first + path[i], first + i);
@@ -234,7 +264,8 @@ void KvCache::keep(int first, const std::vector<int>& path) {
   }
   // One spare page, or each draft that crosses a page's end would allocate it again.
   const size_t needed = (first + length) / kPagePositions + 2;
-  if (storage_.size() > needed) storage_.resize(needed);
+  for (PageSet& set : sets_)
+    if (set.pages.size() > needed) set.pages.resize(needed);
   // After going back to a prefix, the next rows could land in shared pages.
   own_pages_from(first + length);
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <tuple>
 #include <vector>
 
@@ -8,9 +10,9 @@
 
 namespace spec {
 
-// A layer's heads, their size, and the bits of its keys and of its values.
+// A layer's heads, their size, the bits of its keys and of its values, and whether it slides.
 // With no key bits it is latent: a value is its own key.
-using CacheShape = std::tuple<int, int, int, int>;
+using CacheShape = std::tuple<int, int, int, int, bool>;
 
 // One layer's part of a cache's pages. AttentionTask describes the layout.
 struct CacheLayer {
@@ -32,18 +34,19 @@ struct CacheLayer {
 
   int heads, head_size, padded_size;
   EntryLayout keys, values;
-  size_t offset;  // in a page of every layer
+  bool slides;
+  size_t offset;  // in a page of its set
   std::vector<uint8_t*> pages;
 };
 
-// One sequence's keys and values in pages that are added as it grows.
+// One sequence's keys and values in pages that are added as it grows. Layers that slide have pages of their own.
 class KvCache {
  public:
   KvCache(std::shared_ptr<Device> device, std::vector<CacheShape> shapes);
   KvCache(const KvCache&) = delete;
 
   // The caller holds the device's mutex for these.
-  void reserve(int seats);
+  void reserve(int layer, int first, int end);
   void write(int layer, int head, int seat, const float* key, const float* value, uint8_t* scratch);
   const CacheLayer& layer(int index) const;
 
@@ -52,22 +55,29 @@ class KvCache {
   // Removes `count` of the first `seats`, from `first` on. The later keys move up, and each layer's are turned back by
   // its rope.
   void drop(int first, int count, int seats, const std::vector<Rope>& ropes);
+  // Frees the sliding layers' pages that lie wholly within these seats.
+  void release(int first, int end);
   // A cache with this one's first `seats`. Whole pages are shared until either would write to them.
   std::unique_ptr<KvCache> fork(int seats);
 
-  // One layer's first `seats`. Each is every head's key and then every head's value, as entries.
-  void read_layer(int layer, int seats, uint8_t* out) const;
-  void write_layer(int layer, int seats, const uint8_t* entries);
+  // Some of a layer's seats. Each is every head's key and then every head's value, as entries.
+  void read_layer(int layer, int first, int seats, uint8_t* out);
+  void write_layer(int layer, int first, int seats, const uint8_t* entries);
   std::vector<size_t> seat_bytes() const;
 
   const std::shared_ptr<Device> device;
 
  private:
-  using Page = std::shared_ptr<Buffer<uint8_t>>;  // of every layer
-  Page new_page(const Buffer<uint8_t>* original) const;
-  void set_page(size_t index, Page page);
+  using Page = std::shared_ptr<Buffer<uint8_t>>;  // of every layer of a set
+  struct PageSet {
+    size_t page_bytes = 0;
+    std::vector<Page> pages;  // null where there is none
+  };
+  Page new_page(bool slides, const Buffer<uint8_t>* original) const;
+  void set_page(bool slides, size_t index, Page page);
+  void reserve_in(bool slides, int first, int end);
   void own_pages_from(int seat);
-  int64_t capacity() const { return static_cast<int64_t>(storage_.size()) * kPagePositions; }
+  int64_t capacity() const { return static_cast<int64_t>(std::max(sets_[0].pages.size(), sets_[1].pages.size())) * kPagePositions; }
   // Calls visit(layer's index, head) for each head of each layer, on the pool's threads.
   template <class Visit>
   void for_heads(const Visit& visit) const;
@@ -76,9 +86,8 @@ class KvCache {
 
   std::vector<CacheShape> shapes_;
   std::vector<CacheLayer> layers_;
-  size_t page_bytes_ = 0;
   int most_heads_ = 0;
-  std::vector<Page> storage_;
+  std::array<PageSet, 2> sets_;  // by whether their layers slide
 };
 
 }  // namespace spec

@@ -119,7 +119,7 @@ Rows LatentAttention::apply(const Rows& queries, const Rows& entries, const Batc
     const CacheLayer& cache = sequence.cache->layer(layer_);
     require(sequence.cache->device == device_ && cache.latent() && cache.heads == 1 && cache.head_size == size(),
             "the cache belongs to another model");
-    sequence.cache->reserve(sequence.first_seat + sequence.rows);
+    sequence.cache->reserve(layer_, 0, sequence.first_seat + sequence.rows);
     // Rounded up, so that a growing context seldom reallocates.
     const size_t needed = page_size(cache) + kMaxQueries * round_up(2 * cache.padded_size + sequence.score_stride(), 1024);
     for (Buffer<float>& scratch : device.thread_scratch) scratch.reserve(needed);

@@ -62,7 +62,7 @@ Rows GatedMlp::apply(const Rows& x) const {
         share_operand(*gate_, *up_) ? gate_input : prepare(device, device.operands[1], x.row(first), rows, norm, *up_);
     const Operand hidden = reserve_operand(device.operands[2], rows, gate_->rows);
     device.pool.run(gate_->panels(), [&](int panel, int thread) {
-      gate_panel(device, thread, *gate_, gate_input, *up_, up_input, panel, *down_, hidden, spec_.activation);
+      gate_panel(device, thread, *gate_, gate_input, *up_, up_input, panel, *down_, hidden, {spec_.activation});
     });
     const float* residual = output_norm_ || spec_.no_residual ? nullptr : x.row(first);
     multiply(device, &down_, &down_ + 1, hidden, {out.row(first), nullptr, residual, static_cast<size_t>(x.width)}, 0);

@@ -1,5 +1,7 @@
 #include "product.h"
 
+#include <array>
+
 namespace spec {
 namespace {
 
@@ -73,13 +75,16 @@ int multiply(Device& device, const MatrixPtr* begin, const MatrixPtr* end, const
 
 // A panel's 32 outputs are one input block of `down`, so they are rounded while still in L1.
 void gate_panel(const Device& device, int thread, const Matrix& gate, const Operand& gate_input, const Matrix& up,
-                const Operand& up_input, int panel, const Matrix& down, const Operand& hidden, Activation activation) {
+                const Operand& up_input, int panel, const Matrix& down, const Operand& hidden, const Gating& gating) {
   const Layout& layout = kLayouts[static_cast<int>(down.format())];
   const int rows = hidden.rows;
   PanelSums gates, ups;
   multiply_panel(device, thread, gate, panel, gate_input, gates);
   multiply_panel(device, thread, up, panel, up_input, ups);
-  (activation == Activation::Gelu ? device.kernels.gelu_gate : device.kernels.silu_gate)(gates.values, ups.values, rows * kPanelRows);
+  add_bias(gating.gate_bias, gate, panel, rows, gates);
+  add_bias(gating.up_bias, up, panel, rows, ups);
+  const std::array activations{device.kernels.silu_gate, device.kernels.gelu_gate, device.kernels.clamped_gate};
+  activations[static_cast<int>(gating.activation)](gates.values, ups.values, rows * kPanelRows);
   if (layout.quantized) {
     device.kernels.quantize(gates.values, rows, layout.zero, layout.groups, hidden.blocks + panel * rows, 1);
   } else {

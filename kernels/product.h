@@ -65,11 +65,23 @@ Operand prepare(Device& device, OperandStorage& storage, const float* x, int row
 int multiply(Device& device, const MatrixPtr* begin, const MatrixPtr* end, const Operand& input,
              const Destination& destination, int first_column);
 
-enum class Activation { Silu, Gelu };
+enum class Activation { Silu, Gelu, Clamped };
+
+// The biases, if there are any, are those of the whole matrices.
+struct Gating {
+  Activation activation = Activation::Silu;
+  const float *gate_bias = nullptr, *up_bias = nullptr;
+};
+
+// Adds a panel's part of a bias to each row's sums.
+inline void add_bias(const float* bias, const Matrix& matrix, int panel, int rows, PanelSums& sums) {
+  const int lanes = lanes_of(matrix, panel);
+  for (int row = 0; bias && row < rows; row++)
+    for (int lane = 0; lane < lanes; lane++) sums.values[row * kPanelRows + lane] += bias[panel * kPanelRows + lane];
+}
 
 // One panel of activation(gate) * up, into the operand of `down`.
 void gate_panel(const Device& device, int thread, const Matrix& gate, const Operand& gate_input, const Matrix& up,
-                const Operand& up_input, int panel, const Matrix& down, const Operand& hidden,
-                Activation activation = Activation::Silu);
+                const Operand& up_input, int panel, const Matrix& down, const Operand& hidden, const Gating& gating);
 
 }  // namespace spec

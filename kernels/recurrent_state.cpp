@@ -31,8 +31,8 @@ std::vector<RecurrentWalk::Step> chain(const RecurrentState& state, const std::v
 
 }  // namespace
 
-DeltaShape::DeltaShape(int key_heads, int value_heads, int key_size, int value_size, int filter_size)
-    : key_heads(key_heads), value_heads(value_heads), key_size(key_size), value_size(value_size), filter_size(filter_size) {
+DeltaShape::DeltaShape(int key_heads, int value_heads, int key_size, int value_size, int filter_size, bool grouped)
+    : key_heads(key_heads), value_heads(value_heads), key_size(key_size), value_size(value_size), filter_size(filter_size), grouped(grouped) {
   require(key_heads > 0 && value_heads > 0 && value_heads <= kMostHeads && value_heads % key_heads == 0 && key_size > 0 &&
               value_size > 0 && std::max(key_size, value_size) <= kLargestHead && filter_size > 0 && filter_size <= kLargestFilter,
           "a delta net's size is out of range");
@@ -42,7 +42,7 @@ DeltaShape::DeltaShape(int key_heads, int value_heads, int key_size, int value_s
 }
 
 bool DeltaShape::operator==(const DeltaShape& other) const {
-  const auto sizes = [](const DeltaShape& s) { return std::tie(s.key_heads, s.value_heads, s.key_size, s.value_size, s.filter_size); };
+  const auto sizes = [](const DeltaShape& s) { return std::tie(s.key_heads, s.value_heads, s.key_size, s.value_size, s.filter_size, s.grouped); };
   return sizes(*this) == sizes(other);
 }
 

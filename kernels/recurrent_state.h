@@ -16,9 +16,10 @@ constexpr int kLargestFilter = 16;
 //
 // Once a row has run, its record holds the change to the matrix in place of its values.
 struct DeltaShape {
-  DeltaShape(int key_heads, int value_heads, int key_size, int value_size, int filter_size);
+  DeltaShape(int key_heads, int value_heads, int key_size, int value_size, int filter_size, bool grouped = false);
   bool operator==(const DeltaShape& other) const;
 
+  int key_head_of(int value_head) const { return grouped ? value_head / (value_heads / key_heads) : value_head % key_heads; }
   int heads() const { return 2 * key_heads + value_heads; }
   int channel(int head) const { return place(head, key_stride, value_stride); }
   int unpadded_channel(int head) const { return place(head, key_size, value_size); }
@@ -31,6 +32,7 @@ struct DeltaShape {
   size_t record_size() const { return 2 * channels + round_up(value_heads, kStrip); }
 
   int key_heads, value_heads, key_size, value_size, filter_size;
+  bool grouped;
   int key_stride, value_stride, channels;
 
  private:
@@ -109,8 +111,8 @@ struct RecurrentLayer {
 
   float* inputs(int row) const { return records + row * state.shape.record_size(); }
   float* head(int row, int head) const { return inputs(row) + state.shape.channels + state.shape.channel(head); }
-  float* query(int row, int value_head) const { return head(row, value_head % state.shape.key_heads); }
-  float* key(int row, int value_head) const { return head(row, state.shape.key_heads + value_head % state.shape.key_heads); }
+  float* query(int row, int value_head) const { return head(row, state.shape.key_head_of(value_head)); }
+  float* key(int row, int value_head) const { return head(row, state.shape.key_heads + state.shape.key_head_of(value_head)); }
   float* value(int row, int value_head) const { return head(row, 2 * state.shape.key_heads + value_head); }
   float& decay(int row, int value_head) const { return inputs(row)[2 * state.shape.channels + value_head]; }
   float* history(const RecurrentState& of, int offset) const {

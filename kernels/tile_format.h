@@ -40,8 +40,9 @@ enum class Format {
   F32, F16, BF16,
   Sym4, Sym5, Sym8, Affine4, Affine5, NestedAffine2, NestedAffine4, NestedAffine5, NestedSym6,
   Table4, Micro4, PairedMicro4, NestedTable4, Shifted2, Shifted3, Shifted4, Shifted5, Shifted6,
+  Sym6, BlockShifted2, BlockShifted3, BlockShifted4,
 };
-constexpr int kFormatCount = static_cast<int>(Format::Shifted6) + 1;
+constexpr int kFormatCount = static_cast<int>(Format::BlockShifted4) + 1;
 
 enum Trait { kAffine = 1, kNested = 2, kPaired = 4, kTable = 8, kShifted = 16, kBFloatScale = 32, kFloatScale = 64 };
 
@@ -68,6 +69,7 @@ struct Layout {
 };
 
 constexpr int kShiftedTable = kNested | kPaired | kTable | kShifted | kFloatScale;
+constexpr int kBlockShiftedTable = kNested | kTable | kShifted;  // a factor serves a whole block
 
 // In the order of Format.
 constexpr Layout kLayouts[kFormatCount] = {
@@ -76,6 +78,7 @@ constexpr Layout kLayouts[kFormatCount] = {
     {2, 0, kAffine | kNested | kPaired}, {4, 0, kAffine | kNested}, {5, 0, kAffine | kNested}, {6, 32, kNested | kPaired},
     {4, 128, kTable}, {4, 16, kTable | kBFloatScale}, {4, 16, kTable | kBFloatScale | kPaired}, {4, 128, kTable | kNested},
     {2, 64, kShiftedTable}, {3, 64, kShiftedTable}, {4, 128, kShiftedTable}, {5, 128, kShiftedTable}, {6, 128, kShiftedTable},
+    {6, 32}, {2, 64, kBlockShiftedTable}, {3, 64, kBlockShiftedTable}, {4, 128, kBlockShiftedTable | kFloatScale},
 };
 
 static constexpr Layout layout_of(Format format) { return kLayouts[static_cast<int>(format)]; }

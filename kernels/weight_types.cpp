@@ -6,6 +6,8 @@
 
 #include "decoders/grid_codes.h"
 #include "decoders/ik_codes.h"
+#include "decoders/interleaved_codes.h"
+#include "decoders/interleaved_grids.h"
 #include "decoders/linear_codes.h"
 #include "decoders/table_codes.h"
 
@@ -40,7 +42,7 @@ void pack_quantized(const uint8_t* source, int rows, int columns, const uint8_t*
   for (int t = 0; t < tiles; t++, tile += layout.tile_bytes) {
     for (int lane = 0; lane < rows; lane++) {
       const uint8_t* row = source + (lane - lane % together) * row_bytes;
-      const uint8_t* bytes = row + Decoder::row_prefix + static_cast<size_t>(t / parts) * together * Decoder::bytes;
+      const uint8_t* bytes = row + together * (Decoder::row_prefix + static_cast<size_t>(t / parts) * Decoder::bytes);
       decoders::DecodedTile<format> decoded;
       Decoder::decode({bytes, row, parts > 1 ? t % parts : lane % together, grid}, decoded);
       for (int i = 0; i < layout.scales; i++) reinterpret_cast<ScaleOf<format>*>(tile)[i * kPanelRows + lane] = decoded.scales[i];
@@ -140,8 +142,30 @@ constexpr WeightType kWeightTypes[] = {
     quantized<IQ5_K>("IQ5_K"),
     quantized<IQ6_K>("IQ6_K"),
     quantized<IQ4_KS>("IQ4_KS"),
-    quantized<FourRows<IQ4_K>>("IQ4_K_R4"),
-    quantized<FourRows<IQ5_K>>("IQ5_K_R4"),
+    quantized<IQ5_KS>("IQ5_KS"),
+    quantized<IQ4_KSS>("IQ4_KSS"),
+    quantized<IQ2_KS>("IQ2_KS"),
+    quantized<IQ3_KS>("IQ3_KS"),
+    quantized<IQ2_KL>("IQ2_KL"),
+    quantized<Q6_0>("Q6_0"),
+    quantized<EightRowNibbles<Simple<Format::Sym4>>>("Q4_0_R8"),
+    quantized<EightRowNibbles<MXFP4>>("MXFP4_R8"),
+    quantized<Q5_0_R4>("Q5_0_R4"),
+    quantized<Q6_0_R4>("Q6_0_R4"),
+    quantized<Q8_0_R8>("Q8_0_R8"),
+    quantized<IQ4_NL_R4>("IQ4_NL_R4"),
+    quantized<IQ4_XS_R8>("IQ4_XS_R8"),
+    quantized<Q2_K_R4>("Q2_K_R4"),
+    quantized<Q3_K_R4>("Q3_K_R4"),
+    quantized<FourRowsAffineK<Format::NestedAffine4>>("Q4_K_R4"),
+    quantized<FourRowsAffineK<Format::NestedAffine5>>("Q5_K_R4"),
+    quantized<Q6_K_R4>("Q6_K_R4"),
+    quantized<IQ2_K_R4>("IQ2_K_R4"),
+    quantized<IQ3_K_R4>("IQ3_K_R4"),
+    quantized<FourRowsK<IQ4_K>>("IQ4_K_R4"),
+    quantized<FourRowsK<IQ5_K>>("IQ5_K_R4"),
+    quantized<FourRowsKs<IQ4_KS>>("IQ4_KS_R4"),
+    quantized<FourRowsKs<IQ5_KS>>("IQ5_KS_R4"),
     quantized<IQ1_S>("IQ1_S"),
     quantized<IQ1_M>("IQ1_M"),
     quantized<IQ2_XXS>("IQ2_XXS"),
@@ -149,6 +173,13 @@ constexpr WeightType kWeightTypes[] = {
     quantized<IQ2_S>("IQ2_S"),
     quantized<IQ3_XXS>("IQ3_XXS"),
     quantized<IQ3_S>("IQ3_S"),
+    quantized<IQ1_S_R4>("IQ1_S_R4"),
+    quantized<IQ1_M_R4>("IQ1_M_R4"),
+    quantized<IQ2_XXS_R4>("IQ2_XXS_R4"),
+    quantized<IQ2_XS_R4>("IQ2_XS_R4"),
+    quantized<IQ2_S_R4>("IQ2_S_R4"),
+    quantized<IQ3_XXS_R4>("IQ3_XXS_R4"),
+    quantized<IQ3_S_R4>("IQ3_S_R4"),
     quantized<TQ1_0>("TQ1_0"),
     quantized<TQ2_0>("TQ2_0"),
 };

@@ -46,7 +46,7 @@ def _odds_and_ends(gpu: Compiler, model: Model, types: Sequence[str]) -> None:
     batch = backend.batch([model.new_state().span([0, 0], None)], [])
     backend.convolution(ConvolutionSpec(np.ones((2, 8192), np.float32), 16, 1024))(x, x, batch, x)
     cache = model.new_state().cache
-    cache.reserve(0, 2)
+    cache.sets[0].reserve(0, 0, 2)
     cache.keep(0, [1])
 
 

@@ -18,9 +18,29 @@ inline void read_six_bit_factors(const uint8_t* bytes, int8_t (*factors)[2]) {
     factors[g / 2][g % 2] = (field(bytes[4 + g / 2], 4, g % 2) | field(bytes[g / 4], 2, g % 4) << 4) - 32;
 }
 
-struct IQ2_K : Decoder<Format::Shifted2> {
-  static constexpr int bytes = 76, shift = 5;
+// For the types in which 32 weights share their factor and their shift bit.
+template <Format F>
+void set_block(DecodedTile<F>& tile, int block, int factor, int shifted) {
+  tile.factors[block][0] = tile.factors[block][1] = factor;
+  tile.shifts |= shifted * 3 << 2 * block;
+}
+
+// The byte's lowest bit is the shift bit.
+template <Format F>
+void set_odd_factor(DecodedTile<F>& tile, int block, int byte) {
+  set_block(tile, block, (byte & 0xfe) - 127, byte & 1);
+}
+
+struct TwoBitValues {
   static constexpr int8_t values[] = {-31, -13, 1, 17};
+};
+
+struct ThreeBitValues {
+  static constexpr int8_t values[] = {-63, -40, -23, -10, 1, 13, 28, 47};
+};
+
+struct IQ2_K : Decoder<Format::Shifted2>, TwoBitValues {
+  static constexpr int bytes = 76, shift = 5;
 
   static void decode(Block block, Tile& tile) {
     read_ik_head(block, tile);
@@ -29,9 +49,8 @@ struct IQ2_K : Decoder<Format::Shifted2> {
   }
 };
 
-struct IQ3_K : Decoder<Format::Shifted3> {
+struct IQ3_K : Decoder<Format::Shifted3>, ThreeBitValues {
   static constexpr int bytes = 110, shift = 4;
-  static constexpr int8_t values[] = {-63, -40, -23, -10, 1, 13, 28, 47};
 
   static void decode(Block block, Tile& tile) {
     read_ik_head(block, tile);
@@ -90,33 +109,97 @@ struct IQ4_KS : Decoder<Format::Shifted4>, NonlinearValues {
   static void decode(Block block, Tile& tile) {
     tile.scales[0] = read_unaligned<float>(block.row);
     for (int b = 0; b < 8; b++) {
-      tile.factors[b][0] = tile.factors[b][1] = (block[b] & 0xfe) - 127;
-      tile.shifts |= (block[b] & 1) * 3 << 2 * b;
+      set_odd_factor(tile, b, block[b]);
       split_nibbles(block + 8 + 16 * b, tile.codes[b]);
     }
   }
 };
 
-// IQ4_K or IQ5_K, with four rows' blocks interleaved: scales, shift bits, the factors' top bit pairs,
-// their nibbles, the codes' nibbles, [their fifth bits].
-template <class Plain>
-struct FourRows : Plain {
-  static constexpr int rows_together = 4;
+// The same with five bits: their nibbles, and then their top bits.
+struct IQ5_KS : IQ5_K {
+  static constexpr int bytes = 168, row_prefix = 4;
 
-  static void decode(Block block, typename Plain::Tile& tile) {
-    const int row = block.part;
-    tile.scales[0] = half_at(block + 2 * row);
-    for (int g = 0; g < 16; g++) {
-      const int b = g / 2, half = g % 2, at = 4 * g + row;
-      tile.shifts |= field(block[8 + 4 * half + row], 1, b) << g;
-      tile.factors[b][half] = (field(block[32 + at % 32], 4, at / 32) | field(block[16 + at % 16], 2, at / 16) << 4) - 32;
+  static void decode(Block block, Tile& tile) {
+    tile.scales[0] = read_unaligned<float>(block.row);
+    for (int b = 0; b < 8; b++) set_odd_factor(tile, b, block[b]);
+    add_fields<4>(block + 8, 0, tile.codes);
+    add_fields<1>(block + 136, 4, tile.codes);
+  }
+};
+
+// Each 32 weights are eight 16-bit words. Their lowest bits make IQ4_KS's byte, and the rest, Gray-coded, its nibbles.
+struct IQ4_KSS : Decoder<Format::BlockShifted4>, NonlinearValues {
+  static constexpr int bytes = 128, row_prefix = 4, shift = 4;
+
+  static void decode(Block block, Tile& tile) {
+    tile.scales[0] = read_unaligned<float>(block.row);
+    for (int b = 0; b < 8; b++) {
+      uint16_t nibbles[8];
+      int lowest = 0;
+      for (int i = 0; i < 8; i++) {
+        const int word = read_unaligned<uint16_t>(block + 16 * b + 2 * i), rest = word & ~1;
+        lowest |= (word & 1) << i;
+        nibbles[i] = static_cast<uint16_t>(rest ^ rest >> 1);
+      }
+      set_odd_factor(tile, b, lowest);
+      split_nibbles(reinterpret_cast<const uint8_t*>(nibbles), tile.codes[b]);
+    }
+  }
+};
+
+// In the next three, a row starts with a float16 scale.
+// A byte of shift bits, one of the factors' top bits, their nibbles, the codes.
+struct IQ2_KS : Decoder<Format::BlockShifted2>, TwoBitValues {
+  static constexpr int bytes = 70, row_prefix = 2, shift = 5;
+
+  static void decode(Block block, Tile& tile) {
+    tile.scales[0] = read_unaligned<Half>(block.row);
+    for (int b = 0; b < 8; b++)
+      set_block(tile, b, (field(block[2 + b / 2], 4, b % 2) | field(block[1], 1, b) << 4) - 16, field(block[0], 1, b));
+    add_fields<2>(block + 6, 0, tile.codes);
+  }
+};
+
+// A byte of the factors' top bits, one of shift bits, the factors' nibbles, the codes' bit pairs, their top bits.
+struct IQ3_KS : Decoder<Format::BlockShifted3>, ThreeBitValues {
+  static constexpr int bytes = 102, row_prefix = 2, shift = 4;
+
+  static void decode(Block block, Tile& tile) {
+    tile.scales[0] = read_unaligned<Half>(block.row);
+    for (int b = 0; b < 8; b++)
+      set_block(tile, b, (field(block[2 + b % 4], 4, b / 4) | field(block[0], 1, b) << 4) - 16, field(block[1], 1, b));
+    add_fields<2>(block + 6, 0, tile.codes);
+    add_fields<1>(block + 70, 2, tile.codes);
+  }
+};
+
+// Five bits pick a pair of weights: the factors' top bit pairs, their nibbles, the pairs' nibbles, their top bits.
+struct IQ2_KL : Decoder<Format::BlockShifted3>, ThreeBitValues {
+  static constexpr int bytes = 86, row_prefix = 2;
+  // In octal, each digit is a weight's code.
+  static constexpr uint8_t pairs[] = {002, 005, 010, 013, 015, 017, 021, 022, 024, 025, 026, 030, 034, 035, 037, 042,
+                                      043, 044, 045, 046, 051, 052, 053, 054, 055, 060, 062, 064, 066, 067, 072, 075};
+
+  static void decode(Block block, Tile& tile) {
+    tile.scales[0] = read_unaligned<Half>(block.row);
+    for (int b = 0; b < 8; b++) {
+      set_block(tile, b, (field(block[2 + b % 4], 4, b / 4) | field(block[b / 4], 2, b % 4) << 4) - 32, 0);
       for (int i = 0; i < 16; i++) {
-        const int nibble = i / 8, odd_quad = i / 4 % 2, column = 4 * row + i % 4;
-        int code = field(block[64 + 64 * b + 32 * odd_quad + 16 * half + column], 4, nibble);
-        if (Plain::format == Format::Shifted5) code |= field(block[576 + 16 * b + column], 1, 4 * odd_quad + 2 * half + nibble) << 4;
-        tile.codes[b][16 * half + i] = code;
+        const int pair = pairs[field(block[6 + b / 2 * 16 + i], 4, b % 2) | field(block[70 + i], 1, b) << 4];
+        tile.codes[b][2 * i] = pair >> 3, tile.codes[b][2 * i + 1] = pair & 7;
       }
     }
+  }
+};
+
+// Scale, the top bit pairs, nibbles.
+struct Q6_0 : Decoder<Format::Sym6> {
+  static constexpr int bytes = 26;
+
+  static void decode(Block block, Tile& tile) {
+    tile.scales[0] = read_unaligned<Half>(block);
+    split_nibbles(block + 10, tile.codes[0]);
+    for (int i = 0; i < 32; i++) tile.codes[0][i] |= field(block[2 + i % 8], 2, i / 8 % 2 * 2 + i / 16) << 4;
   }
 };
 

@@ -26,8 +26,8 @@ constexpr KernelTable table_with(const char* name, std::integer_sequence<int, Qu
   return {name,
           {float_product<float>, float_product<Half>, float_product<BFloat>,
            quantized_product<static_cast<Format>(static_cast<int>(Format::Sym4) + Quantized)>...},
-          rms_norm, quantize, silu_gate, gelu_gate, sigmoid_gate, dot, convolve, delta_step, to_halves,
-          attend, score_latent, weigh, blend, skip_below, read_bytes};
+          rms_norm, quantize, silu_gate, gelu_gate, clamped_gate, cap_softly, sigmoid_gate, dot, convolve, delta_step,
+          to_halves, attend, score_latent, weigh, blend, skip_below, read_bytes};
 }
 
 constexpr KernelTable make_table(const char* name) {

@@ -74,6 +74,13 @@ void gelu_gate(float* gate, const float* up, int size) {
   }
 }
 
+void clamped_gate(float* gate, const float* up, int size) {
+  for (int i = 0; i < size; i += kLanes) {
+    const Floats x = minimum(splat(7.0f), load(gate + i)), y = minimum(splat(7.0f), maximum(splat(-7.0f), load(up + i)));
+    store(gate + i, mul(gated(x, mul(x, splat(1.702f))), add(y, splat(1.0f))));
+  }
+}
+
 void sigmoid_gate(float* values, const float* gates, int size) {
   for (int i = 0; i < size; i += kLanes) store(values + i, gated(load(values + i), load(gates + i)));
 }

@@ -6,7 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from spec.chat.formats import END_THINK, QWEN_JSON, THINK, CallFormat, Tool, detect_format
+from spec.chat import harmony
+from spec.chat.formats import (
+    HARMONY,
+    QWEN_JSON,
+    THINK_TAGS,
+    CallFormat,
+    Thinking,
+    Tool,
+    detect_format,
+    detect_thinking,
+)
+from spec.chat.history import with_one_call_each, with_past_ids
 from spec.chat.parser import ReplyParser
 from spec.chat.reply_grammar import ReplyGrammar
 from spec.engine.grammar.matcher import Constraint, Matcher, check_size
@@ -43,23 +54,25 @@ class ChatFormat:
     def __init__(self, template: ChatTemplate, tokenizer: Tokenizer) -> None:
         self.template = template
         self._tokenizer = tokenizer
-        self.thinks = THINK in template.source or END_THINK in template.source
+        thinking = detect_thinking(template.source)
+        self.thinks, self.thinking = thinking is not None, thinking or THINK_TAGS
         native = detect_format(template.source)
         self.calls: CallFormat = native or QWEN_JSON
         user = {"role": "user", "content": "?"}
 
-        def shows_call(arguments: object) -> bool:
-            call = {
-                "id": "call00001",
-                "type": "function",
-                "function": {"name": "probed", "arguments": arguments},
-            }
-            said = {"role": "assistant", "content": "", "tool_calls": [call]}
-            return self._shows([user, said, {"role": "tool", "content": "!", "tool_call_id": call["id"]}])
+        def shows_call(arguments: object, names: Sequence[str] = ("probed",)) -> bool:
+            calls = [
+                {"id": name, "type": "function", "function": {"name": name, "arguments": arguments}}
+                for name in names
+            ]
+            results = [{"role": "tool", "content": "!", "tool_call_id": name} for name in names]
+            messages = [user, {"role": "assistant", "content": "", "tool_calls": calls}, *results]
+            return self._shows(with_past_ids(messages, self.calls))
 
         self._lists_tools = bool(native) and self._shows([user], tools=[Tool("probed").declaration()])
         self._object_arguments = bool(native) and shows_call({"a": 1})
         self._writes_calls = self._object_arguments or (bool(native) and shows_call("{}"))
+        self._writes_several = shows_call({"a": 1} if self._object_arguments else "{}", ["first", "probed"])
         self._late_system = self._shows(
             [user, {**user, "role": "assistant"}, {"role": "system", "content": "probed"}, user]
         )
@@ -83,12 +96,23 @@ class ChatFormat:
                 (i for i, each in enumerate(messages) if each["role"] != "system"), len(messages)
             )
             messages.insert(after_system, {"role": "system", "content": self._describe(conversation.tools)})
+        if self.calls is HARMONY:
+            messages, variables = harmony.adapted(messages, variables)
         text = self.template.render(self._adapted(messages), conversation.prompts_reply, **variables)
 
-        opened = self.thinks and text.rstrip().endswith(THINK)
-        thinks = self.thinks and not text.rstrip().endswith(END_THINK)
-        prefill = _prefill(started, opened, thinks) if started else ""
-        return ChatPrompt(text + prefill, (text[text.rindex(THINK) :] if opened else "") + prefill, thinks)
+        start, end, *_ = self.thinking
+        opened = self.thinks and text.rstrip().endswith(start)
+        # Harmony's reasoning ends as the prompt does, with the start of a message.
+        thinks = self.thinks and (self.calls is HARMONY or not text.rstrip().endswith(end))
+        prefill = _prefill(started, self.thinking, opened, thinks) if started else ""
+        return ChatPrompt(text + prefill, (text[text.rindex(start) :] if opened else "") + prefill, thinks)
+
+    def for_history(self, reply: str) -> str:
+        """A reply as a later prompt's content. Templates take out <think> themselves, but no other form."""
+        if self.thinking is THINK_TAGS:
+            return reply
+        parts = self.parser(Conversation([]), ChatPrompt("", "", thinks=True)).feed(reply, last=True)
+        return "".join(part.text for part in parts if part.kind == "content")
 
     def _describe(self, tools: Sequence[Tool]) -> str:
         listing = "\n".join(json.dumps(vars(tool), ensure_ascii=False) for tool in tools)
@@ -97,6 +121,9 @@ class ChatFormat:
 
     def _adapted(self, messages: Sequence[Message]) -> list[Message]:
         adapted: list[dict[str, Any]] = []
+        messages = with_past_ids(messages, self.calls)
+        if self._writes_calls and not self._writes_several:
+            messages = with_one_call_each(messages)
         for message in map(dict, messages):
             if message["role"] == "system" and len(adapted) == 1 and adapted[0]["role"] == "system":
                 adapted[0]["content"] += "\n\n" + message["content"]
@@ -121,12 +148,13 @@ class ChatFormat:
 
     def parser(self, conversation: Conversation, prompt: ChatPrompt, reasoning: bool = True) -> ReplyParser:
         """Feed it the prompt's lead first."""
-        return ReplyParser(reasoning and prompt.thinks, self.calls, conversation.callable)
+        parser = harmony.HarmonyParser if self.calls is HARMONY else ReplyParser
+        return parser(reasoning and prompt.thinks, self.calls, conversation.callable, self.thinking)
 
     def marker_tokens(self, conversation: Conversation) -> set[int]:
         """The control tokens that the parser has to see."""
         markers = [
-            *([THINK, END_THINK] if self.thinks else []),
+            *(self.thinking.tokens if self.thinks else []),
             *(self.calls.markers if conversation.callable else []),
         ]
         control = self._tokenizer.vocabulary.control
@@ -155,7 +183,8 @@ class ChatFormat:
     def _constraint(
         self, conversation: Conversation, prompt: ChatPrompt, schema: Mapping[str, Any] | None, checked: bool
     ) -> Constraint:
-        grammar, answers = ReplyGrammar(self._tokenizer.vocabulary), []
+        kind = harmony.HarmonyGrammar if self.calls is HARMONY else ReplyGrammar
+        grammar, answers = kind(self._tokenizer.vocabulary, self.thinking), []
         if schema is not None and not conversation.must_call:
             answers.append(grammar.json(schema))
         if tools := conversation.callable:
@@ -166,13 +195,14 @@ class ChatFormat:
         return Constraint(lark, setting, tuple(self._tokenizer.encode(prompt.lead, add_bos=False)))
 
 
-def _prefill(message: Message, opened: bool, thinks: bool) -> str:
+def _prefill(message: Message, thinking: Thinking, opened: bool, thinks: bool) -> str:
     """What to add to a prompt that has `opened` the reasoning or not, so that the reply goes on from here."""
-    content: str = message["content"]
+    (start, end, _, answer, line_break), content = thinking, str(message["content"])
     reasoning = message.get("reasoning_content", "") if thinks else ""
-    if not reasoning and (not opened or content.lstrip().startswith(THINK)):
-        return content.lstrip().removeprefix(THINK).lstrip("\n") if opened else content
-    return ("" if opened else THINK + "\n") + reasoning + (f"\n{END_THINK}\n\n{content}" if content else "")
+    if not reasoning and (not opened or content.lstrip().startswith(start)):
+        return content.lstrip().removeprefix(start).lstrip("\n") if opened else content and answer + content
+    closing = f"{line_break}{end}{2 * line_break}{answer}{content}" if content else ""
+    return f"{'' if opened else start + line_break}{reasoning}{closing}"
 
 
 def _with_text_arguments(call: Mapping[str, Any]) -> dict[str, Any]:

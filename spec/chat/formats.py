@@ -2,13 +2,12 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
-THINK, END_THINK = "<think>", "</think>"
 PYTHON_TAG = "<|python_tag|>"
-END_PARAMETER, END_FUNCTION = "</parameter>", "</function>"
+QUOTE = '<|"|>'  # around Gemma 4's strings
 
 # Bounded, or a grammar would let a weak model loop. Patterns here suit both Python and llguidance.
 GAP = r"[ \t\n]{0,8}"
@@ -25,6 +24,43 @@ class Tool:
         return {"type": "function", "function": vars(self)}
 
 
+class Thinking(NamedTuple):
+    """What is written around reasoning."""
+
+    start: str
+    end: str
+    tokens: tuple[str, ...]  # the parts of those that a vocabulary may hold as control tokens
+    answer: str = ""  # what the answer starts with
+    line_break: str = "\n"  # between the markers and the text
+
+
+THINK_TAGS = Thinking("<think>", "</think>", ("<think>", "</think>"))
+THINK, END_THINK = THINK_TAGS.start, THINK_TAGS.end
+HARMONY_THINKING = Thinking(
+    "<|channel|>analysis<|message|>",
+    "<|end|><|start|>assistant",
+    ("<|channel|>", "<|message|>", "<|end|>", "<|start|>", "<|constrain|>"),
+    answer="<|channel|>final<|message|>",
+    line_break="",
+)
+_THINKINGS = (
+    HARMONY_THINKING,
+    Thinking("<|channel>thought", "<channel|>", ("<|channel>", "<channel|>")),
+    Thinking("[THINK]", "[/THINK]", ("[THINK]", "[/THINK]"), line_break=""),
+    THINK_TAGS,
+)
+
+
+class Tags(NamedTuple):
+    """Arguments as elements: before_key, a key, after_key, a value as bare text, and then end."""
+
+    before_key: str
+    after_key: tuple[str, ...]  # white space may part them
+    end: str
+    last: str = ""  # what follows all the elements
+    line_break: str = ""  # between a value and its tags
+
+
 @dataclass(frozen=True)
 class CallFormat:
     """A call is: opener, head, separator, arguments, tail, closer. Calls may share one section."""
@@ -37,7 +73,12 @@ class CallFormat:
     separator: str = ""
     tail: str = GAP  # a pattern
     section: tuple[str, str] = ("", "")
-    tagged: bool = False  # the arguments are <parameter> elements, not JSON
+    # "quoted" is JSON with bare keys, and with QUOTE around strings that have no escapes.
+    arguments: Literal["json", "quoted"] | Tags = "json"
+    name_end: str = ""  # if the head ends with the name: a pattern of the character after it
+    own_id: str = ""  # a marker before the separator, after which the model gives the call an id
+    # If its templates need ids of one form: that of a history's call, from its name and its number.
+    past_id: Callable[[str, int], str] | None = None
     kind: str = ""  # a word and a marker before the head, in DeepSeek-V3 and R1
 
     @property
@@ -47,11 +88,19 @@ class CallFormat:
     @property
     def markers(self) -> list[str]:
         """Texts that a vocabulary may hold as control tokens."""
-        return [
-            each
-            for each in (*self.section, self.opener or PYTHON_TAG, self.closer, self.separator, self.kind)
-            if each
+        texts = [
+            *self.section,
+            self.opener or PYTHON_TAG,
+            self.closer,
+            self.separator,
+            self.kind,
+            self.own_id,
         ]
+        if isinstance(tags := self.arguments, Tags):
+            texts += [
+                text for text in (tags.before_key, *tags.after_key, tags.end) if re.fullmatch("<.+>", text)
+            ]
+        return [*filter(None, texts), *[QUOTE] * (self.arguments == "quoted")]
 
     def head_for(self, names: Sequence[str]) -> str:
         """The name is its only group."""
@@ -93,7 +142,7 @@ QWEN_XML = CallFormat(
     f"{GAP}<function={_NAME}>",
     "<tool_call>",
     "</tool_call>",
-    tagged=True,
+    arguments=Tags("<parameter=", (">",), "</parameter>", "</function>", "\n"),
 )
 LLAMA = CallFormat(
     "Llama 3.1",
@@ -120,10 +169,55 @@ KIMI = CallFormat(
     "<|tool_call_end|>",
     "<|tool_call_argument_begin|>",
     section=("<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"),
+    past_id=lambda name, number: f"functions.{name}:{number}",
 )
+GLM = CallFormat(
+    "GLM",
+    "%s\n%s\n",
+    f"{GAP}{_NAME}",
+    "<tool_call>",
+    "</tool_call>",
+    arguments=Tags("<arg_key>", ("</arg_key>", "<arg_value>"), "</arg_value>"),
+    name_end=r"[\s<]",
+)
+MINIMAX = CallFormat(
+    "MiniMax-M2",
+    ' name="%s">\n%s\n',
+    f' name="{_NAME}">',
+    "<invoke",
+    "</invoke>",
+    section=("<minimax:tool_call>", "</minimax:tool_call>"),
+    arguments=Tags('<parameter name="', ('">',), "</parameter>"),
+)
+MISTRAL = CallFormat(
+    "Mistral",
+    "%s[ARGS]%s",
+    _NAME,
+    "[TOOL_CALLS]",
+    separator="[ARGS]",
+    past_id=lambda _, number: f"call{number:05}",
+)
+MISTRAL_WITH_IDS = replace(MISTRAL, name="Mistral with ids", own_id="[CALL_ID]")
+GEMMA = CallFormat(
+    "Gemma 4",
+    "call:%s%s",
+    f"call:{_NAME}",
+    "<|tool_call>",
+    "<tool_call|>",
+    arguments="quoted",
+    name_end=r"\{",
+)
+# Its calls are messages of their own, which harmony.py reads.
+HARMONY = CallFormat("Harmony", " to=functions.%s<|channel|>commentary json<|message|>%s", _NAME)
 
 # The first format whose signs are all in a template is that template's.
 _SIGNS = (
+    (HARMONY, ("<|channel|>", "<|message|>")),
+    (GEMMA, (GEMMA.opener, QUOTE)),
+    (GLM, ("<tool_call>", "<arg_key>")),
+    (MINIMAX, (MINIMAX.trigger,)),
+    (MISTRAL_WITH_IDS, (MISTRAL.opener, MISTRAL.separator, MISTRAL_WITH_IDS.own_id)),
+    (MISTRAL, (MISTRAL.opener, MISTRAL.separator)),
     (QWEN_XML, ("<tool_call>", "<function=", "<parameter=")),
     (QWEN_JSON, ("<tool_call>", '"arguments')),
     (DEEPSEEK_FENCED, (_DEEPSEEK_SEPARATOR, "```json")),
@@ -135,3 +229,7 @@ _SIGNS = (
 
 def detect_format(template: str) -> CallFormat | None:
     return next((found for found, signs in _SIGNS if all(sign in template for sign in signs)), None)
+
+
+def detect_thinking(template: str) -> Thinking | None:
+    return next((each for each in _THINKINGS if each.tokens[0] in template or each.end in template), None)

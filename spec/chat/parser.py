@@ -9,16 +9,7 @@ import re
 from collections.abc import Callable, Generator, Sequence
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
-from spec.chat.formats import (
-    END_FUNCTION,
-    END_PARAMETER,
-    END_THINK,
-    GAP,
-    PYTHON_TAG,
-    THINK,
-    CallFormat,
-    Tool,
-)
+from spec.chat.formats import GAP, PYTHON_TAG, QUOTE, THINK_TAGS, CallFormat, Tags, Thinking, Tool
 from spec.chat.parameters import json_types, parameter_schemas, read_value
 from spec.engine.reply_text import partial_match
 
@@ -28,7 +19,8 @@ Kind = Literal["reasoning", "content", "call", "arguments"]
 
 # What has not become a call's head after this many characters is content.
 _LONGEST_HEAD = 320
-_PARAMETER = re.compile(rf"\s*(?:<parameter=([^>\n]+)>|{END_FUNCTION})")
+# In quoted arguments: a bracket or a comma, a bare key, or a bare value.
+_BARE = re.compile(rf"\s*+(?:({re.escape(QUOTE)}|[][{{}},:])|([^][{{}},:<]+)(?=(:)|[]}},]))")
 
 
 class Part(NamedTuple):
@@ -38,9 +30,13 @@ class Part(NamedTuple):
 
 class ReplyParser:
     def __init__(
-        self, thinks: bool = False, calls: CallFormat | None = None, tools: Sequence[Tool] = ()
+        self,
+        thinks: bool = False,
+        calls: CallFormat | None = None,
+        tools: Sequence[Tool] = (),
+        thinking: Thinking = THINK_TAGS,
     ) -> None:
-        self._text, self._ended = "", False
+        self._text, self._ended, self._thinking = "", False, thinking
         self._parts: list[Part] = []
         self._tools = {tool.name: tool for tool in tools}
         self._steps = self._reply(thinks, calls if tools else None)
@@ -102,10 +98,10 @@ class ReplyParser:
 
     def _reply(self, thinks: bool, calls: CallFormat | None) -> Step[None]:
         content = self._emitter("content")
-        if thinks and (yield from self._skip(THINK)):
+        if thinks and (yield from self._skip(self._thinking.start)):
             yield from self._skip_space()
-            yield from self._until([END_THINK], self._emitter("reasoning"), trim=True)
-            yield from self._skip(END_THINK)
+            yield from self._until([self._thinking.end], self._emitter("reasoning"), trim=True)
+            yield from self._skip(self._thinking.end)
             yield from self._skip_space()
         if calls and calls.opener:
             yield from self._content_and_calls(calls)
@@ -131,13 +127,18 @@ class ReplyParser:
         section, opener, separator = map(re.escape, (calls.section[0], calls.opener, calls.separator))
         kind = "function" + re.escape(calls.kind) if calls.kind else ""
         named = calls.head_for(list(self._tools)).replace(GAP, r"\s*+")
-        head = rf"\s*+(?:{section}\s*+)?{opener}{kind}{named}{separator}"
+        own_id = rf"(?:{re.escape(calls.own_id)}\w{{0,64}})?" if calls.own_id else ""
+        name_end = f"(?={calls.name_end})" if calls.name_end else ""
+        head = rf"\s*+(?:{section}\s*+)?{opener}{kind}{named}{name_end}{own_id}{separator}"
         if not (found := (yield from self._match(re.compile(head)))):
             return False
         self._parts.append(Part("call", found[1]))
-        yield from self._tagged_arguments(self._tools[found[1]]) if calls.tagged else self._json_arguments()
-        closer = yield from self._until([calls.closer or "}"], lambda _: None)
-        self._take(len(closer))
+        if isinstance(calls.arguments, Tags):
+            yield from self._tagged_arguments(self._tools[found[1]], calls.arguments, calls.closer)
+        else:
+            yield from self._quoted_arguments() if calls.arguments == "quoted" else self._json_arguments()
+        if closer := calls.closer or ("" if calls.opener else "}"):
+            self._take(len((yield from self._until([closer], lambda _: None))))
         return True
 
     def _json_arguments(self) -> Step[None]:
@@ -157,17 +158,37 @@ class ReplyParser:
                 return
             yield
 
-    def _tagged_arguments(self, tool: Tool) -> Step[None]:
+    def _quoted_arguments(self) -> Step[None]:
+        emit, depth = self._emitter("arguments"), 0
+        while found := (yield from self._match(_BARE)):
+            sign, word, is_key = found.groups()
+            if sign == QUOTE:
+                emit('"')
+                if not (yield from self._until([QUOTE], lambda text: emit(_dumps(text)[1:-1]))):
+                    return
+                emit('"')
+                self._take(len(QUOTE))
+            elif sign:
+                emit(sign)
+                if not (depth := depth + (sign in "{[") - (sign in "}]")):
+                    return
+            else:
+                emit(_dumps(word.strip() if is_key else read_value(word.strip(), set())))
+
+    def _tagged_arguments(self, tool: Tool, tags: Tags, closer: str) -> Step[None]:
         """If the reply is cut short, so is the JSON: a client must not take half a value for a whole one."""
         emit, schemas, comma = self._emitter("arguments"), parameter_schemas(tool), ""
+        after_key = r"\s*".join(map(re.escape, tags.after_key))
+        last = re.escape(tags.last) or f"(?={re.escape(closer)})"
+        element = re.compile(rf"\s*(?:{re.escape(tags.before_key)}([^\n]+?){after_key}|{last})")
         emit("{")
-        while (found := (yield from self._match(_PARAMETER))) and found[1]:
+        while (found := (yield from self._match(element))) and found[1]:
             emit(f"{comma}{_dumps(found[1])}: ")
             comma, types = ", ", json_types(schemas.get(found[1], {}))
             while not self._text and not self._ended:
                 yield
-            self._text = self._text.removeprefix("\n")
-            ends, pieces = ["\n" + END_PARAMETER, END_PARAMETER], list[str]()
+            self._text = self._text.removeprefix(tags.line_break)
+            ends, pieces = [tags.line_break + tags.end, tags.end], list[str]()
             if streamed := types == {"string"}:
                 emit('"')
             write = (lambda text: emit(_dumps(text)[1:-1])) if streamed else pieces.append

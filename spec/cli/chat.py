@@ -27,11 +27,13 @@ def chat(system: str | None, color: bool, quiet: bool, **values: Any) -> None:
     A line that ends in a backslash goes on. /clear forgets the conversation, and /exit or Ctrl-D
     leaves. Ctrl-C cuts a reply short.
     """
+    from spec.chat.conversation import ChatFormat
+
     sampling = sampling_from(values)
     engine = engine_from(values, mmproj_auto=False)
     opening = [{"role": "system", "content": system}] if system is not None else []
     messages = list(opening)
-    engine.model.chat_template  # noqa: B018 (a model without one fails now, not after the first message)
+    chat_format = ChatFormat(engine.model.chat_template, engine.model.tokenizer)
     interactive = sys.stdin.isatty()
     if interactive:
         log.info("Type a message. /clear starts again and /exit leaves.")
@@ -42,9 +44,7 @@ def chat(system: str | None, color: bool, quiet: bool, **values: Any) -> None:
             continue
         asked = [*messages, {"role": "user", "content": text}]
         try:
-            generation = engine.stream(
-                asked, chat_template_kwargs=template_variables(values), **vars(sampling)
-            )
+            generation = engine.stream(asked, chat_template_kwargs=template_variables(values), **sampling)
         except SpecError as error:
             if not interactive:
                 raise
@@ -52,7 +52,7 @@ def chat(system: str | None, color: bool, quiet: bool, **values: Any) -> None:
             continue
         with contextlib.suppress(*([KeyboardInterrupt] if interactive else [])):
             show_reply(engine, generation, color)
-        messages = [*asked, {"role": "assistant", "content": generation.text}]
+        messages = [*asked, {"role": "assistant", "content": chat_format.for_history(generation.text)}]
         if not quiet:
             show_report(engine, generation, color)
 

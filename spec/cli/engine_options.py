@@ -105,6 +105,24 @@ CONTEXT_OPTIONS = [
            help="A cap on the prompt tokens in one pass."),
     Option(["--ubatch-size", "-ub", "batch"], type=click.IntRange(1), metavar="N", variables="UBATCH",
            help="The prompt tokens in one pass: as planned on a GPU, and at most 256 on the CPU."),
+    Option(["--swa-full"], is_flag=True, variables="SWA_FULL",
+           help="Sliding layers hold the whole text, so that a prompt can go back to any token (off)."),
+    Option(["--rope-scaling"], metavar="NAME", variables="ROPE_SCALING_TYPE",
+           help="none, linear or yarn, in place of the model's own."),
+    Option(["--rope-scale"], type=float, metavar="X", variables="ROPE_SCALE",
+           help="Stretch the context by this factor."),
+    Option(["--rope-freq-scale"], type=float, callback=unset_if(0), metavar="X", variables="ROPE_FREQ_SCALE",
+           help="The same, by its inverse."),
+    Option(["--rope-freq-base"], type=float, callback=unset_if(0), metavar="X", variables="ROPE_FREQ_BASE",
+           help="Rope's base (the model's)."),
+    Option(["--yarn-orig-ctx"], type=int, callback=unset_if(0), metavar="N", variables="YARN_ORIG_CTX",
+           help="The context that YaRN stretches (the model's)."),
+    Option(["--yarn-attn-factor"], type=float, callback=unset_if(-1), metavar="X",
+           variables="YARN_ATTN_FACTOR", help="Multiplies YaRN's gain (1)."),
+    Option(["--yarn-beta-fast"], type=float, callback=unset_if(-1), metavar="X", variables="YARN_BETA_FAST",
+           help="Pairs that turn more often within that context are left as they are (32)."),
+    Option(["--yarn-beta-slow"], type=float, callback=unset_if(-1), metavar="X", variables="YARN_BETA_SLOW",
+           help="Those that turn less often are stretched in full (1)."),
 ]
 
 PLACEMENT_OPTIONS = [
@@ -137,7 +155,7 @@ PLACEMENT_OPTIONS = [
 
 IMAGE_OPTIONS = [
     Option(["-mm", "--mmproj"], metavar="PATH", variables="MMPROJ",
-           help="The image encoder of a Qwen3.5 GGUF. A Hugging Face folder holds its own."),
+           help="The image encoder of a Qwen3-VL or Qwen3.5 GGUF. A Hugging Face folder holds its own."),
     Option(["--mmproj-auto/--no-mmproj", " /--no-mmproj-auto"], default=None, variables="MMPROJ_AUTO",
            help="Take the image encoder that comes with a model from the hub or a folder (on)."),
     Option(["--image-min-tokens"], type=int, callback=unset_if(-1), metavar="N", variables="IMAGE_MIN_TOKENS",
@@ -152,7 +170,7 @@ CACHE_OPTIONS = [
                 "(8192, or a quarter of the free memory)."),
     Option(["--ctx-checkpoints", "-ctxcp", "--swa-checkpoints"], type=int, metavar="N",
            variables="CTX_CHECKPOINTS",
-           help="The most checkpoints of recurrent state in one text (32)."),
+           help="The most checkpoints of recurrent state or of a sliding window in one text (32)."),
     Option(["--checkpoint-min-step", "-cms"], type=int, metavar="N", variables="CHECKPOINT_MIN_SPACING_NT",
            help="The least spacing of the checkpoints inside long messages (512)."),
 ]

@@ -50,7 +50,7 @@ def generate(raw: bool, as_json: bool, system: str | None, color: bool, quiet: b
     ):
         if clash:
             raise click.UsageError(message)
-    sampling = sampling_from(values).replace(logprobs=values["logprobs"])
+    sampling = sampling_from(values, logprobs=values["logprobs"])
     text = _prompt_text(values["prompt"], values["flagged_prompt"], values["file"])
 
     from spec.target.vision.pictures import read_image
@@ -67,7 +67,7 @@ def generate(raw: bool, as_json: bool, system: str | None, color: bool, quiet: b
         raw=raw,
         images=values["images"],
         chat_template_kwargs=template_variables(values),
-        **vars(sampling),
+        **sampling,
     )
     if as_json:
         deque(generation, maxlen=0)

@@ -63,6 +63,11 @@ def _summary(facts: dict[str, Any]) -> list[tuple[str, str]]:
             lines.append(
                 ("recurrent", f"{facts['recurrent_layers']} layers; a sequence or a checkpoint takes {size}")
             )
+        if facts["sliding_window"]:
+            size = byte_size(facts["window_bytes"])
+            lines.append(
+                ("window", f"{facts['sliding_window']} tokens; a sequence or a checkpoint takes {size} more")
+            )
         if facts["latent_rank"]:
             lines.append(("attention", f"latent, of rank {facts['latent_rank']}"))
         if facts["experts"]:

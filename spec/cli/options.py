@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -10,9 +10,6 @@ from spec.cli.engine_options import ENGINE_OPTIONS
 from spec.cli.flags import Option, given, unset_if
 from spec.support.errors import SpecError
 from spec.support.text_input import json_object, read_text
-
-if TYPE_CHECKING:
-    from spec.engine.sampling import Sampling
 
 
 def _breakers(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> list[str] | None:
@@ -114,16 +111,18 @@ def flag_for(setting: str) -> str:
     return next(flags, f"--{setting.replace('_', '-')}")
 
 
-def sampling_from(values: Mapping[str, Any]) -> "Sampling":
+def sampling_from(values: Mapping[str, Any], **more: Any) -> dict[str, Any]:
+    """The settings that were given, once they have been checked. The model's file may give others."""
     from spec.engine.sampling import Sampling
 
-    settings = given(SAMPLING_OPTIONS, values)
+    settings = given(SAMPLING_OPTIONS, values) | more
     for name in ("grammar", "json_schema"):
         if (path := settings.pop(f"{name}_file", None)) is not None:
             if name in settings:
                 raise click.UsageError(f"give {flag_for(name)} or its file, not both")
             settings[name] = read_text(path) if name == "grammar" else json_object(read_text(path), path)
-    return Sampling(**settings)
+    Sampling(**settings)
+    return settings
 
 
 def template_variables(values: Mapping[str, Any]) -> dict[str, Any]:

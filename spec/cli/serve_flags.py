@@ -95,7 +95,7 @@ _NO_EFFECT = {
         -fa --flash-attn [N] @FLASH_ATTN | -no-fa --no-flash-attn | -mla --mla-use N
         | -amb --attention-max-batch N | -fmoe --fused-moe [N] | -no-fmoe --no-fused-moe | -mqkv --merge-qkv
         | -muge --merge-up-gate-experts | -gr --graph-reuse !-no-gr | -rtr --run-time-repack
-        | --repack !-nr !--no-repack @REPACK | -dt --defrag-thold N @DEFRAG_THOLD | --swa-full @SWA_FULL""",
+        | --repack !-nr !--no-repack @REPACK | -dt --defrag-thold N @DEFRAG_THOLD""",
     "experts are always routed as the model's file says": "-ger --grouped-expert-routing",
     "weights are read and repacked at the start, and the system places them": """
         --mlock @MLOCK | -dio --direct-io !-ndio !--no-direct-io @DIO
@@ -141,11 +141,7 @@ _REFUSED = {
         -mmu --mmproj-url N @MMPROJ_URL | --media-path N""",
     "spec runs a model as its file describes it; merge the change into the file": """
         --lora N | --lora-scaled N | --control-vector N | --control-vector-scaled N | --override-kv N
-        | --rope-scaling N @ROPE_SCALING_TYPE | --rope-scale N @ROPE_SCALE
-        | --rope-freq-base N @ROPE_FREQ_BASE =0 | --rope-freq-scale N @ROPE_FREQ_SCALE =0
-        | --yarn-orig-ctx N @YARN_ORIG_CTX =0 | --yarn-ext-factor N @YARN_EXT_FACTOR =-1
-        | --yarn-attn-factor N @YARN_ATTN_FACTOR =-1 | --yarn-beta-slow N @YARN_BETA_SLOW =-1
-        | --yarn-beta-fast N @YARN_BETA_FAST =-1 | -ser --smart-expert-reduction N""",
+        | --yarn-ext-factor N @YARN_EXT_FACTOR =-1 | -ser --smart-expert-reduction N""",
     "spec only generates text; use llama-server for this": """
         --embedding --embeddings @EMBEDDINGS | --rerank --reranking @RERANKING | --pooling N @POOLING
         | --spm-infill | --tools N @TOOLS | --path N @STATIC_PATH""",

@@ -47,7 +47,9 @@ class CachedText:
         sizes: dict[object, int] = {}
         for state in self.states():
             size, coming = state.snapshot_bytes, sum(at > len(state.tokens) for at in state.marks)
-            sizes |= dict.fromkeys(map(id, state.snapshots.values()), size) | {state: coming * size}
+            sizes |= dict.fromkeys(map(id, state.snapshots.values()), size) | {
+                state: coming * size + state.marked_bytes
+            }
         return sizes
 
     def own_bytes(self) -> int:

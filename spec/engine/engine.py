@@ -1,5 +1,6 @@
 """The one decode loop. Plain decoding is a round with an empty draft, and prompts share its pass."""
 
+import functools
 import logging
 import numbers
 import threading
@@ -18,7 +19,7 @@ from spec.engine.generation import Generation, Request
 from spec.engine.prompt_cache import DEFAULT_CHECKPOINTS, DEFAULT_MIN_STEP, CacheLimits, PromptCache
 from spec.engine.prompts import Prompt, encode_with_images
 from spec.engine.reading import Busy, prompt_segments
-from spec.engine.sampling import Sampling
+from spec.engine.sampling import Sampling, model_sampling
 from spec.engine.slots import DEFAULT_SIMILARITY, Slot, choose_slot
 from spec.engine.verification import KEYED, find_rule
 from spec.kernels.scores import Scores
@@ -87,6 +88,11 @@ class Engine:
         self._waiting: list[Generation] = []
         self._lock = threading.RLock()
 
+    @functools.cached_property
+    def model_sampling(self) -> dict[str, Any]:
+        """The defaults that the model's file recommends, over `Sampling`'s."""
+        return model_sampling(self.model.file)
+
     def stream(
         self,
         prompt: Prompt,
@@ -101,7 +107,7 @@ class Engine:
         With `raw`, text is continued as it is, without the chat template. `images` are paths, or files'
         bytes. `chat_template_kwargs` are the template's variables. The other keywords are `Sampling`'s.
         """
-        settings = Sampling().replace(**sampling)
+        settings = Sampling().replace(**self.model_sampling | sampling)
         tokens, placed = encode_with_images(
             self.model, prompt, images, raw, self.context_size, chat_template_kwargs
         )
@@ -315,6 +321,8 @@ def _check_taps(drafter: Drafter, model: Model) -> None:
 def _can_shift(model: Model) -> bool:
     if model.config.recurrent_layers:
         reason = "its recurrent layers blend all the earlier tokens, and none can be taken out"
+    elif model.config.window:
+        reason = "its sliding layers hold only their window, unless --swa-full is given"
     elif model.vision:
         reason = "an image's positions do not follow its tokens"
     else:

@@ -116,7 +116,7 @@ class Generation:
         token = drawn if ruled is None else ruled
         self.sampler.accept(token)
         ended, full = token in self._vocabulary.end_tokens, len(self.tokens) + 1 == self.limit
-        shown = token in self.request.shown
+        shown = token in self.request.shown or token in self._vocabulary.markup_tokens
         piece = b"" if ended and not shown else self._vocabulary.piece(token, shown)
         text = self._text.add(piece, last=ended or full)
         wanted = self.request.sampling.logprobs is not None

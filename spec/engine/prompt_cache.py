@@ -222,7 +222,8 @@ class PromptCache:
         return f"the prompt differs from the cached text at token {shared}{where}, where it has {quoted}"
 
     def _why_not_restored(self, text: CachedText, reused: int) -> str:
-        start, size = "recurrent state goes back only to a checkpoint, and", text.state.snapshot_bytes
+        what = "recurrent state" if text.state.recurrent else "a sliding window"
+        start, size = f"{what} goes back only to a checkpoint, and", text.state.snapshot_bytes
         if not self.limits.ctx_checkpoints:
             return f"{start} --ctx-checkpoints is 0"
         if size > self.budget:

@@ -1,13 +1,18 @@
 """The settings that decide a reply's text. Defaults are llama.cpp's."""
 
 import dataclasses
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from spec.support.errors import SettingError, unknown_choice
+from spec.support.errors import SettingError, SpecError, unknown_choice
 from spec.support.ranges import check_number, check_ranges, within
+from spec.target.files.model_file import ModelFile
+from spec.target.files.sampling_keys import recommended_sampling
+
+log = logging.getLogger(__name__)
 
 MAX_STOP_STRINGS = 256
 MAX_STOP_CHARACTERS = 4096
@@ -91,6 +96,21 @@ class Sampling:
         for name in changes.keys() - names:
             raise unknown_choice("sampling setting", name, names)
         return dataclasses.replace(self, **changes)
+
+
+def model_sampling(file: ModelFile) -> dict[str, Any]:
+    """The settings that a model's file recommends, and that differ from the usual ones."""
+    usual, settings = Sampling(), {}
+    for name, value in recommended_sampling(file.metadata).items():
+        try:
+            if usual.replace(**{name: value}) != usual:
+                settings[name] = value
+        except SpecError as error:
+            log.warning("leaving out a sampling default of %s: %s", file.name, error)
+    if settings:
+        listed = ", ".join(f"{name} {value}" for name, value in settings.items())
+        log.info("The model's own sampling defaults: %s", listed)
+    return settings
 
 
 def _texts(name: str, value: object) -> tuple[str, ...]:

@@ -4,13 +4,14 @@ Version 2, little-endian:
 
     "SPECSLOT", uint32 version, uint32 header size
     header: JSON with "model" (a fingerprint), "name", "cache" (its type), "checkpoints", "reply_start",
-        "drafters", and the target's "tokens" (their count), "images" and "snapshots" (their positions)
+        "drafters", and the target's "tokens" (their count), "images" "snapshots" (their positions) and "gaps"
     the target's state
     for each of "drafters": its state, and float32 taps[count][width]
     uint32 CRC-32 of all the above
 
 A state is int32 tokens[count]; for each layer with a cache, entries[count][key or value][heads]; and if the
 model is recurrent, the float32 state at the end and at each snapshot (kernels/recurrent_state.h).
+A layer that slides has no entries for the seats in the gaps, each of which is [first, end].
 An f16 entry is its numbers. A quantized one is a float16 scale for each 32 numbers, and then the codes
 of each, as in GGUF's blocks.
 
@@ -62,12 +63,14 @@ def _require_replaceable(path: Path) -> None:
 
 
 def _state_facts(state: SequenceState) -> Facts:
-    return {"tokens": len(state.tokens), "images": state.images, "snapshots": sorted(state.snapshots)}
+    facts = {"tokens": len(state.tokens), "images": state.images, "snapshots": sorted(state.snapshots)}
+    return facts | ({"gaps": state.window.gaps} if state.window else {})
 
 
 def _memory_facts(memory: ModelMemory) -> Facts:
     state, ring, rows = memory.state, memory.ring, memory.ring.end - memory.ring.start
-    size = len(state.tokens) * (4 + state.token_bytes) + (1 + len(state.snapshots)) * state.snapshot_bytes
+    size = 4 * len(state.tokens) + sum(size * (end - first) for _, size, first, end in state.held_runs())
+    size += (1 + len(state.snapshots)) * state.recurrent.nbytes if state.recurrent else 0
     taps = [ring.start, rows, ring.nbytes // 4 // max(rows, 1)]
     own = {"model": memory.identity, "skipped": memory.skipped, "taps": taps, "bytes": size + ring.nbytes}
     return _state_facts(state) | own
@@ -75,8 +78,8 @@ def _memory_facts(memory: ModelMemory) -> Facts:
 
 def _state_parts(state: SequenceState) -> Iterator[np.ndarray]:
     yield np.array(state.tokens, "<i4")
-    for layer, size in enumerate(state.cache.seat_bytes):
-        state.cache.read_layer(layer, entries := np.empty((len(state.tokens), size), np.uint8))
+    for layer, size, first, end in state.held_runs():
+        state.cache.read_layer(layer, entries := np.empty((end - first, size), np.uint8), first)
         yield entries
     if state.recurrent:
         yield state.recurrent.numpy()
@@ -111,8 +114,13 @@ class _Reader:
             ImagePlace(_whole(start), _whole(rows), _whole(columns), str(digest))
             for start, rows, columns, digest in facts.get("images", ())
         ]
-        for layer, size in enumerate(state.cache.seat_bytes):
-            state.cache.write_layer(layer, self.array("u1", count, size))
+        if state.window:
+            edges = [_whole(edge, count) for first, end in facts["gaps"] for edge in (first, end)]
+            if edges != sorted(set(edges)):
+                raise ValueError(edges)
+            state.window.gaps = [*zip(edges[::2], edges[1::2], strict=True)]
+        for layer, size, first, end in state.held_runs():
+            state.cache.write_layer(layer, self.array("u1", end - first, size), first)
         if state.recurrent:
             self.fill_recurrent(state.recurrent)
             for position in facts["snapshots"]:

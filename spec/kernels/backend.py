@@ -14,10 +14,12 @@ from spec.kernels.operations import (
     DeltaSpec,
     ExpertsSpec,
     LatentSpec,
+    LayerInputSpec,
     MlpSpec,
     Norm,
     Operation,
     Rope,
+    ScalingSpec,
     options_of,
 )
 from spec.kernels.scores import HostScores, Scores
@@ -39,6 +41,9 @@ class Cache(Protocol):
     def keep(self, first: int, path: Sequence[int], /) -> None:
         """Move seat `first + path[i]` to `first + i`. Later seats are no longer needed."""
 
+    def release(self, first: int, end: int, /) -> None:
+        """The layers that have a window will not read these seats again, unless they are written again."""
+
     def fork(self, seats: int, /) -> "Cache":
         """An independent cache that starts with this one's first `seats`, which must be committed."""
 
@@ -49,10 +54,10 @@ class Cache(Protocol):
     def seat_bytes(self) -> Sequence[int]:
         """The size of an entry in each layer: every head's key, and then every head's value."""
 
-    # Entries are [seats, seat_bytes].
-    def read_layer(self, layer: int, out: Bytes, /) -> None: ...
+    # Entries are [seats, seat_bytes], from the seat `first` on. A layer's are written in order.
+    def read_layer(self, layer: int, out: Bytes, first: int = 0, /) -> None: ...
 
-    def write_layer(self, layer: int, entries: Bytes, /) -> None: ...
+    def write_layer(self, layer: int, entries: Bytes, first: int = 0, /) -> None: ...
 
 
 # Each is to be filled with the state after so many rows.
@@ -209,6 +214,12 @@ class Backend(ABC):
     @abstractmethod
     def normalisation(self, norm: Norm) -> Projection:
         """`norm(x)`, plus the residual."""
+
+    @abstractmethod
+    def scaling(self, spec: ScalingSpec) -> Projection: ...
+
+    @abstractmethod
+    def layer_input(self, spec: LayerInputSpec) -> Callable[[Rows, Rows, Rows], Rows]: ...
 
     @abstractmethod
     def gated_mlp(self, spec: MlpSpec, gate: Matrix, up: Matrix, down: Matrix) -> Callable[[Rows], Rows]: ...

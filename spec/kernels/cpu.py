@@ -1,10 +1,8 @@
 """The native back end. A row's result is bit-identical whatever else shares its pass."""
 
-import functools
 import os
 from collections.abc import Callable, Sequence
 
-import gguf
 import numpy as np
 
 from spec.kernels.backend import Backend, Convolution, Mlp, Span
@@ -20,11 +18,13 @@ from spec.kernels.operations import (
     DeltaSpec,
     ExpertsSpec,
     LatentSpec,
+    LayerInputSpec,
     MlpSpec,
     Norm,
     Rope,
+    ScalingSpec,
 )
-from spec.kernels.stored import Bytes, Floats, StoredTensor
+from spec.kernels.stored import GRID_TYPES, Bytes, Floats, StoredTensor, grid_of
 from spec.support.errors import SpecError
 
 # Few enough that a chunk is still in the processor's cache when it is repacked.
@@ -32,19 +32,8 @@ _VALUES_PER_READ = 1 << 21
 # From this many bits for each weight, a draft model's head is worth a 4-bit copy.
 _WIDE_HEAD_BITS = 6
 
-_GRID_TYPES = ("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S")
 # These have no tile format of their own size. They are widened, exactly, to one that holds their values.
-WIDENED_TYPES = (*_GRID_TYPES, "TQ1_0", "TQ2_0", "NVFP4")
-
-
-@functools.cache
-def _grid(type_name: str) -> list[int]:
-    """Each weight of the type's grid, as its rank among the grid's values."""
-    if type_name not in _GRID_TYPES:
-        return []
-    kind = getattr(gguf.quants, type_name)
-    kind.init_grid()
-    return [int(rank) for rank in np.searchsorted(kind.grid_map, kind.grid.ravel())]
+WIDENED_TYPES = (*GRID_TYPES, "IQ2_KL", "TQ1_0", "TQ2_0", "NVFP4")
 
 
 def _norm(norm: Norm | None) -> native.Norm | None:
@@ -60,12 +49,18 @@ class CpuBackend(Backend):
     runs = {  # noqa: RUF012 (never changed)
         AttentionSpec: (
             "rope", "query_norm", "key_norm", "scale", "soft_cap", "sinks", "window", "sees_later", "gated",
+            "value_norm", "norms_span_heads", "query_growth", "reads_only",
         ),
         LatentSpec: (),
         DeltaSpec: (),
         MlpSpec: ("activation=gelu", "output_norm", "no_residual"),
-        ExpertsSpec: ("shared_gate",),
+        ExpertsSpec: (
+            "shared_gate", "activation=gelu", "activation=clamped", "router_norm", "router_bias",
+            "expert_scales", "biases", "no_residual",
+        ),
         ConvolutionSpec: (),
+        ScalingSpec: ("soft_cap",),
+        LayerInputSpec: (),
     }  # fmt: skip
 
     def __init__(self, threads: int, instruction_set: str | None = None) -> None:
@@ -87,7 +82,7 @@ class CpuBackend(Backend):
         )
 
     def matrix(self, tensor: StoredTensor, mapped: bool = False) -> native.Matrix:
-        matrix = native.Matrix(self._device, tensor.type, tensor.rows, tensor.shape[-1], _grid(tensor.type))
+        matrix = native.Matrix(self._device, tensor.type, tensor.rows, tensor.shape[-1], grid_of(tensor.type))
         if mapped and tensor.map:
             matrix.borrow(tensor.map())
             return matrix
@@ -100,7 +95,7 @@ class CpuBackend(Backend):
 
     def borrowed(self, type_name: str, data: Bytes, columns: int) -> native.Matrix:
         """A matrix over `data`, [rows, row bytes], with no memory of its own."""
-        matrix = native.Matrix(self._device, type_name, len(data), columns, _grid(type_name))
+        matrix = native.Matrix(self._device, type_name, len(data), columns, grid_of(type_name))
         matrix.borrow(np.ascontiguousarray(data))
         return matrix
 
@@ -119,6 +114,12 @@ class CpuBackend(Backend):
     def normalisation(self, norm: Norm) -> native.Normalisation:
         return native.Normalisation(self._device, native.Norm(norm))
 
+    def scaling(self, spec: ScalingSpec) -> native.Scaling:
+        return native.Scaling(self._device, spec.factor, spec.soft_cap)
+
+    def layer_input(self, spec: LayerInputSpec) -> native.LayerInput:
+        return native.LayerInput(self._device, native.Norm(spec.norm), spec.first_column, spec.table_scale)
+
     def gated_mlp(
         self, spec: MlpSpec, gate: native.Matrix, up: native.Matrix, down: native.Matrix
     ) -> native.GatedMlp:
@@ -128,10 +129,7 @@ class CpuBackend(Backend):
         self, spec: ExpertsSpec, router: native.Matrix | None, routed: Sequence[Mlp], shared: Sequence[Mlp]
     ) -> native.Experts:
         """Without a router, they can only `mix` by another device's choices."""
-        routing, shared_gate = spec.routing, _listed(spec.shared_gate)
-        scoring = routing.used, routing.sigmoid, routing.normalised, routing.scale
-        rule = native.Routing(*scoring, routing.groups, routing.groups_used, _listed(routing.bias))
-        return native.Experts(self._device, _norm(spec.norm), router, rule, routed, shared, shared_gate)
+        return native.Experts(self._device, native.ExpertsSpec(spec), router, routed, shared)
 
     def head_projection(self, heads: Sequence[native.Matrix], passed: int = 0) -> native.HeadProjection:
         return native.HeadProjection(self._device, heads, passed)
@@ -159,8 +157,8 @@ class CpuBackend(Backend):
         keys, values = CACHE_BITS[types.keys], CACHE_BITS[types.values]
         # The kernels keep a latent as a value that has no key.
         layers = [
-            (heads, size, 0, keys) if latent_rank else (heads, size, keys, values)
-            for heads, size, latent_rank in shapes
+            (heads, size, 0, keys, False) if latent_rank else (heads, size, keys, values, window > 0)
+            for heads, size, latent_rank, window in shapes
         ]
         return native.KvCache(self._device, layers)
 

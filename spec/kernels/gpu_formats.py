@@ -20,6 +20,7 @@ import functools
 from typing import Any, NamedTuple
 
 from spec.kernels.native import native
+from spec.kernels.stored import plain_type
 
 PANEL = 32
 STEP = 256
@@ -68,13 +69,14 @@ class Format(NamedTuple):
 
 # The CPU's layouts are wider than these types need, since many types share each.
 _HALF_SCALE = {"float_bits": 16}
+_WHOLE_BLOCKS = {"group": 32}
 _TERNARY = _HALF_SCALE | {"table": "", "zero": 1, "group": 32, "factor_bits": 4, "factor_zero": 0}
 _TRIMMED: dict[str, dict[str, Any]] = {
-    **dict.fromkeys(("IQ3_K", "IQ4_K", "IQ5_K", "IQ6_K", "IQ4_K_R4", "IQ5_K_R4"), _HALF_SCALE),
+    **dict.fromkeys(("IQ3_K", "IQ4_K", "IQ5_K", "IQ6_K"), _HALF_SCALE),
     **dict.fromkeys(("TQ1_0", "TQ2_0"), _TERNARY),
     "IQ2_K": _HALF_SCALE | {"factor_bits": 4, "factor_zero": 8},
     "Q3_K": _HALF_SCALE | {"table": "", "zero": 4},
-    "IQ4_KS": {"group": 32},
+    **dict.fromkeys(("IQ4_KS", "IQ5_KS"), _WHOLE_BLOCKS),
     "NVFP4": {"float_bits": 8, "bfloat": 0},
 }
 
@@ -101,7 +103,7 @@ def format_of(type_name: str) -> Format:
         factor_zero=128 if layout.nested and not layout.affine else 0,
         float_bits=layout.float_bits,
         bfloat=layout.bfloat,
-    )._replace(**_TRIMMED.get(type_name, {}))
+    )._replace(**_TRIMMED.get(plain_type(type_name), {}))
     groups, kinds = STEP // form.group, 1 + form.affine
     scale_bits = (1 if form.factor_bits else groups) * kinds * form.float_bits + 16 * bool(form.shift)
     scale_words = -(-scale_bits // 32)

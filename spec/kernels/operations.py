@@ -58,20 +58,26 @@ class CacheShape(NamedTuple):
     heads: int
     size: int  # of a key, and of a value
     latent_rank: int = 0  # if set, there are no values: so many of a key's first channels serve as one
+    window: int = 0  # if set, only so many of the latest tokens are ever read, and the rest may be released
 
     @property
     def parts(self) -> int:
         return 1 if self.latent_rank else 2
 
+    @property
+    def values(self) -> int:
+        return self.parts * self.heads * self.size
+
 
 class DeltaShape(NamedTuple):
-    """A gated delta net's sizes. Value head j uses key head j % key_heads."""
+    """A gated delta net's sizes."""
 
     key_heads: int
     value_heads: int
     key_size: int
     value_size: int
     filter_size: int  # the rows that its convolution spans
+    grouped: bool = False  # a key head's value heads are neighbours; else the key heads take turns
 
     @property
     def channels(self) -> int:
@@ -104,6 +110,13 @@ class CacheTypes(NamedTuple):
 F16_CACHE = CacheTypes()
 
 
+class QueryGrowth(NamedTuple):
+    """The query at a position is multiplied by `1 + rate * ln(1 + position // period)`."""
+
+    rate: float
+    period: int
+
+
 @dataclass(frozen=True)
 class AttentionSpec:
     """A row sees the committed text, its ancestors and itself."""
@@ -118,6 +131,10 @@ class AttentionSpec:
     window: int = 0  # a row sees only this many positions, up to its own
     sees_later: bool = False  # it also sees the rows after it in the pass, which must be a chain
     gated: bool = False  # each query is followed by a sigmoid gate for its head's output
+    value_norm: Norm | None = None  # of each head
+    norms_span_heads: bool = False  # the query norm takes all the queries at once, and the key norm the keys
+    query_growth: QueryGrowth | None = None
+    reads_only: bool = False  # rows are queries alone, for keys and values that another layer has stored
 
     @property
     def score_scale(self) -> float:
@@ -149,12 +166,17 @@ class DeltaSpec:
     norm: Norm  # of each head's output
 
 
+# GELU is its tanh form. gpt-oss's clamped form is `g * sigmoid(1.702 * g) * (1 + u)`,
+# where g is the gate, at most 7, and u is `up`, from -7 to 7.
+Activation = Literal["silu", "gelu", "clamped"]
+
+
 @dataclass(frozen=True)
 class MlpSpec:
     """`x + output_norm(down(activation(gate(norm(x))) * up(norm(x))))`"""
 
     norm: Norm | None
-    activation: Literal["silu", "gelu"] = "silu"  # GELU is its tanh form
+    activation: Activation = "silu"
     output_norm: Norm | None = None
     no_residual: bool = False  # `x` is not added
 
@@ -171,16 +193,59 @@ class ConvolutionSpec:
     first_column: int  # of the changes, from which a row has [filter size, groups]
 
 
+class ExpertBiases(NamedTuple):
+    """Each is [experts, outputs]."""
+
+    gate: Floats
+    up: Floats
+    down: Floats
+
+
 @dataclass(frozen=True)
 class ExpertsSpec:
-    """`x` plus a weighted sum of SiLU-gated MLPs of `norm(x)`. Shared experts serve every row."""
+    """`x` plus a weighted sum of gated MLPs of `norm(x)`. Shared experts serve every row."""
 
     norm: Norm
     routing: Routing
     shared_gate: Floats | None = None  # their weight is `sigmoid(shared_gate . norm(x))`, and not 1
+    activation: Activation = "silu"
+    router_norm: Norm | None = None  # what the router applies to `x`, in place of `norm`
+    router_bias: Floats | None = None  # of its logits
+    expert_scales: Floats | None = None  # a factor for each routed expert's weight
+    biases: ExpertBiases | None = None  # only without shared experts
+    no_residual: bool = False  # `x` is not added
 
 
-Operation = AttentionSpec | LatentSpec | DeltaSpec | MlpSpec | ExpertsSpec | ConvolutionSpec
+@dataclass(frozen=True)
+class ScalingSpec:
+    """`factor * x`, plus a residual."""
+
+    factor: float
+    soft_cap: float = 0.0  # the product becomes cap * tanh(product / cap)
+
+
+@dataclass(frozen=True)
+class LayerInputSpec:
+    """A layer's own view of a token: `gelu(gates) * (norm(projected) + table_scale * looked_up)`.
+
+    The last two have every layer's columns, of which this layer's start at `first_column`.
+    """
+
+    norm: Norm
+    first_column: int
+    table_scale: float
+
+
+Operation = (
+    AttentionSpec
+    | LatentSpec
+    | DeltaSpec
+    | MlpSpec
+    | ExpertsSpec
+    | ConvolutionSpec
+    | ScalingSpec
+    | LayerInputSpec
+)
 
 
 def options_of(operation: Operation) -> list[str]:

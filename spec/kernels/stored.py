@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, dequantize
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, dequantize, quants
 from numpy.typing import NDArray
 
 from spec.kernels.native import native
@@ -20,49 +20,98 @@ FLOAT_TYPES = ("F32", "F16", "BF16")
 _INTEGER_TYPES = {"I8": "i1", "I32": "<i4", "I64": "<i8"}
 
 
-class _IkType(NamedTuple):
+class _Sizes(NamedTuple):
     id: int
-    block_bytes: int  # for 256 values
+    block_bytes: int  # of one row
+    block_values: int = 256
     row_prefix: int = 0
     rows_together: int = 1
 
 
 # ik_llama.cpp's own types, which the gguf package does not know.
 _IK_TYPES = {
-    "IQ2_K": _IkType(137, 76),
-    "IQ3_K": _IkType(138, 110),
-    "IQ4_K": _IkType(139, 144),
-    "IQ5_K": _IkType(140, 176),
-    "IQ6_K": _IkType(141, 212),
-    "IQ4_KS": _IkType(144, 136, row_prefix=4),
-    "IQ4_K_R4": _IkType(339, 144, rows_together=4),
-    "IQ5_K_R4": _IkType(340, 176, rows_together=4),
+    "Q6_0": _Sizes(133, 26, 32),
+    "IQ2_K": _Sizes(137, 76),
+    "IQ3_K": _Sizes(138, 110),
+    "IQ4_K": _Sizes(139, 144),
+    "IQ5_K": _Sizes(140, 176),
+    "IQ6_K": _Sizes(141, 212),
+    "IQ4_KS": _Sizes(144, 136, row_prefix=4),
+    "IQ2_KS": _Sizes(145, 70, row_prefix=2),
+    "IQ4_KSS": _Sizes(146, 128, row_prefix=4),
+    "IQ5_KS": _Sizes(152, 168, row_prefix=4),
+    "IQ3_KS": _Sizes(156, 102, row_prefix=2),
+    "IQ2_KL": _Sizes(157, 86, row_prefix=2),
+    "IQ1_S_R4": _Sizes(219, 48, row_prefix=2, rows_together=4),
+    "IQ1_M_R4": _Sizes(229, 56, row_prefix=2, rows_together=4),
 }
-TYPE_NAMES = {kind.value: kind.name for kind in GGMLQuantizationType}
-TYPE_NAMES |= {kind.id: name for name, kind in _IK_TYPES.items()}
+# These interleave so many rows of the type before the suffix, in as many bytes.
+_INTERLEAVED = {
+    "Q4_0_R8": 202, "Q5_0_R4": 206, "Q8_0_R8": 208, "Q2_K_R4": 210, "Q3_K_R4": 211, "Q4_K_R4": 212,
+    "Q5_K_R4": 213, "Q6_K_R4": 214, "IQ2_XXS_R4": 216, "IQ2_XS_R4": 217, "IQ3_XXS_R4": 218, "IQ4_NL_R4": 220,
+    "IQ3_S_R4": 221, "IQ2_S_R4": 222, "IQ4_XS_R8": 223, "Q6_0_R4": 233, "IQ2_K_R4": 337, "IQ3_K_R4": 338,
+    "IQ4_K_R4": 339, "IQ5_K_R4": 340, "IQ4_KS_R4": 344, "IQ5_KS_R4": 352, "MXFP4_R8": 353,
+}  # fmt: skip
+# Types that no kernel reads. A refusal calls them by name.
+OTHER_TYPE_NAMES = {
+    31: "Q4_0_4_4", 32: "Q4_0_4_8", 33: "Q4_0_8_8", 36: "I2_S", 97: "Q8_0_X4", 98: "Q8_1_X4", 99: "Q8_2_X4",
+    134: "IQ1_BN", 135: "IQ2_BN", 136: "Q8_K64", 147: "Q8_K16", 148: "Q8_K32", 149: "Q8_KR8", 150: "Q8_K128",
+    151: "Q8_KV", 153: "IQ2_KT", 154: "IQ3_KT", 155: "IQ4_KT", 158: "IQ1_KT", 230: "BF16_R16",
+    335: "IQ2_BN_R4", 397: "Q8_K_R16", 398: "Q8_KV_R8", 399: "Q8_K_R8",
+}  # fmt: skip
+_PLAIN_GRID_TYPES = ("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S")
+GRID_TYPES = (*_PLAIN_GRID_TYPES, *(f"{name}_R4" for name in _PLAIN_GRID_TYPES))
+
+
+def plain_type(type_name: str) -> str:
+    """The type whose rows an interleaved one holds; any other is its own."""
+    return type_name.removesuffix("_R4").removesuffix("_R8")
+
+
+def _sizes(type_name: str) -> _Sizes:
+    if type_name in _IK_TYPES:
+        return _IK_TYPES[type_name]
+    if type_name in _INTERLEAVED:
+        plain = _sizes(plain_type(type_name))
+        return plain._replace(id=_INTERLEAVED[type_name], rows_together=int(type_name[-1]))
+    values, size = GGML_QUANT_SIZES[kind := GGMLQuantizationType[type_name]]
+    return _Sizes(kind.value, size, values)
+
+
+_SIZES = {name: _sizes(name) for name in (*GGMLQuantizationType.__members__, *_IK_TYPES, *_INTERLEAVED)}
+TYPE_NAMES = {sizes.id: name for name, sizes in _SIZES.items()}
 
 
 def block_size(type_name: str) -> tuple[int, int]:
     """How many values a block of this GGUF type holds, and in how many bytes."""
-    if type_name in _IK_TYPES:
-        return 256, _IK_TYPES[type_name].block_bytes
-    return GGML_QUANT_SIZES[GGMLQuantizationType[type_name]]
+    return _SIZES[type_name].block_values, _SIZES[type_name].block_bytes
 
 
 def rows_together(type_name: str) -> int:
-    return _IK_TYPES[type_name].rows_together if type_name in _IK_TYPES else 1
+    return _SIZES[type_name].rows_together
 
 
 def row_bytes(type_name: str, columns: int) -> int:
-    values, size = block_size(type_name)
-    return columns // values * size + (_IK_TYPES[type_name].row_prefix if type_name in _IK_TYPES else 0)
+    sizes = _SIZES[type_name]
+    return sizes.row_prefix + columns // sizes.block_values * sizes.block_bytes
+
+
+@functools.cache
+def grid_of(type_name: str) -> list[int]:
+    """Each weight of the type's grid, as its rank among the grid's values."""
+    if type_name not in GRID_TYPES:
+        return []
+    kind = getattr(quants, plain_type(type_name))
+    kind.init_grid()
+    return [int(rank) for rank in np.searchsorted(kind.grid_map, kind.grid.ravel())]
 
 
 def to_floats(data: Bytes, type_name: str) -> Floats:
     """`data` is [rows, row bytes]."""
-    if type_name in _IK_TYPES:
-        columns = data.shape[1] // _IK_TYPES[type_name].block_bytes * 256
-        matrix = native.Matrix(native.Device("portable", 1), type_name, len(data), columns, [])
+    if type_name not in GGMLQuantizationType.__members__:
+        values, size = block_size(type_name)
+        shape = len(data), data.shape[1] // size * values
+        matrix = native.Matrix(native.Device("portable", 1), type_name, *shape, grid_of(type_name))
         matrix.append(data)
         return matrix.take(range(len(data))).numpy()
     with np.errstate(all="ignore"):

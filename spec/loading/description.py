@@ -73,6 +73,8 @@ def describe(file: ModelFile, remote_bytes: int = 0) -> dict[str, Any]:
             "cache_bytes_per_token": config.cache_bytes_per_token,
             "recurrent_layers": len(config.recurrent_layers),
             "recurrent_bytes": config.recurrent_bytes,
+            "sliding_window": config.window or None,
+            "window_bytes": config.window_bytes,
             "latent_rank": config.latent_rank or None,
             "experts": config.experts and config.experts.count,
             "experts_used": config.experts and config.experts.routing.used,

@@ -12,6 +12,7 @@ from spec.drafters.drafter import Drafter
 from spec.drafters.kind import DrafterKind
 from spec.drafters.registry import DRAFTERS, KINDS, SHIPPED_KINDS, kind_of
 from spec.kernels.operations import Operation
+from spec.loading.context_changes import context_changes
 from spec.loading.hub import UnreachableError
 from spec.loading.settings import DEFAULT_DRAFT, DEFAULT_MODEL, EngineSettings
 from spec.loading.sources import ModelName, Source, find_model, find_projector, find_side_drafter
@@ -60,7 +61,7 @@ def _target(settings: EngineSettings) -> Found:
             f"{source.stored.name} is {kind.description}, which cannot run alone; "
             "name it with -md, and its target with -m"
         )
-    target = _found(source)
+    target = _found(source := source.changed(context_changes(settings, source.stored)))
     if settings.context_size is not None:
         check_number("context_size", settings.context_size, 2, config_of(source.stored).context_length)
     return target
@@ -87,6 +88,7 @@ def _own_head(target: Source, kind: DrafterKind[Any]) -> Found | None:
     source = target.own_head()
     if not source and architecture_of(target.stored).has_heads:
         source = find_side_drafter(target, kind.file_prefixes)
+        source = source and source.changed(target.stored.changes)
     return _fitting(source, target) if source and kind.owns(source.stored) else None
 
 
@@ -121,6 +123,8 @@ def _draft(name: ModelName, target: Source, settings: EngineSettings) -> Found:
     # A whole model may be named for its head.
     if (head := source.own_head()) and settings.types.isdisjoint({AUTO, kind_of(source.stored).name}):
         source = head
+    if source.stored.architecture == target.stored.architecture and not kind_of(source.stored).runs_alone:
+        source = source.changed(target.stored.changes)  # a head turns its keys as its model does
     draft = _found(source)
     file, kind = draft.source.stored, draft.kind
     if settings.types.isdisjoint({AUTO, kind.name}):

@@ -5,6 +5,7 @@ A field here is a keyword of `spec.load` and a key of a study. Its flag is a lin
 
 import dataclasses
 import functools
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -25,6 +26,10 @@ from spec.support.ranges import check_field, within
 from spec.target.placement.options import Placement
 from spec.target.vision.encoder import check_token_limits
 
+log = logging.getLogger(__name__)
+
+# llama.cpp's other types of cache, and the smallest of ours that is as exact.
+_NEXT_CACHE_TYPES = {"bf16": "f16"} | dict.fromkeys(("q4_1", "iq4_nl", "q5_0", "q5_1", "q6_0"), "q8_0")
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct:Q4_0"
 DEFAULT_DRAFT = "HuggingFaceTB/SmolLM2-135M-Instruct:Q4_0"
 
@@ -64,6 +69,15 @@ class EngineSettings:
     context_shift: bool = False
     keep: int = within(0, -1, MAX_KEEP)
     placement: Placement | None = None
+    swa_full: bool = False
+    rope_scaling: str | None = None
+    rope_scale: float | None = within(None, 1e-3, 1e4)
+    rope_freq_scale: float | None = within(None, 1e-4, 1e3)
+    rope_freq_base: float | None = within(None, 2.0, 1e12)
+    yarn_orig_ctx: int | None = within(None, 1, 1 << 24)
+    yarn_attn_factor: float | None = within(None, 1e-3, 1e3)
+    yarn_beta_fast: float | None = within(None, 1e-3, 1e6)
+    yarn_beta_slow: float | None = within(None, 1e-3, 1e6)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -72,6 +86,11 @@ class EngineSettings:
                 object.__setattr__(self, field.name, bool(value))
             elif field.default == ():  # one value stands for a list of one
                 object.__setattr__(self, field.name, (value,) if isinstance(value, str | Path) else (*value,))
+            elif "cache_type" in field.name and isinstance(value, str) and value in _NEXT_CACHE_TYPES:
+                log.warning(
+                    "spec has no %s cache, and uses %s for %s", value, _NEXT_CACHE_TYPES[value], field.name
+                )
+                object.__setattr__(self, field.name, _NEXT_CACHE_TYPES[value])
         if problems := list(self._problems()):
             problems[0].others = problems[1:]
             raise problems[0]
@@ -81,6 +100,7 @@ class EngineSettings:
             *(functools.partial(check_field, self, field) for field in dataclasses.fields(self)),
             self._check_speculation,
             self._check_hub_file,
+            self._check_rope,
             *(functools.partial(DRAFTERS.check, each) for each in self.drafters if isinstance(each, str)),
             lambda: CONTROLLER_PLUGINS.check(self.controller) if isinstance(self.controller, str) else None,
             lambda: check_backend(self.backend, self.threads),
@@ -109,6 +129,12 @@ class EngineSettings:
         if (self.ngram_corpus or self.ngram_history) and not self.uses_ngrams:
             setting = "ngram_corpus" if self.ngram_corpus else "ngram_history"
             raise SettingError(setting, "needs the n-gram drafter; add ngram to the speculation types")
+
+    def _check_rope(self) -> None:
+        if self.rope_scaling not in (None, "none", "linear", "yarn"):
+            raise SettingError("rope_scaling", f"must be none, linear or yarn, not {self.rope_scaling!r:.40}")
+        if self.rope_scale is not None and self.rope_freq_scale is not None:
+            raise SettingError("rope_freq_scale", "is the inverse of --rope-scale; give only one of them")
 
     def _check_hub_file(self) -> None:
         if self.hf_file is not None and self.model is None:

@@ -3,9 +3,10 @@
 import functools
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from spec.drafters.registry import kind_of, kind_of_checkpoint
 from spec.kernels.stored import StoredTensor
@@ -32,23 +33,30 @@ class Source:
     origin: hub.HubModel | None = None
     within: bool = False  # it is the head within the origin's model
 
+    @property
+    def _type(self) -> str | None:
+        return self.quantize or self.stored.usual_type
+
+    def changed(self, changes: Mapping[str, Any]) -> "Source":
+        return replace(self, stored=self.stored.changed(changes))
+
     def own_head(self) -> "Source | None":
         return replace(self, stored=self.stored.head, within=True) if self.stored.head else None
 
     def header(self) -> ModelFile:
         """The model with the types that `open` would give. Nothing is downloaded or converted."""
-        if not self.quantize:
+        if not self._type:
             return self.stored
-        types, tensors = stored_types(self.stored, quant_type(self.quantize)), self.stored.tensors
+        types, tensors = stored_types(self.stored, quant_type(self._type)), self.stored.tensors
         tensors = {name: StoredTensor.zeros(types[name], each.shape) for name, each in tensors.items()}
         return replace(self.stored, tensors=tensors, header_only=True)
 
     def open(self) -> ModelFile:
         (local,) = downloaded([self])
-        if not self.quantize:
+        if not self._type:
             return local.stored
         kind_of(local.stored).operations(local.stored)  # what cannot run is not worth converting
-        return quantized(local.stored, self.quantize)
+        return quantized(local.stored, self._type)
 
 
 def _from_gguf(file: ModelFile) -> ModelFile:
@@ -128,7 +136,7 @@ def find_side_drafter(model: Source, prefixes: Sequence[str]) -> Source | None:
 
 
 def _arrived(source: Source, origin: hub.HubModel) -> Source:
-    file = _read(hub.download(origin), source.stored.name)
+    file = _read(hub.download(origin), source.stored.name).changed(source.stored.changes)
     return replace(source, stored=replace(file.head, name=file.name) if source.within and file.head else file)
 
 

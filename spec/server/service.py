@@ -1,5 +1,6 @@
 """What the routes share once the model is loaded."""
 
+import dataclasses
 import logging
 import time
 from pathlib import Path
@@ -18,7 +19,13 @@ log = logging.getLogger(__name__)
 
 class Service:
     def __init__(self, engine: Engine, settings: ServerSettings) -> None:
-        self.engine, self.settings = engine, settings
+        self.engine = engine
+        own = {
+            name: value
+            for name, value in engine.model_sampling.items()
+            if name not in settings.sampling_given
+        }
+        self.settings = dataclasses.replace(settings, sampling=settings.sampling.replace(**own))
         self.model = model = engine.model
         name = model.file.name
         self.alias = (

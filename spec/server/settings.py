@@ -28,6 +28,7 @@ class ServerSettings:
 
     aliases: Sequence[str] = ()
     sampling: Sampling = field(default_factory=Sampling)
+    sampling_given: frozenset[str] = frozenset()  # the names of those that the model's own do not replace
     cache_prompt: bool = True
     special: bool = False  # show control tokens
     chat_template: str | None = None

@@ -52,7 +52,7 @@ def choose_mapped(
         return set()
     budget = min(size if size <= room else _RESIDENT_SHARE * room, size if limit is None else limit)
     # An embedding table that is not also the head is hardly read, so it goes first. Experts are next.
-    order = ["token_embd.weight"] if "output.weight" in target.tensors else []
+    order = [*filter(target.only_looked_up, target.tensors)]
     order += [name for name in reversed(target.tensors) if name.endswith("_exps.weight")]
     mapped: set[str] = set()
     for name in [*order, *reversed(target.tensors)]:

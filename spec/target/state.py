@@ -1,11 +1,12 @@
 """What a model remembers of one sequence."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from spec.kernels.backend import Backend, Cache, Recurrent, RecurrentSpan, Snapshots, Span
 from spec.kernels.operations import CacheTypes
 from spec.target.architectures.parts.config import Config
 from spec.target.vision.places import ImagePlace, first_difference, position
+from spec.target.window import Window
 
 
 class SequenceState:
@@ -15,12 +16,15 @@ class SequenceState:
     so a rejected draft leaves nothing to undo.
 
     Attention can go back to any prefix. Recurrent layers can go back only to a snapshot, which is taken
-    whenever the committed text reaches one of the `marks`.
+    whenever the committed text reaches one of the `marks`. Sliding layers keep the window before each mark.
     """
 
-    def __init__(self, cache: Cache, recurrent: Recurrent | None = None) -> None:
-        self.cache, self.recurrent = cache, recurrent
-        self.token_bytes = sum(cache.seat_bytes)
+    def __init__(
+        self, cache: Cache, recurrent: Recurrent | None = None, window: Window | None = None
+    ) -> None:
+        self.cache, self.recurrent, self.window = cache, recurrent, window
+        self.sliding_token_bytes = sum(cache.seat_bytes[layer] for layer in window.layers) if window else 0
+        self.token_bytes = sum(cache.seat_bytes) - self.sliding_token_bytes  # of the layers that hold all
         self.tokens: list[int] = []
         self.images: Sequence[ImagePlace] = ()  # of the text, perhaps beyond what has been read
         self.marks: Collection[int] = ()
@@ -35,7 +39,8 @@ class SequenceState:
         recurrent = (
             backend.recurrent_state(len(config.recurrent_layers), config.delta) if config.delta else None
         )
-        return cls(cache, recurrent)
+        sliding = frozenset(layer for layer, shape in enumerate(config.caches) if shape.window)
+        return cls(cache, recurrent, Window(config.window, sliding) if sliding else None)
 
     @property
     def pending(self) -> int:
@@ -43,7 +48,21 @@ class SequenceState:
 
     @property
     def snapshot_bytes(self) -> int:
-        return self.recurrent.nbytes if self.recurrent else 0
+        """What a mark takes."""
+        sliding = self.window.size * self.sliding_token_bytes if self.window else 0
+        return sliding + (self.recurrent.nbytes if self.recurrent else 0)
+
+    @property
+    def marked_bytes(self) -> int:
+        """What its sliding layers hold for the marks alone."""
+        return self.window.surplus(len(self.tokens)) * self.sliding_token_bytes if self.window else 0
+
+    def held_runs(self) -> Iterator[tuple[int, int, int, int]]:
+        """Each run of committed seats that a layer holds: the layer, a seat's bytes, first and end."""
+        for layer, size in enumerate(self.cache.seat_bytes):
+            window = self.window if self.window and layer in self.window.layers else None
+            for first, end in window.held(len(self.tokens)) if window else [(0, len(self.tokens))]:
+                yield layer, size, first, end
 
     @property
     def exact_length(self) -> int:
@@ -108,12 +127,18 @@ class SequenceState:
             self.snapshots[len(self.tokens) + rows] = snapshot
         self.tokens += [self._pending_tokens[row] for row in path]
         self._pending_tokens, self._pending_parents = [], []
+        self._slide()
+
+    def _slide(self) -> None:
+        for first, end in self.window.slide(len(self.tokens), self.marks) if self.window else ():
+            self.cache.release(first, end)
 
     def mark(self, positions: Collection[int]) -> None:
         """Hold snapshots at these lengths only: those that it has, and the others as it gets there."""
+        self.marks = frozenset(positions if self.recurrent or self.window else ())
+        self._slide()
         if not self.recurrent:
             return
-        self.marks = frozenset(positions)
         self.snapshots = {at: snapshot for at, snapshot in self.snapshots.items() if at in self.marks}
         if self.tokens and (length := len(self.tokens)) in self.marks and length not in self.snapshots:
             self.snapshots[length] = self.recurrent.copy()
@@ -127,6 +152,8 @@ class SequenceState:
     def restorable(self, length: int) -> int:
         """The longest prefix, up to `length`, that it can go back to."""
         length = min(length, self.exact_length)
+        if self.window:
+            return self.window.restorable(length)
         if not self.recurrent or length == len(self.tokens):
             return length
         return max((at for at in self.snapshots if at <= length), default=0)
@@ -145,6 +172,7 @@ class SequenceState:
         if (length := self.restorable(length)) < len(self.tokens):
             self.recurrent = self._recurrent_at(length)
         del self.tokens[length:]
+        self.window = self.window and self.window.cut(length)
         self.snapshots = {at: snapshot for at, snapshot in self.snapshots.items() if at <= length}
         self.dropped_at = None
         self.commit([])
@@ -152,10 +180,14 @@ class SequenceState:
     def fork(self, length: int) -> "SequenceState":
         """An independent state for the `restorable` prefix."""
         length = self.restorable(length)
-        forked = SequenceState(self.cache.fork(length), self._recurrent_at(length))
+        forked = SequenceState(
+            self.cache.fork(length), self._recurrent_at(length), self.window and self.window.cut(length)
+        )
         forked.tokens, forked.images = self.tokens[:length], self.images
         forked.snapshots = {at: snapshot for at, snapshot in self.snapshots.items() if at <= length}
-        forked.marks = frozenset(forked.snapshots)
+        forked.marks = (
+            frozenset(at for at in self.marks if at <= length) if self.window else frozenset(forked.snapshots)
+        )
         return forked
 
     def note_dropped(self, first: int, count: int) -> None:

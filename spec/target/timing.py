@@ -91,11 +91,12 @@ def bytes_per_token(model: Model, depth: int) -> int:
     """What decoding reads: not the unused experts, nor an embedding table unless it is the head too."""
     tensors, experts = model.file.tensors, model.config.experts
     total = depth * model.cache_bytes_per_token + model.config.recurrent_bytes
+    total += min(depth, model.config.window) * model.new_state().sliding_token_bytes
     for name, tensor in tensors.items():
         size = model.backend.memory_for(tensor)
         if experts and name.endswith("_exps.weight"):
             total += size * experts.routing.used // experts.count
-        elif name != "token_embd.weight" or "output.weight" not in tensors:
+        elif not model.file.only_looked_up(name):
             total += size
     return total
 

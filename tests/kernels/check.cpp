@@ -55,9 +55,13 @@ std::shared_ptr<Matrix> random_matrix(const DevicePtr& device, const std::string
   };
   for (int row = 0; row < rows; row += together) {
     for (int column = 0; column < columns; column += type.block_inputs) {
-      do for (uint8_t& byte : block) byte = static_cast<uint8_t>(random_bits());
-      while (!modest());
-      bytes.insert(bytes.end(), block.begin() + (column ? type.row_prefix : 0), block.end());
+      // Eight rows' exponents are seldom all modest by chance, so later draws keep their bytes close together.
+      int draws = 0;
+      do {
+        const uint8_t least = static_cast<uint8_t>(random_bits());
+        for (uint8_t& byte : block) byte = static_cast<uint8_t>(draws < 16 ? random_bits() : least + random_bits() % 16);
+      } while (draws++, !modest());
+      bytes.insert(bytes.end(), block.begin() + (column ? together * type.row_prefix : 0), block.end());
     }
   }
   auto matrix = std::make_shared<Matrix>(device, name, rows, columns, grid);
@@ -124,8 +128,8 @@ std::vector<float> mlp_and_experts(const DevicePtr& device) {
   for (int i = 0; i < 7; i++)
     all.push_back({float_matrix(device, inner, width), float_matrix(device, inner, width), float_matrix(device, width, inner)});
   const auto& [gate, up, down] = all[0];
-  const Experts experts(device, plain_norm(width), float_matrix(device, 6, width), {2, true, true, 1, 3, 2, {}},
-                        {all.begin() + 1, all.end()}, {all[0]}, std::vector<float>(width, 0.1f));
+  const Experts experts(device, {plain_norm(width), {2, true, true, 1, 3, 2, {}}, std::vector<float>(width, 0.1f)},
+                        float_matrix(device, 6, width), {all.begin() + 1, all.end()}, {all[0]});
   const GatedMlp silu(device, {plain_norm(width)}, gate, up, down);
   const GatedMlp gelu(device, {plain_norm(width), Activation::Gelu, plain_norm(width)}, gate, up, down);
   const Rows out = experts.apply(gelu.apply(silu.apply(random_rows(19, width, 0.01f))));
@@ -136,13 +140,13 @@ std::vector<float> attention(const DevicePtr& device, int size, int key_bits, in
   AttentionSpec spec{6, 2, size, {{1.0f, 0.1f}}};
   if (key_bits == 16) spec.soft_cap = 2, spec.sinks.assign(6, 0.5f), spec.window = 9;
   const Attention layer(device, 0, spec);
-  return three_passes(std::make_shared<KvCache>(device, std::vector<CacheShape>{{2, size, key_bits, value_bits}}), nullptr,
+  return three_passes(std::make_shared<KvCache>(device, std::vector<CacheShape>{{2, size, key_bits, value_bits, false}}), nullptr,
                       [&](int rows, const Batch& batch) { return layer.apply(random_rows(rows, 10 * size, 0.01f), batch); });
 }
 
 std::vector<float> latent_attention(const DevicePtr& device, int rank, int bits) {
   const LatentAttention layer(device, 0, 5, plain_norm(rank), {{1.0f, 0.1f}, 1, {}, true, rank}, 0.1f);
-  return three_passes(std::make_shared<KvCache>(device, std::vector<CacheShape>{{1, rank + 4, 0, bits}}), nullptr, [&](int rows, const Batch& batch) {
+  return three_passes(std::make_shared<KvCache>(device, std::vector<CacheShape>{{1, rank + 4, 0, bits, false}}), nullptr, [&](int rows, const Batch& batch) {
     const Rows queries = random_rows(rows, 5 * (rank + 4), 0.01f);
     return layer.apply(queries, random_rows(rows, rank + 4, 0.01f), batch);
   });

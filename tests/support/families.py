@@ -64,13 +64,64 @@ SETTINGS = {
     "qwen35moe": {"kind": "qwen3_5_moe_text", "shared_expert_intermediate_size": 64, **HYBRID, **EXPERTS},
     "deepseek2": {"kind": "deepseek_v3", **LATENT},
 }
+_SLIDING, _FULL = "sliding_attention", "full_attention"
+_WINDOWS = {
+    "num_hidden_layers": 4,
+    "layer_types": [_SLIDING, _FULL] * 2,
+    "sliding_window": 9,
+    "max_position_embeddings": 4096,
+}
+_GEMMA = _WINDOWS | {"head_dim": 16, "tie_word_embeddings": True, "pad_token_id": None}
+_GEMMA4 = _GEMMA | {"kind": "gemma4_text", "global_head_dim": 32, "final_logit_softcapping": 5.0}
+_IMAGE_ROPE = {
+    "rope_type": "default",
+    "rope_theta": 5000.0,
+    "mrope_interleaved": True,
+    "mrope_section": [4, 2, 2],
+}
+_QWEN3_VL = {"head_dim": 16, "num_hidden_layers": 3, "rope_parameters": _IMAGE_ROPE}
+_YARN = {"rope_type": "yarn", "rope_theta": 5000.0, "factor": 32.0, "original_max_position_embeddings": 16}
+# These differ from the four above only in options, so fewer tests take them.
+MORE_SETTINGS = {
+    "gemma3": _GEMMA | {"kind": "gemma3_text", "query_pre_attn_scalar": 16},
+    "gemma4": _GEMMA4
+    | {"num_kv_shared_layers": 2, "use_double_wide_mlp": True}
+    | {"hidden_size_per_layer_input": 32, "vocab_size_per_layer_input": tiny.TOKENS + 4},
+    "gemma4, experts": _GEMMA4
+    | {"attention_k_eq_v": True, "num_global_key_value_heads": 1, "hidden_size_per_layer_input": 0}
+    | {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 3, "moe_intermediate_size": 32},
+    "gpt-oss": _WINDOWS
+    | {"kind": "gpt_oss", "head_dim": 16, "num_local_experts": 8, "num_experts_per_tok": 3}
+    | {"rope_parameters": _YARN | {"truncate": False, "original_max_position_embeddings": 128}},
+    "glm4moe": {"kind": "glm4_moe", "head_dim": 32, "attention_bias": True, "use_qk_norm": True}
+    | {key: LATENT[key] for key in LATENT if "rank" not in key and "dim" not in key}
+    | {"num_key_value_heads": 2},
+    "minimax-m2": {
+        "kind": "minimax_m2",
+        "head_dim": 32,
+        "rotary_dim": 16,
+        "num_local_experts": 8,
+        "num_experts_per_tok": 3,
+    },
+    "mistral3": {"kind": "ministral3", "head_dim": 32, "pad_token_id": None}
+    | {"rope_parameters": _YARN | {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.3}},
+    "qwen3next": HYBRID
+    | EXPERTS
+    | {"kind": "qwen3_next", "shared_expert_intermediate_size": 64, "linear_key_head_dim": 32}
+    | {"rope_parameters": {"rope_type": "default", "rope_theta": 5000.0, "partial_rotary_factor": 0.25}},
+    "qwen3vl": _QWEN3_VL
+    | {"kind": "qwen3_vl_text", "vision": VISION | {"depth": 3, "deepstack_visual_indexes": [0, 2]}},
+    "qwen3vlmoe": _QWEN3_VL
+    | EXPERTS
+    | {"kind": "qwen3_vl_moe_text", "vision": VISION | {"deepstack_visual_indexes": [1]}},
+}
 
 
 class Family:
     """A target, transformers' `judge` of it, and drafters. Each is made when it is first needed."""
 
     def __init__(self, name, root):
-        self._settings, self._root = SETTINGS[name], root
+        self._settings, self._root = (SETTINGS | MORE_SETTINGS)[name], root
         self.folder = root / "target"
         self.judge = tiny.make_folder(self.folder, **self._settings)
 

@@ -72,13 +72,19 @@ def make_folder(
         kind, maker = kind.removesuffix("_text"), transformers.AutoModelForImageTextToText
     config = transformers.AutoConfig.for_model(kind, **settings)
     model = maker.from_config(config).eval()
-    routing_biases = [pair for pair in model.named_buffers() if "correction_bias" in pair[0]]
+    stored = [pair for pair in model.named_buffers() if pair[0].endswith(("correction_bias", "layer_scalar"))]
     with torch.no_grad():
-        for index, (name, weight) in enumerate([*model.named_parameters(), *routing_biases]):
+        for index, (name, weight) in enumerate([*model.named_parameters(), *stored]):
             random = np.random.default_rng(index)
             values, disturbance = np.moveaxis(random.normal(size=(*weight.shape, 2)), -1, 0)
             values = values + noise * disturbance
-            if weight.ndim == 1:
+            if name.endswith(("layer_scalar", "router.scale", "per_expert_scale")):
+                values = (values * 0.2 + 1) * (24 if "router.scale" in name else 1)
+            elif name.endswith("gate_up_proj_bias"):
+                values = values * 4  # so that gpt-oss's clamps matter
+            elif "down_proj" in name and kind == "gpt_oss":
+                values = values / 100
+            elif weight.ndim == 1:
                 values = values * 0.2 + ("norm" in name and bool(weight.any()))  # some norms add the 1 later
             elif "patch_embed" in name:
                 values = values / weight[0].numel() ** 0.5

@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 import torch
 from support import tiny
-from support.families import EXPERTS, HYBRID, LATENT, SETTINGS
+from support.families import EXPERTS, HYBRID, LATENT, MORE_SETTINGS, SETTINGS
 
 from spec import SpecError
 from spec.kernels import create_backend
@@ -38,6 +38,40 @@ VARIANTS = {
     "deepseek2, V2": LATENT | {"kind": "deepseek_v2", "topk_method": "greedy", "norm_topk_prob": False},
     "deepseek2, V2 groups": LATENT
     | {"kind": "deepseek_v2", "topk_method": "group_limited_greedy", "norm_topk_prob": False},
+    **MORE_SETTINGS,
+    "gemma3, scaled": MORE_SETTINGS["gemma3"]
+    | {"num_hidden_layers": 7, "layer_types": None, "query_pre_attn_scalar": 24, "num_key_value_heads": 1}
+    | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}, "final_logit_softcapping": 4.0},
+    "gemma4, dense": MORE_SETTINGS["gemma4, experts"]
+    | {
+        "enable_moe_block": False,
+        "hidden_size": 72,
+        "head_dim": 12,
+        "global_head_dim": 40,
+        "sliding_window": 70,
+    },
+    "gemma4, all at once": MORE_SETTINGS["gemma4, experts"]
+    | MORE_SETTINGS["gemma4"]
+    | {
+        "num_hidden_layers": 6,
+        "layer_types": ["sliding_attention"] * 2
+        + ["full_attention"]
+        + ["sliding_attention"] * 2
+        + ["full_attention"],
+    }
+    | {"hidden_size_per_layer_input": 10, "num_kv_shared_layers": 3},
+    "gpt-oss, odd sizes": MORE_SETTINGS["gpt-oss"]
+    | {"hidden_size": 40, "intermediate_size": 40, "rope_parameters": YARN},
+    "glm4moe, as Air": MORE_SETTINGS["glm4moe"]
+    | {"use_qk_norm": False, "n_group": 1, "topk_group": 1, "head_dim": 24},
+    "deepseek2, GLM-4.7-Flash": LATENT | {"kind": "glm4_moe_lite"},
+    "minimax-m2, odd sizes": MORE_SETTINGS["minimax-m2"]
+    | {"head_dim": 20, "rotary_dim": 10, "num_attention_heads": 6},
+    "mistral3, as Small": {"kind": "mistral", "sliding_window": None, "head_dim": 24},
+    "mistral3, with a gain": MORE_SETTINGS["mistral3"]
+    | {"rope_parameters": YARN | {"llama_4_scaling_beta": 0.1}},
+    "qwen3next, three to a key": MORE_SETTINGS["qwen3next"]
+    | {"linear_num_value_heads": 6, "linear_value_head_dim": 12, "norm_topk_prob": False},
 }
 
 
@@ -95,7 +129,9 @@ def test_logits_match_transformers(tmp_path, settings):
     wanted = wanted[:, : exact.shape[1]]
     assert abs(exact - wanted).max() < 1e-3
     # The float16 cache can tip a near-tie between two experts, which changes that row and little else.
-    share, tolerance = (0.9, 0.1) if "moe_intermediate_size" in settings else (1, 0.05)
+    share, tolerance = (
+        (0.9, 0.1) if settings.keys() & {"moe_intermediate_size", "num_local_experts"} else (1, 0.05)
+    )
     assert np.quantile(abs(native - wanted).max(axis=1), share) < tolerance
 
 
@@ -109,12 +145,12 @@ def as_gguf(family, tmp_path_factory):
     return write
 
 
-@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize("name", SETTINGS | MORE_SETTINGS)
 def test_a_quantized_file_keeps_the_model(family, as_gguf, name):
     path, folder = as_gguf(name), family(name).folder
     np.testing.assert_array_equal(found := logits_of(path), logits_of(f"{folder}:Q8_0"))
     assert np.median(abs(found - logits_of(folder))) < 0.15
-    assert describe(tiny.open_model(path))["architecture"] == name
+    assert describe(tiny.open_model(path))["architecture"] == name.partition(",")[0]
 
 
 def floats(path):
@@ -174,7 +210,9 @@ def test_a_checkpoint_s_tensors_for_multi_token_prediction_are_left_out(family, 
 @pytest.mark.parametrize(
     ("name", "changes", "message"),
     [
-        ("deepseek2", {"quantization_config": {"quant_method": "fp8"}}, "sets quantization_config"),
+        ("gpt-oss", {"swiglu_limit": 9}, "sets swiglu_limit to 9"),
+        ("gemma3", {"layer_types": [FULL]}, "for each of 4 layers"),
+        ("gemma4", {"num_kv_shared_layers": 3}, "no keys that fit the queries of layer 1"),
         ("deepseek2", {"n_group": 3}, "cannot divide 8 experts into 3 groups"),
         ("deepseek2", {"scoring_func": "tanh"}, "sets scoring_func to tanh"),
         ("deepseek2", {"tensors": {"model.layers.1.mlp.experts.2.up_proj.weight": None}}, "ffn_up_exps"),

@@ -19,9 +19,11 @@ from spec.kernels.operations import (
     DeltaSpec,
     ExpertsSpec,
     LatentSpec,
+    LayerInputSpec,
     MlpSpec,
     Norm,
     Rope,
+    ScalingSpec,
 )
 from spec.kernels.operations import Heads as Heads
 from spec.kernels.operations import Routing as Routing
@@ -29,7 +31,7 @@ from spec.kernels.operations import options_of as options_of
 from spec.kernels.reference.attention import Attention, LatentAttention, ReferenceCache, SequenceRows
 from spec.kernels.reference.convolution import convolve
 from spec.kernels.reference.delta_net import DeltaNet, ReferenceRecurrent
-from spec.kernels.reference.rowwise import mlp, rms_norm, route
+from spec.kernels.reference.rowwise import gated, mlp, rms_norm, route
 from spec.kernels.stored import Floats, StoredTensor
 
 
@@ -38,12 +40,18 @@ class ReferenceBackend(Backend):
     runs = {  # noqa: RUF012 (never changed)
         AttentionSpec: (
             "rope", "query_norm", "key_norm", "scale", "soft_cap", "sinks", "window", "sees_later", "gated",
+            "value_norm", "norms_span_heads", "query_growth", "reads_only",
         ),
         LatentSpec: (),
         DeltaSpec: (),
         MlpSpec: ("activation=gelu", "output_norm", "no_residual"),
-        ExpertsSpec: ("shared_gate",),
+        ExpertsSpec: (
+            "shared_gate", "activation=gelu", "activation=clamped", "router_norm", "router_bias",
+            "expert_scales", "biases", "no_residual",
+        ),
         ConvolutionSpec: (),
+        ScalingSpec: ("soft_cap",),
+        LayerInputSpec: (),
     }  # fmt: skip
 
     def __init__(self, threads: int) -> None:
@@ -77,6 +85,21 @@ class ReferenceBackend(Backend):
 
         return normalise
 
+    def scaling(self, spec: ScalingSpec) -> Projection:
+        def scale(x: Tensor, residual: Tensor | None = None) -> Tensor:
+            out = (
+                spec.soft_cap * (spec.factor * x / spec.soft_cap).tanh() if spec.soft_cap else spec.factor * x
+            )
+            return out if residual is None else residual + out
+
+        return scale
+
+    def layer_input(self, spec: LayerInputSpec) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+        own = slice(spec.first_column, spec.first_column + len(spec.norm.weight))
+        return lambda gates, projected, looked_up: gated(
+            gates, rms_norm(projected[:, own], spec.norm) + spec.table_scale * looked_up[:, own], "gelu"
+        )
+
     def gated_mlp(self, spec: MlpSpec, gate: Tensor, up: Tensor, down: Tensor) -> Callable[[Tensor], Tensor]:
         def add(x: Tensor) -> Tensor:
             out = rms_norm(mlp(rms_norm(x, spec.norm), (gate, up, down), spec.activation), spec.output_norm)
@@ -88,15 +111,23 @@ class ReferenceBackend(Backend):
         self, spec: ExpertsSpec, router: Tensor, routed: Sequence[Mlp], shared: Sequence[Mlp]
     ) -> Callable[[Tensor], Tensor]:
         def mix(x: Tensor) -> Tensor:
-            normed, out = rms_norm(x, spec.norm), x.clone()
-            chosen, weights = route(normed @ router.T, spec.routing)
+            normed, out = rms_norm(x, spec.norm), torch.zeros_like(x) if spec.no_residual else x.clone()
+            logits = rms_norm(x, spec.router_norm or spec.norm) @ router.T
+            if spec.router_bias is not None:
+                logits += torch.tensor(spec.router_bias)
+            chosen, weights = route(logits, spec.routing)
+            if spec.expert_scales is not None:
+                weights *= torch.tensor(spec.expert_scales)[chosen]
             for expert in sorted(set(chosen.flatten().tolist())):
                 rows, places = torch.where(chosen == expert)
-                out[rows] += weights[rows, places, None] * mlp(normed[rows], routed[expert])
+                biases = spec.biases and [each[expert] for each in spec.biases]
+                out[rows] += weights[rows, places, None] * mlp(
+                    normed[rows], routed[expert], spec.activation, biases
+                )
             gate = spec.shared_gate
             weight = 1 if gate is None else (normed @ torch.tensor(gate)).sigmoid()[:, None]
             for matrices in shared:
-                out += weight * mlp(normed, matrices)
+                out += weight * mlp(normed, matrices, spec.activation)
             return out
 
         return mix

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from spec.kernels.backend import Span
-from spec.kernels.operations import AttentionSpec, CacheShape, CacheTypes, LatentSpec, Rope
+from spec.kernels.operations import AttentionSpec, CacheShape, CacheTypes, LatentSpec, Norm, Rope
 from spec.kernels.reference.rowwise import rms_norm, rotate, turned_back
 from spec.kernels.stored import Bytes
 
@@ -30,12 +30,18 @@ class ReferenceCache:
     def __init__(self, shapes: Sequence[CacheShape], types: CacheTypes) -> None:
         self.types = types
         self.seat_bytes = [4 * shape.parts * shape.heads * shape.size for shape in shapes]
+        self._sliding = [layer for layer, shape in enumerate(shapes) if shape.window]
         # For each layer, [seats, key or value, heads, size].
         self.entries = [torch.empty(0, shape.parts, shape.heads, shape.size) for shape in shapes]
 
     def keep(self, first: int, path: Sequence[int], /) -> None:
         seats = [*range(first), *(first + row for row in path)]
         self.entries = [layer[seats] if len(layer) else layer for layer in self.entries]
+
+    def release(self, first: int, end: int, /) -> None:
+        """Saves no memory. Zeros show if the seats are read after all."""
+        for layer in self._sliding:
+            self.entries[layer] = self.entries[layer].index_fill(0, torch.arange(first, end), 0)
 
     def fork(self, seats: int, /) -> "ReferenceCache":
         forked = copy.copy(self)
@@ -49,12 +55,13 @@ class ReferenceCache:
                 moved[:, 0] = as_cached(turned_back(moved[:, 0], rope, count), self.types.keys)
             self.entries[index] = torch.cat([layer[:first], moved])
 
-    def read_layer(self, layer: int, out: Bytes, /) -> None:
-        out.view(np.float32)[:] = self.entries[layer][: len(out)].flatten(1).numpy()
+    def read_layer(self, layer: int, out: Bytes, first: int = 0, /) -> None:
+        out.view(np.float32)[:] = self.entries[layer][first : first + len(out)].flatten(1).numpy()
 
-    def write_layer(self, layer: int, entries: Bytes, /) -> None:
-        shape = len(entries), *self.entries[layer].shape[1:]
-        self.entries[layer] = torch.tensor(entries.view(np.float32)).reshape(shape)
+    def write_layer(self, layer: int, entries: Bytes, first: int = 0, /) -> None:
+        earlier, shape = self.entries[layer][:first], self.entries[layer].shape[1:]
+        written = torch.tensor(entries.view(np.float32)).reshape(len(entries), *shape)
+        self.entries[layer] = torch.cat([earlier, torch.zeros(first - len(earlier), *shape), written])
 
 
 @dataclass(frozen=True)
@@ -98,10 +105,16 @@ class Attention:
     layer: int
     spec: AttentionSpec
 
+    def _positioned(self, heads: Tensor, norm: Norm | None, rows: SequenceRows) -> Tensor:
+        normed = rms_norm(heads.flatten(1) if self.spec.norms_span_heads else heads, norm)
+        return rotate(normed.reshape(heads.shape), self.spec.rope, rows.positions)
+
     def _store(self, keys_and_values: Tensor, rows: SequenceRows) -> Tensor:
+        if self.spec.reads_only:
+            return cast(ReferenceCache, rows.span.cache).entries[self.layer][: rows.visible.shape[1]]
         key, value = keys_and_values.chunk(2, dim=1)
-        key = rotate(rms_norm(key, self.spec.key_norm), self.spec.rope, rows.positions)
-        return rows.store(self.layer, [key, value])
+        key = self._positioned(key, self.spec.key_norm, rows)
+        return rows.store(self.layer, [key, rms_norm(value, self.spec.value_norm)])
 
     def _visible(self, rows: SequenceRows) -> Tensor:
         visible = rows.visible | self.spec.sees_later
@@ -125,8 +138,10 @@ class Attention:
     def _attend(self, qkv: Tensor, rows: SequenceRows) -> Tensor:
         spec, heads, step = self.spec, self.spec.heads, 1 + self.spec.gated
         entries = self._store(qkv[:, step * heads.query :], rows)
-        query = rms_norm(qkv[:, : step * heads.query : step], spec.query_norm)
-        query = rotate(query, spec.rope, rows.positions)
+        query = self._positioned(qkv[:, : step * heads.query : step], spec.query_norm, rows)
+        if growth := spec.query_growth:
+            periods = (rows.visible.sum(dim=1) - 1) // growth.period
+            query = query * (1 + growth.rate * periods.log1p())[:, None, None]
         keys, values = entries.repeat_interleave(heads.query // heads.key_value, dim=2).unbind(1)
         weights = self._weights(torch.einsum("rhd,shd->hrs", query, keys) * spec.score_scale, rows)
         out = torch.einsum("hrs,shd->rhd", weights, values)

@@ -52,7 +52,7 @@ class DeltaNet:
 
     def _step(self, row: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """The output, and the next state."""
-        key_heads, heads, key_size, value_size, filter_size = self.shape
+        key_heads, heads, key_size, value_size, filter_size, grouped = self.shape
         channels = self.shape.channels
         inputs, gate, decay, strength = torch.split(row, [channels, heads * value_size, heads, heads])
         matrices, history = torch.split(state, [heads * key_size * value_size, (filter_size - 1) * channels])
@@ -61,7 +61,8 @@ class DeltaNet:
         query, key, value = torch.split(
             mixed, [key_heads * key_size, key_heads * key_size, heads * value_size]
         )
-        query, key = (_unit(x.reshape(key_heads, -1)).repeat(heads // key_heads, 1) for x in (query, key))
+        owners = torch.arange(heads) // (heads // key_heads) if grouped else torch.arange(heads) % key_heads
+        query, key = (_unit(x.reshape(key_heads, -1))[owners] for x in (query, key))
 
         decay = torch.exp(self.decay_rates * softplus(decay + self.decay_biases))
         matrices = matrices.reshape(heads, key_size, value_size) * decay[:, None, None]

@@ -5,13 +5,10 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import gelu, silu
+from torch.nn.functional import gelu, linear, silu
 
-from spec.kernels.operations import (
-    Norm,
-    Rope,
-    Routing,
-)
+from spec.kernels.operations import Activation, Norm, Rope, Routing
+from spec.kernels.stored import Floats
 
 
 def rms_norm(x: Tensor, norm: Norm | None) -> Tensor:
@@ -41,10 +38,18 @@ def turned_back(keys: Tensor, rope: Rope, count: int) -> Tensor:
     return rotate(keys, replace(rope, magnitude=1.0), torch.full((1, 3), -count, device=keys.device))
 
 
-def mlp(x: Tensor, matrices: Sequence[Tensor], activation: str = "silu") -> Tensor:
-    gate, up, down = matrices
-    gates = gelu(x @ gate.T, approximate="tanh") if activation == "gelu" else silu(x @ gate.T)
-    return (gates * (x @ up.T)) @ down.T
+def gated(gate: Tensor, up: Tensor, activation: Activation) -> Tensor:
+    if activation == "clamped":
+        gate = gate.clamp(max=7)
+        return gate * (1.702 * gate).sigmoid() * (1 + up.clamp(-7, 7))
+    return (gelu(gate, approximate="tanh") if activation == "gelu" else silu(gate)) * up
+
+
+def mlp(
+    x: Tensor, matrices: Sequence[Tensor], activation: Activation, biases: Sequence[Floats] | None = None
+) -> Tensor:
+    (gate, up, down), added = matrices, [None] * 3 if biases is None else [*map(torch.tensor, biases)]
+    return linear(gated(linear(x, gate, added[0]), linear(x, up, added[1]), activation), down, added[2])
 
 
 def route(logits: Tensor, routing: Routing) -> tuple[Tensor, Tensor]:

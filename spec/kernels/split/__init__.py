@@ -33,10 +33,12 @@ from spec.kernels.operations import (
     DeltaSpec,
     ExpertsSpec,
     LatentSpec,
+    LayerInputSpec,
     MlpSpec,
     Norm,
     Operation,
     Rope,
+    ScalingSpec,
 )
 from spec.kernels.operations import Heads as Heads
 from spec.kernels.operations import Routing as Routing
@@ -210,9 +212,19 @@ class SplitBackend(Backend):
     def projection(self, parts: Sequence[Held], norm: Norm | None = None, bias: Floats | None = None) -> Step:
         return self._weighted(parts, lambda device, own: device.projection(own, norm, bias))
 
+    def _anywhere(self, build: Callable[[Backend], Any]) -> Step:
+        """An operation with no matrix runs where its first input is."""
+        by_place = {place: self._at(place, build(each)) for place, each in self.devices.items()}
+        return lambda x, *rest: by_place[x.place](x, *rest)
+
     def normalisation(self, norm: Norm) -> Step:
-        by_place = {place: self._at(place, each.normalisation(norm)) for place, each in self.devices.items()}
-        return lambda x, residual=None: by_place[x.place](x, residual)
+        return self._anywhere(lambda device: device.normalisation(norm))
+
+    def scaling(self, spec: ScalingSpec) -> Step:
+        return self._anywhere(lambda device: device.scaling(spec))
+
+    def layer_input(self, spec: LayerInputSpec) -> Step:
+        return self._anywhere(lambda device: device.layer_input(spec))
 
     def gated_mlp(self, spec: MlpSpec, gate: Held, up: Held, down: Held) -> Step:
         self._note_layer(None)
@@ -266,6 +278,7 @@ class SplitBackend(Backend):
             Router(device.gpu, spec, router.matrix),
             device.shared_experts(spec, _own(shared)) if shared else None,
             cast(CpuBackend, self._host).experts(replace(spec, shared_gate=None), None, _own(routed), []),
+            residual=not spec.no_residual,
         )
         return lambda x: layer(self._runner, x)
 

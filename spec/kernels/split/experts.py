@@ -22,6 +22,7 @@ class ExpertsBeside(NamedTuple):
     router: Router
     shared: SharedExperts | None
     routed: native.Experts
+    residual: bool
 
     def _route(self, x: Rows) -> list[Tensor]:
         chosen, weights = self.router(x)
@@ -33,7 +34,7 @@ class ExpertsBeside(NamedTuple):
         x, chosen, weights = (each.numpy()[:live] for each in sent)
         buffer = self.staging.to_upload(*sent[0].shape)
         self.routed.mix(x, chosen, weights, out := buffer.numpy()[:live])
-        if not self.shared:  # which would have added the residual
+        if self.residual and not self.shared:  # which would have added it
             out += x
         return buffer
 
@@ -49,5 +50,5 @@ class ExpertsBeside(NamedTuple):
         if not (experts := self.shared):
             return on_gpu(self._join, on_host(self._mix, sent, live))
         routed = on_host(self.gpu.mark)
-        shared = on_gpu(lambda rows: experts(rows, rows, spare_planes=1), x)
+        shared = on_gpu(lambda rows: experts(rows, rows if self.residual else None, spare_planes=1), x)
         return on_gpu(self._join, on_host(self._mix, sent, live, routed), shared)

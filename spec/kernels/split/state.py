@@ -29,6 +29,10 @@ class SplitCache:
         for place in set(self._places):
             self.parts[place].keep(first, path)
 
+    def release(self, first: int, end: int, /) -> None:
+        for place in set(self._places):
+            self.parts[place].release(first, end)
+
     def fork(self, seats: int, /) -> "SplitCache":
         parts = {
             place: part.fork(seats if place in self._places else 0) for place, part in self.parts.items()
@@ -39,16 +43,16 @@ class SplitCache:
         for place in set(self._places):
             self.parts[place].drop(first, count, seats, on_device(place, self._places, ropes))
 
-    def read_layer(self, layer: int, out: Bytes, /) -> None:
+    def read_layer(self, layer: int, out: Bytes, first: int = 0, /) -> None:
         place, index = local_layer(self._places, layer)
         own = np.empty((len(out), self.parts[place].seat_bytes[index]), np.uint8)
-        self.parts[place].read_layer(index, own)
+        self.parts[place].read_layer(index, own, first)
         out[:] = np.pad(own, ((0, 0), (0, self.seat_bytes[layer] - own.shape[1])))
 
-    def write_layer(self, layer: int, entries: Bytes, /) -> None:
+    def write_layer(self, layer: int, entries: Bytes, first: int = 0, /) -> None:
         place, index = local_layer(self._places, layer)
         part = self.parts[place]
-        part.write_layer(index, np.ascontiguousarray(entries[:, : part.seat_bytes[index]]))
+        part.write_layer(index, np.ascontiguousarray(entries[:, : part.seat_bytes[index]]), first)
 
 
 class SplitRecurrent:

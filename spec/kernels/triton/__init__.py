@@ -24,9 +24,11 @@ from spec.kernels.operations import (
     DeltaSpec,
     ExpertsSpec,
     LatentSpec,
+    LayerInputSpec,
     MlpSpec,
     Norm,
     Rope,
+    ScalingSpec,
 )
 from spec.kernels.operations import Heads as Heads
 from spec.kernels.operations import Routing as Routing
@@ -40,6 +42,7 @@ from spec.kernels.triton.compiling import show_progress
 from spec.kernels.triton.convolution import DynamicConvolution
 from spec.kernels.triton.delta_net import DeltaNet, RecurrentState
 from spec.kernels.triton.device import Gpu, pieces
+from spec.kernels.triton.elementwise import LayerInput, Scaling
 from spec.kernels.triton.experts import Experts, SharedExperts
 from spec.kernels.triton.graphs import GraphedPasses, table_of
 from spec.kernels.triton.products import GatedMlp, HeadProjection, Projection
@@ -63,12 +66,18 @@ class TritonBackend(Backend):
     runs = {  # noqa: RUF012 (never changed)
         AttentionSpec: (
             "rope", "query_norm", "key_norm", "scale", "soft_cap", "sinks", "window", "sees_later", "gated",
+            "value_norm", "norms_span_heads", "query_growth", "reads_only",
         ),
         LatentSpec: (),
         DeltaSpec: (),
         MlpSpec: ("activation=gelu", "output_norm", "no_residual"),
-        ExpertsSpec: ("shared_gate",),
+        ExpertsSpec: (
+            "shared_gate", "activation=gelu", "activation=clamped", "router_norm", "router_bias",
+            "expert_scales", "biases", "no_residual",
+        ),
         ConvolutionSpec: (),
+        ScalingSpec: ("soft_cap",),
+        LayerInputSpec: (),
     }  # fmt: skip
 
     def __init__(self, gpu: Gpu, host: CpuBackend) -> None:
@@ -141,6 +150,12 @@ class TritonBackend(Backend):
 
     def normalisation(self, norm: Norm) -> Normalisation:
         return Normalisation(self.gpu, norm)
+
+    def scaling(self, spec: ScalingSpec) -> Scaling:
+        return Scaling(self.gpu, spec)
+
+    def layer_input(self, spec: LayerInputSpec) -> LayerInput:
+        return LayerInput(self.gpu, spec)
 
     def gated_mlp(self, spec: MlpSpec, gate: Matrix, up: Matrix, down: Matrix) -> GatedMlp:
         return GatedMlp(self.gpu, spec, gate, up, down)

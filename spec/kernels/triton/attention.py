@@ -5,12 +5,12 @@ from torch import Tensor
 
 from spec.kernels.operations import AttentionSpec, Heads, LatentSpec
 from spec.kernels.triton.attention_kernels import ALL, ONLY, OWN, Shape, attend_kernel, merge_kernel
-from spec.kernels.triton.batch import LENGTH, SPLIT_POSITIONS, TOTAL, Batch
+from spec.kernels.triton.batch import LENGTH, PAGES, SPLIT_POSITIONS, TOTAL, Batch
 from spec.kernels.triton.cache import PAGE_SEATS, SeatFormat
 from spec.kernels.triton.device import Gpu, pieces, power_of_two
 from spec.kernels.triton.positioning import Positioner
 from spec.kernels.triton.products import FEW_ROWS
-from spec.kernels.triton.rowwise import DeviceNorm, Rows
+from spec.kernels.triton.rowwise import Normalisation, Rows
 
 PARTIAL_BYTES = 128 << 20  # the most that the splits' results may take
 _LEAST_PAIRS = 16  # that tensor cores take
@@ -46,6 +46,7 @@ class _Attender:
             value_bytes=form.values.nbytes,
             seat_bytes=form.nbytes,
             page_seats=PAGE_SEATS,
+            pages=PAGES.value + form.slides,
             split=SPLIT_POSITIONS,
             sight=(TOTAL if spec.sees_later else LENGTH).value,
             scale=spec.score_scale,
@@ -88,11 +89,11 @@ class _Attender:
 class Attention:
     def __init__(self, gpu: Gpu, layer: int, spec: AttentionSpec) -> None:
         self._spec, self._attend = spec, _Attender(gpu, layer, spec)
-        norms = (DeviceNorm.of(gpu, norm) for norm in (spec.query_norm, spec.key_norm))
-        self._position, self._width = (
-            Positioner(gpu, layer, spec.rope, *norms),
-            spec.heads.key_value * spec.heads.size,
-        )
+        norms = spec.query_norm, spec.key_norm
+        self._spanning = [Normalisation(gpu, norm) for norm in norms if norm and spec.norms_span_heads]
+        own = (None, None) if self._spanning else norms
+        self._position = Positioner(gpu, layer, spec.rope, (*own, spec.value_norm), spec.query_growth)
+        self._width = spec.heads.key_value * spec.heads.size
 
     def _keys_and_values(self, x: Rows) -> tuple[Rows, Rows]:
         return x.columns(-2 * self._width, -self._width), x.columns(-self._width)
@@ -101,8 +102,13 @@ class Attention:
         self._position(batch, None, *self._keys_and_values(keys_and_values))
 
     def __call__(self, qkv: Rows, batch: Batch, /) -> Rows:
-        queries = qkv.columns(0, -2 * self._width)
-        turned = self._position(batch, queries, *self._keys_and_values(qkv), self._spec.heads.query)
+        if self._spec.reads_only:
+            queries, keys, values = qkv, None, None
+        else:
+            queries, (keys, values) = qkv.columns(0, -2 * self._width), self._keys_and_values(qkv)
+            if self._spanning:
+                queries, keys = self._spanning[0](queries), self._spanning[1](keys)
+        turned = self._position(batch, queries, keys, values, self._spec.heads.query)
         return self._attend(turned, batch, queries if self._spec.gated else None)
 
 
@@ -110,7 +116,7 @@ class LatentAttention:
     def __init__(self, gpu: Gpu, layer: int, spec: LatentSpec) -> None:
         heads = Heads(spec.heads, 1, len(spec.norm.weight) + 2 * len(spec.rope.frequencies))
         self._heads, self._attend = spec.heads, _Attender(gpu, layer, AttentionSpec(heads, scale=spec.scale))
-        self._position = Positioner(gpu, layer, spec.rope, None, DeviceNorm.of(gpu, spec.norm))
+        self._position = Positioner(gpu, layer, spec.rope, (None, spec.norm, None))
 
     def __call__(self, queries: Rows, entries: Rows, batch: Batch, /) -> Rows:
         return self._attend(self._position(batch, queries, entries, None, self._heads), batch)

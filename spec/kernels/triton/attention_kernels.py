@@ -18,7 +18,6 @@ from spec.kernels.triton.batch import (
     FRESH,
     IS_CHAIN,
     LENGTH,
-    PAGES,
     PATH,
     ROW_WORDS,
     SEQUENCE_WORDS,
@@ -42,6 +41,7 @@ class Shape(NamedTuple):
     value_bytes: int
     seat_bytes: int
     page_seats: int
+    pages: int  # the field that lists them
     split: int
     sight: int  # the field that says how many positions a row sees
     scale: float
@@ -123,7 +123,7 @@ def _of_split(
     if S.window > 0:
         earliest = tl.load(own + LENGTH, sight > 0, _NONE).to(tl.int32) - S.window
         begin = tl.maximum(begin, tl.maximum(tl.min(earliest, 0), 0) // S.positions * S.positions)
-    committed, pages = tl.load(record + COMMITTED).to(tl.int32), LISTS + tl.load(record + PAGES)
+    committed, pages = tl.load(record + COMMITTED).to(tl.int32), LISTS + tl.load(record + S.pages)
     is_chain = tl.load(record + IS_CHAIN) != 0
     common = tl.where(is_chain, limit, tl.minimum(limit, committed // S.positions * S.positions))
     for first in range(begin, common, S.positions):

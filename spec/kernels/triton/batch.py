@@ -19,13 +19,13 @@ from spec.kernels.triton.cache import PAGE_SEATS, CacheLayer, PagedCache
 from spec.kernels.triton.device import pieces
 
 # A sequence's record: for attention, and then for recurrent layers.
-FIRST_ROW, FRESH, COMMITTED, PAGES, IS_CHAIN = map(tl.constexpr, range(5))
-STATE, SAVED, SAVED_STRIDE, KNOWN, STEPS, STEP_COUNT, FINAL = map(tl.constexpr, range(5, 12))
-SEQUENCE_WORDS = tl.constexpr(12)
+FIRST_ROW, FRESH, COMMITTED, PAGES, SLIDING_PAGES, IS_CHAIN = map(tl.constexpr, range(6))
+STATE, SAVED, SAVED_STRIDE, KNOWN, STEPS, STEP_COUNT, FINAL = map(tl.constexpr, range(6, 13))
+SEQUENCE_WORDS = tl.constexpr(13)
 # A row's. It sees LENGTH positions, or with the rows after it, TOTAL. A row that only pads has zeros.
 # PATH lists the seats from the root of a tree to a leaf, by way of the row.
-SEQUENCE, LENGTH, TOTAL, PAGE, SEAT, PATH, PENDING, WINDOW = map(tl.constexpr, range(8))
-ROW_WORDS = tl.constexpr(8)
+SEQUENCE, LENGTH, TOTAL, PAGE, SLIDING_PAGE, SEAT, PATH, PENDING, WINDOW = map(tl.constexpr, range(9))
+ROW_WORDS = tl.constexpr(9)
 
 SPLIT_POSITIONS = 512
 
@@ -63,10 +63,8 @@ class Table:
         self.sizes, self.held = sizes, list[Tensor]()
         self._fixed = np.zeros(sizes.starts[-1], np.int64)
         sequences, rows, *angles, self.tokens, self.scored, _ = np.split(self._fixed, sizes.starts[1:])
-        self.sequences, self.rows = (
-            sequences.reshape(-1, SEQUENCE_WORDS.value),
-            rows.reshape(-1, ROW_WORDS.value),
-        )
+        self.sequences = sequences[: sizes.sequences * SEQUENCE_WORDS.value].reshape(-1, SEQUENCE_WORDS.value)
+        self.rows = rows[: sizes.rows * ROW_WORDS.value].reshape(-1, ROW_WORDS.value)
         self._angles = {
             rope: part[: sizes.rows * len(rope.frequencies)].view(np.float32).reshape(sizes.rows, 2, -1)
             for rope, part in zip(sizes.ropes, angles, strict=True)
@@ -83,9 +81,9 @@ class Table:
     def add(self, index: int, first_row: int, span: Span) -> None:
         cache, parents, committed = cast(PagedCache, span.cache), span.parents, span.committed
         known, total = len(parents) - span.fresh, committed + len(parents)
-        cache.reserve(committed + known, total)
-        pages, is_chain = [page.data_ptr() for page in cache.pages], parents == [*range(-1, len(parents) - 1)]
-        self.sequences[index, : STATE.value] = first_row, span.fresh, committed, self.listed(pages), is_chain
+        pages = [each.addresses(committed, committed + known, total) for each in cache.sets]
+        lists, is_chain = map(self.listed, pages), parents == [*range(-1, len(parents) - 1)]
+        self.sequences[index, : STATE.value] = first_row, span.fresh, committed, *lists, is_chain
 
         rows, pending = self.rows[first_row : first_row + span.fresh], np.arange(known, len(parents))
         lengths, seats = committed + pending + 1, committed + pending
@@ -100,9 +98,12 @@ class Table:
             lengths = committed + depths
         for field, values in (
             *((SEQUENCE, index), (LENGTH, lengths), (TOTAL, total), (PENDING, pending)),
-            *((PAGE, np.array(pages)[seats // PAGE_SEATS]), (SEAT, seats % PAGE_SEATS)),
+            (SEAT, seats % PAGE_SEATS),
         ):
             rows[:, field.value] = values
+        for field, addresses in zip((PAGE, SLIDING_PAGE), pages, strict=True):
+            if addresses:
+                rows[:, field.value] = np.array(addresses)[seats // PAGE_SEATS]
         positions = np.array(span.positions) if span.positions else np.repeat(lengths[:, None] - 1, 3, axis=1)
         for rope, table in self._angles.items():
             angles = positions[:, rope.axes or [0]].astype(np.float32) * np.array(

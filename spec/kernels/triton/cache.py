@@ -1,8 +1,8 @@
 """Keys and values in pages on a GPU. Forks share a page until one of them would write to it."""
 
 import copy
-import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -62,6 +62,10 @@ class SeatFormat(NamedTuple):
     values: HeadFormat
 
     @property
+    def slides(self) -> bool:
+        return self.shape.window > 0
+
+    @property
     def key_bytes(self) -> int:
         return self.shape.heads * self.keys.nbytes
 
@@ -87,79 +91,117 @@ def move_kernel(TABLE: Pointer, moves: Value, WORDS: tl.constexpr) -> None:
         tl.store(target + word, tl.load(source + word, 4 * word < size), 4 * word < size)
 
 
-class PagedCache:
-    """A page has [seats, seat bytes] for each layer."""
+class PageSet:
+    """The pages of the layers that slide, or of the others. A page has [seats, seat bytes] for each."""
 
-    def __init__(self, gpu: Gpu, shapes: Sequence[CacheShape], types: CacheTypes) -> None:
-        key_bits, value_bits = (16 if name == "f16" else 8 for name in types)
-        forms = [SeatFormat(s, HeadFormat(s.size, key_bits), HeadFormat(s.size, value_bits)) for s in shapes]
-        *offsets, self._page_bytes = itertools.accumulate(
-            (PAGE_SEATS * form.nbytes for form in forms), initial=0
-        )
-        self._gpu, self.layers = gpu, tuple(map(CacheLayer, forms, offsets))
-        self.types, self.seat_bytes = types, [form.nbytes for form in forms]
-        self.pages: list[Tensor] = []
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu, self._page_bytes, self._window = gpu, 0, 0
+        self.layers: list[CacheLayer] = []
+        self.pages: dict[int, Tensor] = {}  # by their place in the text
         self._shared: set[int] = set()
 
-    def reserve(self, first: int, end: int) -> None:
-        """Make these seats its own to write."""
-        while len(self.pages) * PAGE_SEATS < end:
-            self.pages.append(self._new_page())
+    def add_layer(self, form: SeatFormat) -> CacheLayer:
+        self.layers.append(CacheLayer(form, self._page_bytes))
+        self._page_bytes += PAGE_SEATS * form.nbytes
+        self._window = max(self._window, form.shape.window)
+        return self.layers[-1]
+
+    def _new_page(self) -> Tensor:
+        page = self._gpu.empty(self._page_bytes, dtype=torch.uint8)
+        # A window may start in a page whose first seats were never written, and those are read as well.
+        return page.zero_() if self._window else page
+
+    def reserve(self, read: int, first: int, end: int) -> None:
+        """Have the seats from `read` on, and make those from `first` on its own to write."""
+        start = read // PAGE_SEATS if self._window else len(self.pages)
+        for index in range(start, pieces(end, PAGE_SEATS)):
+            if index not in self.pages:
+                self.pages[index] = self._new_page()
         for index in self._shared.intersection(range(first // PAGE_SEATS, pieces(end, PAGE_SEATS))):
             self.pages[index] = self._new_page().copy_(self.pages[index])
             self._shared.remove(index)
 
-    def _new_page(self) -> Tensor:
-        return self._gpu.empty(self._page_bytes, dtype=torch.uint8)
+    def addresses(self, committed: int, first: int, end: int) -> list[int]:
+        """Of every page, for a pass that writes these seats. A released one has 0."""
+        if not self.layers:
+            return []
+        self.reserve(max(committed + 1 - self._window, 0), first, end)
+        pages = map(self.pages.get, range(pieces(end, PAGE_SEATS)))
+        return [0 if page is None else page.data_ptr() for page in pages]
 
-    def _in_page(self, page: Tensor, layer: int) -> Tensor:
-        form, offset = self.layers[layer]
-        return page[offset : offset + PAGE_SEATS * form.nbytes].view(PAGE_SEATS, -1)
+    def remove(self, first: int, end: float) -> None:
+        """The pages that lie wholly within these seats."""
+        self.pages = {
+            at: page for at, page in self.pages.items() if not first <= at * PAGE_SEATS <= end - PAGE_SEATS
+        }
+        self._shared = self._shared & self.pages.keys()
 
-    def _cut(self, seats: int) -> None:
-        self.pages = self.pages[: pieces(seats, PAGE_SEATS)]
-        self._shared = {index for index in self._shared if index < len(self.pages)}
+    def move(self, moves: Sequence[tuple[int, int]]) -> None:
+        self.reserve(moves[0][1], moves[0][1], moves[-1][1] + 1)
+        seats = (divmod(seat, PAGE_SEATS) for move in moves for seat in move)
+        words = [word for page, seat in seats for word in (self.pages[page].data_ptr(), seat)]
+        words += [word for form, offset in self.layers for word in (offset, form.nbytes)]
+        tile = self._gpu.tiles.values
+        grid = len(self.layers), pieces(max(form.nbytes for form, _ in self.layers), 4 * tile)
+        self._gpu.launch(move_kernel, grid, self._gpu.send(np.array(words, np.int64)), len(moves), tile)
+
+    def fork(self, seats: int) -> "PageSet":
+        self._shared.update(at for at in self.pages if at * PAGE_SEATS < seats)
+        forked = copy.copy(self)
+        forked.remove(seats, math.inf)
+        return forked
+
+    def runs(self, layer: CacheLayer, first: int, end: int) -> Iterator[Tensor]:
+        """Views of some of a layer's seats, page by page."""
+        size = PAGE_SEATS * layer.form.nbytes
+        for at in range(first // PAGE_SEATS, pieces(end, PAGE_SEATS)):
+            seats = self.pages[at][layer.offset : layer.offset + size].view(PAGE_SEATS, -1)
+            yield seats[max(first - at * PAGE_SEATS, 0) : end - at * PAGE_SEATS]
+
+
+class PagedCache:
+    def __init__(self, gpu: Gpu, shapes: Sequence[CacheShape], types: CacheTypes) -> None:
+        key_bits, value_bits = (16 if name == "f16" else 8 for name in types)
+        forms = [SeatFormat(s, HeadFormat(s.size, key_bits), HeadFormat(s.size, value_bits)) for s in shapes]
+        self._gpu, self.sets = gpu, [PageSet(gpu), PageSet(gpu)]  # by whether their layers slide
+        self.layers = tuple(self.sets[form.slides].add_layer(form) for form in forms)
+        self.types, self.seat_bytes = types, [form.nbytes for form in forms]
 
     def keep(self, first: int, path: Sequence[int], /) -> None:
         moves = [(first + row, seat) for seat, row in enumerate(path, first) if seat != first + row]
-        if moves and self.layers:
-            self.reserve(moves[0][1], moves[-1][1] + 1)
-            seats = (divmod(seat, PAGE_SEATS) for move in moves for seat in move)
-            words = [word for page, seat in seats for word in (self.pages[page].data_ptr(), seat)]
-            words += [word for form, offset in self.layers for word in (offset, form.nbytes)]
-            tile = self._gpu.tiles.values
-            grid = len(self.layers), pieces(max(self.seat_bytes), 4 * tile)
-            self._gpu.launch(move_kernel, grid, self._gpu.send(np.array(words, np.int64)), len(moves), tile)
-        self._cut(first + len(path))
+        for pages in self.sets:
+            if moves and pages.layers:
+                pages.move(moves)
+            pages.remove(first + len(path), math.inf)
+
+    def release(self, first: int, end: int, /) -> None:
+        self.sets[True].remove(first, end)
 
     def fork(self, seats: int, /) -> "PagedCache":
-        self._shared.update(range(min(pieces(seats, PAGE_SEATS), len(self.pages))))
         forked = copy.copy(self)
-        forked._cut(seats)
+        forked.sets = [pages.fork(seats) for pages in self.sets]
         return forked
 
-    def _read(self, layer: int, seats: int) -> Tensor:
-        return torch.cat([self._in_page(page, layer) for page in self.pages[: pieces(seats, PAGE_SEATS)]])[
-            :seats
-        ]
+    def _read(self, layer: CacheLayer, first: int, end: int) -> Tensor:
+        return torch.cat([*self.sets[layer.form.slides].runs(layer, first, end)])
 
-    def _write(self, layer: int, entries: Tensor) -> None:
-        self.reserve(0, len(entries))
-        for page, some in zip(self.pages, entries.split(PAGE_SEATS), strict=False):
-            self._in_page(page, layer)[: len(some)] = some
+    def _write(self, layer: CacheLayer, first: int, entries: Tensor) -> None:
+        (pages := self.sets[layer.form.slides]).reserve(first, first, end := first + len(entries))
+        for run in pages.runs(layer, first, end):
+            run[:], entries = entries[: len(run)], entries[len(run) :]
 
     def drop(self, first: int, count: int, seats: int, ropes: Sequence[Rope | None], /) -> None:
-        for layer, rope in enumerate(ropes):
-            entries, form = self._read(layer, seats), self.layers[layer].form
+        for layer, rope in zip(self.layers, ropes, strict=True):
+            entries, form = self._read(layer, 0, seats), layer.form
             if rope:
                 stored = entries[first + count :, : form.key_bytes].unflatten(1, (-1, form.keys.nbytes))
                 form.keys.encode(turned_back(form.keys.decode(stored), rope, count), stored)
-            self._write(layer, torch.cat([entries[:first], entries[first + count :]]))
+            self._write(layer, 0, torch.cat([entries[:first], entries[first + count :]]))
 
-    def read_layer(self, layer: int, out: Bytes, /) -> None:
+    def read_layer(self, layer: int, out: Bytes, first: int = 0, /) -> None:
         if len(out):
-            out[:] = self._gpu.fetch([self._read(layer, len(out))])[0]
+            out[:] = self._gpu.fetch([self._read(self.layers[layer], first, first + len(out))])[0]
 
-    def write_layer(self, layer: int, entries: Bytes, /) -> None:
+    def write_layer(self, layer: int, entries: Bytes, first: int = 0, /) -> None:
         if len(entries):
-            self._write(layer, self._gpu.send(entries))
+            self._write(self.layers[layer], first, self._gpu.send(entries))

@@ -37,6 +37,7 @@ class Shape(NamedTuple):
     key_size: int
     value_size: int
     filter_size: int
+    grouped: bool
     channels: int
     state_size: int  # the heads' matrices, and then the last inputs
     saved_size: int
@@ -102,7 +103,8 @@ def _recur(
     value = block // (S.heads // HEADS) * VALUES + tl.arange(0, VALUES)[None, None, :]
     is_key, is_value = key < S.key_size, value < S.value_size
     places = layer * S.state_size + (head * S.key_size + key) * S.value_size + value
-    queries, values = head % S.key_heads * S.key_size + key, head * S.value_size + value
+    owner = head // (S.heads // S.key_heads) if S.grouped else head % S.key_heads
+    queries, values = owner * S.key_size + key, head * S.value_size + value
     committed, steps = _floats_at(tl.load(record + STATE)), LISTS + tl.load(record + STEPS)
     rows = _floats_at(tl.load(record + SAVED)) + layer * tl.load(record + SAVED_STRIDE) + S.channels
     matrix = tl.full((HEADS, KEYS, VALUES), 0, tl.float32)

@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from spec.kernels.operations import Rope
-from spec.kernels.triton.batch import PAGE, ROW_WORDS, SEAT, Batch
+from spec.kernels.operations import Norm, QueryGrowth, Rope
+from spec.kernels.triton.batch import LENGTH, PAGE, ROW_WORDS, SEAT, Batch
 from spec.kernels.triton.cache import CacheLayer
 from spec.kernels.triton.device import Gpu, Pointer, Value, pieces, power_of_two
 from spec.kernels.triton.rowwise import DeviceNorm, Rows, as_half, summed
@@ -29,6 +29,9 @@ class Section(NamedTuple):
     bits: int  # in the cache; 0 for queries
     offset: int  # of the first head in a seat, in bytes
     head_bytes: int
+    page: int  # the word of a row's record that has its page
+    growth_rate: float  # of queries
+    growth_period: int
 
 
 @triton.jit
@@ -77,9 +80,12 @@ def _position(
         cosine, sine = tl.load(angles, inside & turned, 1), tl.load(angles + S.pairs, inside & turned, 0)
         x = x * cosine + sign * partner * sine
     if S.bits == 0:
+        if S.growth_rate != 0:
+            periods = (tl.load(ROWS + row * ROW_WORDS + LENGTH, row < rows, 0) - 1) // S.growth_period
+            x *= 1 + S.growth_rate * tl.log(1 + tl.maximum(periods, 0).to(tl.float32))
         tl.store(OUT + index * SIZE + channel, as_half(x), inside)
     else:
-        page = tl.load(ROWS + row * ROW_WORDS + PAGE, row < rows, 0)
+        page = tl.load(ROWS + row * ROW_WORDS + S.page, row < rows, 0)
         seat = tl.load(ROWS + row * ROW_WORDS + SEAT, row < rows, 0)
         address = page + layer_offset + seat * SEAT_BYTES + S.offset + head * S.head_bytes
         _store_in_seats(x, address, page != 0, SIZE, S.bits)
@@ -109,10 +115,12 @@ class Positioner:
         gpu: Gpu,
         layer: int,
         rope: Rope | None,
-        query_norm: DeviceNorm | None,
-        key_norm: DeviceNorm | None,
+        norms: Sequence[Norm | None],
+        growth: QueryGrowth | None = None,
     ) -> None:
-        self._gpu, self._layer, self._rope, self._norms = gpu, layer, rope, (query_norm, key_norm, None)
+        """The `norms` are those of each query, key and value."""
+        self._gpu, self._layer, self._rope, self._growth = gpu, layer, rope, growth or QueryGrowth(0.0, 1)
+        self._norms = [DeviceNorm.of(gpu, norm) for norm in norms]
 
     def _sections(
         self, layer: CacheLayer, inputs: Sequence[Rows | None], query_heads: int
@@ -125,23 +133,26 @@ class Positioner:
             (form.keys.bits, 0, form.keys.nbytes),
             (form.values.bits, form.key_bytes, form.values.nbytes),
         )
-        sections = []
+        sections, page = [], PAGE.value + form.slides
         for x, count, norm, turn, seat in zip(inputs, heads, self._norms, turns, seats, strict=True):
             if x is not None:
                 normed, epsilon = (len(norm.weight), norm.epsilon) if norm else (0, 0.0)
-                section = Section(count, x.width // count, len(x.planes), normed, epsilon, *turn, *seat)
+                section = Section(
+                    count, x.width // count, len(x.planes), normed, epsilon, *turn, *seat, page, *self._growth
+                )
                 sections.append((x, norm.weight if norm else x.planes, section))
         return sections
 
     def __call__(
-        self, batch: Batch, queries: Rows | None, keys: Rows, values: Rows | None, query_heads: int = 0
+        self, batch: Batch, queries: Rows | None, keys: Rows | None, values: Rows | None, query_heads: int = 0
     ) -> Tensor:
         """Returns the queries, [rows, heads, size]. Each of those may be followed by other channels."""
-        gpu, layer, rows = self._gpu, batch.layers[self._layer], len(keys)
+        gpu, layer = self._gpu, batch.layers[self._layer]
         size = layer.form.shape.size
         inputs, norms, sections = zip(
             *self._sections(layer, (queries, keys, values), query_heads), strict=True
         )
+        rows = len(inputs[0])
         channels, out = power_of_two(size, 32), gpu.empty(rows, query_heads, size, dtype=torch.float16)
         tile = max(gpu.tiles.values // 2 // channels, 1)
         gpu.launch(

@@ -147,9 +147,9 @@ def head_kernel(
 
 @triton.jit(do_not_specialize=["rows"])
 def expert_kernel(
-    parts: Value, X: Pointer, SCALES: Pointer, WEIGHTS: Pointer, RESIDUAL: Pointer, OUT: Pointer,
-    CHOSEN: Pointer, COUNTS: Pointer, MEMBERS: Pointer, rows: Value, columns: Value, width: Value,
-    T: tl.constexpr, USED: tl.constexpr, PICKS: tl.constexpr,
+    parts: Value, X: Pointer, SCALES: Pointer, BIASES: Pointer, WEIGHTS: Pointer, RESIDUAL: Pointer,
+    OUT: Pointer, CHOSEN: Pointer, COUNTS: Pointer, MEMBERS: Pointer, rows: Value, columns: Value,
+    width: Value, T: tl.constexpr, USED: tl.constexpr, PICKS: tl.constexpr,
 ) -> None:  # fmt: skip
     """One expert, for the rows that chose it. OUT is [a row's choices, rows, width].
 
@@ -177,6 +177,8 @@ def expert_kernel(
         sums = _sums_of_kind(panels, kind, X + source * columns, 0, columns, T)
         sums *= tl.load(SCALES + source)[None, :]
         inside = exists[:, None] & live[None, :]
+        if BIASES is not None:
+            sums += tl.load(BIASES + expert * width + output, exists, 0)[:, None]
         if WEIGHTS is not None:
             sums *= tl.load(WEIGHTS + choice)[None, :]
         if RESIDUAL is not None:

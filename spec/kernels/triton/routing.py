@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from spec.kernels.operations import Routing
+from spec.kernels.operations import ExpertsSpec
 from spec.kernels.triton.device import Gpu, Pointer, Value, pieces, power_of_two
 from spec.kernels.triton.rowwise import Rows, sigmoid, summed
 
@@ -16,8 +16,8 @@ _SCANNED = 256  # choices at a time
 
 @triton.jit(do_not_specialize=["rows"])
 def route_kernel(
-    LOGITS: Pointer, plane_stride: Value, stride: Value, BIAS: Pointer, CHOSEN: Pointer, WEIGHTS: Pointer,
-    rows: Value, scale: Value, PLANES: tl.constexpr,
+    LOGITS: Pointer, plane_stride: Value, stride: Value, LOGIT_BIAS: Pointer, BIAS: Pointer, SCALES: Pointer,
+    CHOSEN: Pointer, WEIGHTS: Pointer, rows: Value, scale: Value, PLANES: tl.constexpr,
     EXPERTS: tl.constexpr, USED: tl.constexpr, GROUPS: tl.constexpr, GROUPS_USED: tl.constexpr,
     SIGMOID: tl.constexpr, NORMALISED: tl.constexpr,
     ROWS: tl.constexpr, LANES: tl.constexpr, PICKS: tl.constexpr,
@@ -25,6 +25,8 @@ def route_kernel(
     row = (tl.program_id(0) * ROWS + tl.arange(0, ROWS))[:, None]
     expert, pick = tl.arange(0, LANES)[None, :], tl.arange(0, PICKS)[None, :]
     logits = summed(LOGITS + row * stride + expert, (row < rows) & (expert < EXPERTS), plane_stride, PLANES)
+    if LOGIT_BIAS is not None:
+        logits += tl.load(LOGIT_BIAS + expert, expert < EXPERTS, 0)
     logits = tl.where(expert < EXPERTS, logits, -1e30)
     if SIGMOID:
         scores = sigmoid(logits)
@@ -59,6 +61,8 @@ def route_kernel(
         merits = tl.where(expert == first, -1e30, merits)
     if NORMALISED:
         weights /= tl.sum(weights, 1)[:, None] + 1e-20
+    if SCALES is not None:
+        weights *= tl.load(SCALES + chosen)
     tl.store(CHOSEN + row * USED + pick, chosen, (row < rows) & (pick < USED))
     tl.store(WEIGHTS + row * USED + pick, weights * scale, (row < rows) & (pick < USED))
 
@@ -97,9 +101,10 @@ class Choices(NamedTuple):
 
 
 class Chooser:
-    def __init__(self, gpu: Gpu, routing: Routing) -> None:
-        self._gpu, self._routing = gpu, routing
-        self._bias = None if routing.bias is None else gpu.send(routing.bias)
+    def __init__(self, gpu: Gpu, spec: ExpertsSpec) -> None:
+        self._gpu, self._routing = gpu, spec.routing
+        vectors = spec.router_bias, spec.routing.bias, spec.expert_scales
+        self._vectors = [None if each is None else gpu.send(each) for each in vectors]
 
     def __call__(self, logits: Rows) -> Choices:
         gpu, routing, rows, lanes = self._gpu, self._routing, len(logits), power_of_two(logits.width, 2)
@@ -107,7 +112,7 @@ class Chooser:
         tile = max(gpu.tiles.values // 8 // lanes, 1)
         # With one warp, none of its many reductions needs a barrier.
         gpu.launch(
-            route_kernel, (pieces(rows, tile),), *logits.source, self._bias, *choices, rows,
+            route_kernel, (pieces(rows, tile),), *logits.source, *self._vectors, *choices, rows,
             float(routing.scale), len(logits.planes), logits.width, routing.used, routing.groups,
             routing.groups_used, routing.sigmoid, routing.normalised, tile, lanes,
             power_of_two(routing.used, 2), num_warps=1,

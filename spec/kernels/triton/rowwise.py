@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from spec.kernels.operations import Norm
+from spec.kernels.operations import Activation, Norm
 from spec.kernels.stored import Floats
 from spec.kernels.triton.device import Gpu, Pointer, Value, pieces, power_of_two
 
@@ -92,7 +92,7 @@ def tile_of(gpu: Gpu, width: int) -> tuple[int, int]:
     return min(gpu.tiles.values // columns, 32), columns
 
 
-def _whole_rows(gpu: Gpu, width: int) -> dict[str, int]:
+def whole_rows(gpu: Gpu, width: int) -> dict[str, int]:
     """A tile that holds whole rows, so that each value is read once."""
     columns = power_of_two(width)
     warps = min(max(columns // 256, 4), 32)
@@ -119,7 +119,7 @@ def summed(X: Pointer, inside: Value, plane_stride: Value, PLANES: tl.constexpr)
 
 
 @triton.jit
-def _normed(x: Value, NORM: Pointer, column: Value, width: Value, epsilon: Value) -> Value:
+def normed(x: Value, NORM: Pointer, column: Value, width: Value, epsilon: Value) -> Value:
     return (
         x * tl.rsqrt(tl.sum(x * x, 1) / width + epsilon)[:, None] * tl.load(NORM + column, column < width, 0)
     )
@@ -147,7 +147,7 @@ def prepare_kernel(
     if SETTLED is not None:
         tl.store(SETTLED + place, x, inside)
     if NORM is not None:
-        x = _normed(x, NORM, column, width, epsilon)
+        x = normed(x, NORM, column, width, epsilon)
     _store_operand(x, OUT + place, SCALES + row * tl.num_programs(1) + tl.program_id(1), inside, row < rows)
 
 
@@ -164,7 +164,7 @@ def prepare(x: Rows, norm: DeviceNorm | None, span: int = 0) -> Operand:
         return x.normed[1]
     span = width if norm or not span else min(span, width)
     settled = gpu.empty(rows, width) if norm and len(x.planes) > 1 else None
-    (values, scales), tile = _empty_operand(gpu, rows, width, span), _whole_rows(gpu, span)
+    (values, scales), tile = _empty_operand(gpu, rows, width, span), whole_rows(gpu, span)
     gpu.launch(
         prepare_kernel, (pieces(rows, tile["ROWS"]), scales.shape[1]),
         *x.source, norm and norm.weight, settled, values, scales, rows, width, span,
@@ -177,34 +177,43 @@ def prepare(x: Rows, norm: DeviceNorm | None, span: int = 0) -> Operand:
     return Operand(values, scales)
 
 
+@triton.jit
+def activated(gate: Value, up: Value, ACTIVATION: tl.constexpr) -> Value:
+    logit = gate
+    if ACTIVATION == "gelu":
+        logit = gate * (1.59576912 + 0.0713548163 * gate * gate)  # (1 + tanh(z)) / 2 is sigmoid(2z)
+    elif ACTIVATION == "clamped":
+        gate = tl.minimum(gate, 7.0, tl.PropagateNan.ALL)
+        logit, up = 1.702 * gate, 1 + tl.clamp(up, -7.0, 7.0, tl.PropagateNan.ALL)
+    return gate * sigmoid(logit) * up
+
+
 @triton.jit(do_not_specialize=["rows"])
 def gating_kernel(
     X: Pointer, plane_stride: Value, stride: Value, OUT: Pointer, SCALES: Pointer,
-    rows: Value, width: Value, span: Value, GELU: tl.constexpr, WEIGHED: tl.constexpr,
+    rows: Value, width: Value, span: Value, ACTIVATION: tl.constexpr, WEIGHED: tl.constexpr,
     PLANES: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     row, within = tl.program_id(0) * ROWS + tl.arange(0, ROWS).to(tl.int64), tl.arange(0, COLUMNS)[None, :]
     column, source = tl.program_id(1) * span + within, X + row[:, None] * stride
     inside = (row < rows)[:, None] & (within < span) & (column < width)
     gate = summed(source + column, inside, plane_stride, PLANES)
-    # GELU's (1 + tanh(z)) / 2 is sigmoid(2z).
-    logit = gate * (1.59576912 + 0.0713548163 * gate * gate) if GELU else gate
-    x = gate * sigmoid(logit) * summed(source + width + column, inside, plane_stride, PLANES)
+    x = activated(gate, summed(source + width + column, inside, plane_stride, PLANES), ACTIVATION)
     if WEIGHED:
         x *= sigmoid(summed(source + 2 * width, (row < rows)[:, None], plane_stride, PLANES))
     scales = SCALES + row * tl.num_programs(1) + tl.program_id(1)
     _store_operand(x, OUT + row[:, None] * width + column, scales, inside, row < rows)
 
 
-def gated(x: Rows, span: int, activation: str = "silu") -> Operand:
+def gated(x: Rows, span: int, activation: Activation) -> Operand:
     """`activation(first half) * second half`. An odd last column is the logit of a weight for the row."""
     gpu, rows, width = x.gpu, len(x), x.width // 2
     span = min(span, width)
-    (values, scales), tile = _empty_operand(gpu, rows, width, span), _whole_rows(gpu, span)
+    (values, scales), tile = _empty_operand(gpu, rows, width, span), whole_rows(gpu, span)
     gpu.launch(
         gating_kernel, (pieces(rows, tile["ROWS"]), scales.shape[1]),
         *x.source, values, scales, rows, width, span,
-        activation == "gelu", x.width % 2, len(x.planes), **tile,
+        activation, x.width % 2, len(x.planes), **tile,
     )  # fmt: skip
     return Operand(values, scales)
 
@@ -220,7 +229,7 @@ def normalise_kernel(
         tl.arange(0, COLUMNS)[None, :],
     )
     inside = (row < rows) & (column < width)
-    out = _normed(
+    out = normed(
         summed(X + row * stride + column, inside, plane_stride, PLANES), NORM, column, width, epsilon
     )
     if RESIDUAL is not None:
@@ -234,7 +243,7 @@ class Normalisation:
 
     def __call__(self, x: Rows, residual: Rows | None = None) -> Rows:
         gpu, added = self._gpu, None if residual is None else residual.settled()
-        out, tile = gpu.empty(len(x), x.width), _whole_rows(gpu, x.width)
+        out, tile = gpu.empty(len(x), x.width), whole_rows(gpu, x.width)
         gpu.launch(
             normalise_kernel, (pieces(len(x), tile["ROWS"]),),
             *x.source, self._weight, added, out, len(x), x.width, self._epsilon, len(x.planes), **tile,

@@ -16,14 +16,17 @@ from spec.kernels.operations import (
     ConvolutionSpec,
     DeltaShape,
     DeltaSpec,
+    ExpertBiases,
     ExpertsSpec,
     Heads,
     LatentSpec,
+    LayerInputSpec,
     MlpSpec,
     Norm,
     Operation,
     Rope,
     Routing,
+    ScalingSpec,
     options_of,
 )
 from spec.kernels.reference import ReferenceBackend
@@ -80,14 +83,45 @@ def mlp_case(spec: MlpSpec) -> Case:
     return run
 
 
-def experts_case(routing: Routing, count: int = 8, rows: int = 3) -> Case:
+def experts_case(routing: Routing, count: int = 8, rows: int = 3, like: ExpertsSpec | None = None) -> Case:
+    """With the options of `like`, or else with a shared gate."""
+    samples: dict[str, Any] = {
+        "shared_gate": _values(32, spread=0.2),
+        "router_norm": Norm(_values(32), 1e-6),
+        "router_bias": _values(count),
+        "expert_scales": _values(count, mean=1, spread=0.2),
+        "biases": ExpertBiases(*(_values(count, 32, seed=seed, spread=4) for seed in range(3))),
+    }
+    wanted = [name for name in samples if getattr(like, name) is not None] if like else ["shared_gate"]
+    spec = replace(
+        like or ExpertsSpec(_norm(32), routing),
+        norm=_norm(32),
+        routing=routing,
+        **{name: samples[name] for name in wanted},
+    )
+
     def run(backend: Backend) -> list[Floats]:
         routed = list(zip(*(_matrices(backend, count, 32, 32, seed) for seed in range(3)), strict=True))
         router, shared = _matrices(backend, 1, count, 32)[0], [_matrices(backend, 3, 32, 32)]
-        mix = backend.experts(
-            ExpertsSpec(_norm(32), routing, _values(32, spread=0.2)), router, routed, shared
-        )
+        mix = backend.experts(spec, router, routed, [] if spec.biases else shared)
         return [backend.to_numpy(mix(backend.from_numpy(_values(rows, 32))))]
+
+    return run
+
+
+def scaling_case(spec: ScalingSpec) -> Case:
+    def run(backend: Backend) -> list[Floats]:
+        x, added = (backend.from_numpy(_values(3, 70, seed=seed, spread=30)) for seed in (1, 2))
+        scale = backend.scaling(spec)
+        return [backend.to_numpy(scale(x)), backend.to_numpy(scale(x, added))]
+
+    return run
+
+
+def layer_input_case(size: int) -> Case:
+    def run(backend: Backend) -> list[Floats]:
+        given = (backend.from_numpy(_values(3, size * layers)) for layers in (1, 3, 2))
+        return [backend.to_numpy(backend.layer_input(LayerInputSpec(_norm(size), size, 2.0))(*given))]
 
     return run
 
@@ -134,9 +168,15 @@ def attention_case(spec: AttentionSpec, types: CacheTypes, context: int = 5) -> 
         heads = spec.heads
         width = ((1 + spec.gated) * heads.query + 2 * heads.key_value) * heads.size
         # A layer of another shape comes first, so that this one has an offset in the pages.
-        cache = backend.cache([CacheShape(1, 32), CacheShape(heads.key_value, heads.size)], types)
-        attend, span = backend.attention(1, spec), Span(cache, 0, [], 0)
-        return [*_passes(backend, attend, width, span, context, spec.rope, spec.sees_later)]
+        shape = CacheShape(heads.key_value, heads.size, window=spec.window)
+        cache = backend.cache([CacheShape(1, 32, window=spec.window), shape], types)
+        attend, span = backend.attention(1, replace(spec, reads_only=False)), Span(cache, 0, [], 0)
+        read = backend.attention(1, spec)
+
+        def layer(x: Any, batch: Any) -> Any:
+            return read(attend(x, batch), batch) if spec.reads_only else attend(x, batch)
+
+        return [*_passes(backend, layer, width, span, context, spec.rope, spec.sees_later)]
 
     return run
 
@@ -186,16 +226,28 @@ def case_for(operation: Operation, types: CacheTypes) -> tuple[str, Case]:
     match operation:
         case AttentionSpec(heads=Heads(size=size)):
             small = _with_sample_weights(replace(operation, heads=Heads(4, 2, size)), size, 4)
+            if operation.norms_span_heads:
+                small = replace(small, query_norm=_norm(4 * size), key_norm=_norm(2 * size))
+            if growth := operation.query_growth:
+                small = replace(small, query_growth=growth._replace(period=3))
+            if operation.query_norm:  # a scale that suits the model's own norms may not suit these
+                small = replace(small, scale=operation.scale and min(operation.scale, 2 * size**-0.5))
             name = f"attention with heads of {size} over {'/'.join(types)}{options}"
             return name, attention_case(small, types, _CONTEXT)
         case LatentSpec():
             return f"latent attention over {types.keys}", latent_case(types, context=_CONTEXT)
         case DeltaSpec(shape=shape):
-            return "the gated delta rule", delta_case(shape._replace(key_heads=1, value_heads=2))
+            return "the gated delta rule", delta_case(
+                shape._replace(key_heads=1 + shape.grouped, value_heads=2 + 2 * shape.grouped)
+            )
         case MlpSpec():
             return f"gated MLPs{options}", mlp_case(_with_sample_weights(operation, 64))
         case ExpertsSpec(routing=routing):
-            return "experts", experts_case(Routing(2, routing.sigmoid, groups=2))
+            return f"experts{options}", experts_case(Routing(2, routing.sigmoid, groups=2), like=operation)
+        case ScalingSpec():
+            return f"scaling{options}", scaling_case(operation)
+        case LayerInputSpec(norm=norm):
+            return "a layer's own input", layer_input_case(len(norm.weight))
         case ConvolutionSpec(base=base, group_size=size):
             return f"convolutions of {len(base)} rows in groups of {size}", convolution_case(len(base), size)
 

@@ -136,11 +136,18 @@ def _blocks(weights: Weights) -> Iterator[Block]:
         yield [_latent_attention(weights, index, rope), feed_forward(weights, index, shared_width=shared)]
 
 
-def _expert_keys(config: Settings) -> Keys:
+def routed_keys(config: Settings) -> Keys:
+    """Those of its experts, and of the dense blocks before them."""
+    keys: Keys = {
+        "leading_dense_block_count": np.uint32(config.integer("first_k_dense_replace", 0, least=0)),
+        "expert_shared_count": np.uint32(config.integer("n_shared_experts", 0, least=0)),
+    }
+    if not config.values.keys() & {"n_routed_experts", "num_local_experts"}:
+        return keys
     older = config.text("model_type", "") == "deepseek_v2"
     require_among(config, "scoring_func", "softmax" if older else "sigmoid")
     require_among(config, "topk_method", *(("greedy", "group_limited_greedy") if older else ("noaux_tc",)))
-    keys = expert_keys(config, "n_routed_experts", config.flag("norm_topk_prob", not older))
+    keys |= expert_keys(config, "n_routed_experts", config.flag("norm_topk_prob", not older))
     if not older or config.text("topk_method", "greedy") != "greedy":
         keys["expert_group_count"] = np.uint32(config.integer("n_group", 1))
         keys["expert_group_used_count"] = np.uint32(config.integer("topk_group", 1))
@@ -158,12 +165,8 @@ def _keys(config: Settings) -> Keys:
     own = counts(config, names) | {
         "attention.key_length": np.uint32(plain + rotated),
         "rope.dimension_count": np.uint32(rotated),
-        "leading_dense_block_count": np.uint32(config.integer("first_k_dense_replace", 0, least=0)),
-        "expert_shared_count": np.uint32(config.integer("n_shared_experts", 0, least=0)),
     }
-    if config.values.keys() & {"n_routed_experts", "num_local_experts"}:
-        own |= _expert_keys(config)
-    keys = common_keys(config, own)
+    keys = common_keys(config, own | routed_keys(config))
     if keys.get("rope.scaling.type") == "yarn":
         gain, multiplier = yarn_gains(rope_section(config))
         if multiplier:  # with this key, readers add no gain of their own to rope's channels
@@ -215,7 +218,7 @@ def _with_split_latents(model: ModelFile) -> ModelFile:
 ARCHITECTURES = [
     Architecture(
         name=_NAME,
-        model_types=("deepseek_v2", "deepseek_v3", "kimi_k2", "kimi_k25"),
+        model_types=("deepseek_v2", "deepseek_v3", "kimi_k2", "kimi_k25", "glm4_moe_lite"),
         blocks=_blocks,
         config=_config,
         checkpoint_keys=_keys,

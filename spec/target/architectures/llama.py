@@ -1,6 +1,7 @@
 """Llama 2 and 3, SmolLM2, and the dense Mistral models that GGUF files call llama."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from spec.kernels.operations import Rope
 from spec.target.architectures.parts.checkpoint_tensors import Tensors, paired, reordered_parts
@@ -12,9 +13,10 @@ from spec.target.architectures.parts.weights import Weights
 from spec.target.files.model_file import ModelFile, Settings
 
 
-def block(weights: Weights, index: int, rope: Rope | None) -> Block:
+def block(weights: Weights, index: int, rope: Rope | None, **options: Any) -> Block:
+    """The `options` are `AttentionSpec`'s."""
     qkv_bias, output_bias = "blk.0.attn_q.bias" in weights, "blk.0.attn_output.bias" in weights
-    attention = SelfAttention(weights, index, rope, qkv_bias=qkv_bias, output_bias=output_bias)
+    attention = SelfAttention(weights, index, rope, qkv_bias=qkv_bias, output_bias=output_bias, **options)
     return [attention, gated_mlp(weights, index)]
 
 

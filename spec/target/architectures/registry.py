@@ -16,6 +16,14 @@ _FILES = (
     "qwen35",
     "deepseek2",
     "smollm3",
+    "gemma3",
+    "gemma4",
+    "gpt_oss",
+    "glm4moe",
+    "minimax_m2",
+    "mistral3",
+    "qwen3next",
+    "qwen3vl",
 )
 ARCHITECTURES: dict[str, Architecture] = {
     architecture.name: architecture

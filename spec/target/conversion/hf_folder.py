@@ -1,5 +1,6 @@
 """Presents a Hugging Face safetensors folder under GGUF's keys, tensor names and layout."""
 
+import copy
 from dataclasses import replace
 
 from spec.kernels.stored import StoredTensor
@@ -34,6 +35,9 @@ def with_tokenizer(model: ModelFile, checkpoint: Checkpoint) -> ModelFile:
 def read_model(checkpoint: Checkpoint) -> ModelFile:
     config = text_settings(checkpoint.config)
     architecture = architecture_of_checkpoint(config)
+    given = {key: value for key, value in config.values.items() if key != "text_config" and value is not None}
+    checkpoint = copy.copy(checkpoint)
+    checkpoint.config = config = Settings(config.source, {**architecture.checkpoint_defaults, **given})
     keys = architecture.checkpoint_keys(config)
     tensors = renamed(checkpoint.tensors(), config, architecture.checkpoint_names)
     if "output.weight" not in tensors and not config.flag(

@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 
 QUANT_TYPES = ("Q4_0", "Q8_0")
 # They are small, a router's errors change its choice, and llama.cpp convolves in float32 only.
-_UNQUANTIZED = (".ffn_gate_inp.weight", ".ssm_conv1d.weight", "_conv_base", "_norm.weight")
+_UNQUANTIZED = (".ffn_gate_inp.weight", ".ssm_conv1d.weight", "_conv_base", "_norm.weight", ".bias")
+_KEPT_TYPES = ("MXFP4",)  # a model is published in it, with the rest of its weights in floats
 _VALUES_PER_TASK = 1 << 18
 _VALUE_TYPES = {dtype: gguf.GGUFValueType(kind) for kind, dtype in NUMBER_TYPES.items()}
 
@@ -39,7 +40,7 @@ def stored_types(model: ModelFile, type_name: str) -> dict[str, str]:
     head = "output.weight" if "output.weight" in model.tensors else "token_embd.weight"
 
     def choose(name: str, tensor: StoredTensor) -> str:
-        if tensor.is_table:
+        if tensor.is_table or tensor.type in _KEPT_TYPES:
             return tensor.type
         if tensor.type not in FLOAT_TYPES:
             raise SpecError(
@@ -88,7 +89,7 @@ def _converted(name: str, tensor: StoredTensor, type_name: str, pool: ThreadPool
 
     def convert(first: int) -> Bytes:
         data = tensor.read(first, min(step, tensor.rows - first))
-        if tensor.is_table:
+        if tensor.is_table or tensor.type in _KEPT_TYPES:
             return data
         values = to_floats(data, tensor.type)
         if not np.isfinite(values).all():

@@ -1,5 +1,6 @@
 """A Hugging Face folder's settings and tensors, under their own names."""
 
+import itertools
 import json
 import operator
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from spec.target.files.model_file import (
     tensor_in_file,
     unreadable,
 )
+from spec.target.files.packed_weights import CODES, holds_codes, is_fp8, unpacked
 
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
@@ -48,12 +50,15 @@ def _damaged(source: Path | str, error: Exception) -> SpecError:
     return SpecError(f"{source} is damaged or incomplete ({first_line(error)}); download it again")
 
 
-def _type_and_shape(source: Path | str, entry: dict[str, Any]) -> tuple[str, tuple[int, ...]]:
+def _type_and_shape(source: Path | str, name: str, entry: dict[str, Any]) -> tuple[str, tuple[int, ...]]:
+    if holds_codes(name, entry["dtype"]) and len(entry["shape"]) > 1:
+        return CODES, tuple(map(operator.index, entry["shape"]))
     if entry["dtype"] in _TABLE_TYPES and len(entry["shape"]) == 1:
         return _TABLE_TYPES[entry["dtype"]], (operator.index(entry["shape"][0]),)
     if entry["dtype"] not in FLOAT_TYPES:
         raise SpecError(
-            f"{source} holds {entry['dtype']!s:.20} weights; use a checkpoint in {', '.join(FLOAT_TYPES)}"
+            f"{source} holds {entry['dtype']!s:.20} weights; use a GGUF, "
+            f"or a checkpoint in {', '.join(FLOAT_TYPES)} or FP8"
         )
     return entry["dtype"], tuple(map(operator.index, entry["shape"])) or (1,)
 
@@ -72,7 +77,7 @@ def _read_safetensors(path: Path) -> dict[str, StoredTensor]:
     start = _LENGTH_BYTES + header_bytes
     return {
         name: tensor_in_file(
-            path, start + header[name]["data_offsets"][0], *_type_and_shape(path, header[name])
+            path, start + header[name]["data_offsets"][0], *_type_and_shape(path, name, header[name])
         )
         for name in names
     }
@@ -89,7 +94,8 @@ def _read_remote_safetensors(file: RemoteFile) -> dict[str, StoredTensor]:
         if any(end + entry["data_offsets"][1] > file.size for entry in header.values()):
             raise ValueError("it ends before its last tensor")
         return {
-            name: StoredTensor.zeros(*_type_and_shape(file.name, entry)) for name, entry in header.items()
+            name: StoredTensor.zeros(*_type_and_shape(file.name, name, entry))
+            for name, entry in header.items()
         }
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise _damaged(file.name, error) from error
@@ -100,7 +106,7 @@ class Checkpoint:
 
     def __init__(self, folder: Path, name: str | None = None, remote: Sequence[RemoteFile] = ()) -> None:
         self.folder, self.name, self._remote = folder, name or str(folder), remote
-        self.config = read_json(folder / "config.json")
+        self.config, self._is_fp8 = read_json(folder / "config.json"), False
 
     def tensors(self) -> dict[str, StoredTensor]:
         if self._remote:
@@ -108,12 +114,19 @@ class Checkpoint:
                 shards = list(pool.map(_read_remote_safetensors, self._remote))
         else:
             shards = list(map(_read_safetensors, weight_files(self.folder)))
-        return {name: tensor for shard in shards for name, tensor in shard.items()}
+        stored = {name: tensor for shard in shards for name, tensor in shard.items()}
+        self._is_fp8 = any(itertools.starmap(is_fp8, stored.items()))
+        return unpacked(stored, self.config)
 
     def model_file(self, metadata: dict[str, Any], tensors: dict[str, StoredTensor]) -> ModelFile:
         """The checkpoint, once it has been translated."""
         paths = () if self._remote else (*weight_files(self.folder), self.folder / "config.json")
         named = metadata | {"general.name": Path(self.name).name or self.folder.resolve().name}
         return ModelFile(
-            self.name, paths, Settings(self.name, named), tensors, header_only=bool(self._remote)
+            self.name,
+            paths,
+            Settings(self.name, named),
+            tensors,
+            header_only=bool(self._remote),
+            usual_type="Q8_0" if self._is_fp8 else None,
         )

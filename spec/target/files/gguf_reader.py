@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from spec.kernels.stored import TYPE_NAMES, StoredTensor, block_size, rows_together
+from spec.kernels.stored import OTHER_TYPE_NAMES, TYPE_NAMES, StoredTensor, block_size, rows_together
 from spec.support.errors import SpecError
 from spec.target.files.model_file import ModelFile, RemoteFile, Settings, tensor_in_file, unreadable
 
@@ -116,7 +116,7 @@ class _Header:
         for name, shape, type_id, offset in entries:
             if name in tensors or offset % alignment:
                 raise self.damaged(f"the tensor {name!r} is repeated or misplaced")
-            type_name = TYPE_NAMES.get(type_id, f"#{type_id}")
+            type_name = TYPE_NAMES.get(type_id) or OTHER_TYPE_NAMES.get(type_id, f"#{type_id}")
             tensor = tensors[name] = (
                 tensor_in_file(self.source, start + offset, type_name, shape)
                 if isinstance(self.source, Path)

@@ -4,8 +4,8 @@ import errno
 import hashlib
 import json
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,6 +77,13 @@ class Settings:
 
         return list(map(int, self._get(key, None, f"a list of whole numbers from {least} to {most}", valid)))
 
+    def by_layer(self, key: str, layers: int, least: int = 1, most: int = 1 << 24) -> list[int]:
+        """A whole number for each layer, given as a list or as one for all."""
+        if not isinstance(self.values.get(key), list | np.ndarray):
+            return [self.integer(key, least=least, most=most)] * layers
+        self._get(key, None, f"a list for {layers} layers", lambda v: len(v) >= layers)
+        return self.integers(key, least, most)[:layers]
+
     def section(self, key: str) -> "Settings":
         return Settings(self.source, self._get(key, {}, "an object", lambda v: isinstance(v, dict)))
 
@@ -90,10 +97,30 @@ class ModelFile:
     tokenizer_json: Path | None = None
     header_only: bool = False  # its weights are still on the hub, and read as zeros
     head: "ModelFile | None" = None  # the drafter that came within it
+    usual_type: str | None = (
+        None  # what it is quantized to unless a type is named, as floats would be too large
+    )
+    changes: Mapping[str, Any] = field(default_factory=dict)  # that settings made to its metadata
 
     @property
     def architecture(self) -> str:
         return self.metadata.text("general.architecture")
+
+    def changed(self, changes: Mapping[str, Any]) -> "ModelFile":
+        """With these keys, which lack the architecture's prefix, and its head too."""
+        if not changes:
+            return self
+        values = self.metadata.values | {
+            f"{self.architecture}.{key}": value for key, value in changes.items()
+        }
+        metadata, head = Settings(self.metadata.source, values), self.head and self.head.changed(changes)
+        return replace(self, metadata=metadata, head=head, changes=changes)
+
+    def only_looked_up(self, name: str) -> bool:
+        """Whether a token reads just one row of a tensor: an embedding that is not also the head."""
+        return name.endswith("token_embd.weight") and (
+            name != "token_embd.weight" or "output.weight" in self.tensors
+        )
 
 
 class RemoteFile(NamedTuple):
@@ -106,7 +133,9 @@ class RemoteFile(NamedTuple):
 
 def fingerprint(model: ModelFile) -> str:
     """A row of each tensor tells fine-tunes and quantizations apart, wherever the file has moved."""
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(
+        "".join(f"{key} {value}" for key, value in sorted(model.changes.items())).encode()
+    )
     for name, tensor in sorted(model.tensors.items()):
         digest.update(f"{name} {tensor.type} {tensor.shape}".encode())
         digest.update(tensor.read(tensor.rows // 2, 1).tobytes())

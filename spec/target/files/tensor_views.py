@@ -27,6 +27,16 @@ def reshaped(tensor: StoredTensor, *shape: int) -> StoredTensor:
 
 
 def rows_of(tensor: StoredTensor, rows: Indices) -> StoredTensor:
+    """If they would part the rows that a type interleaves, they become floats."""
+    together = rows_together(tensor.type)
+    if (
+        len(rows) % together
+        or not (
+            rows.reshape(-1, together) == rows[::together, None] // together * together + np.arange(together)
+        ).all()
+    ):
+        tensor = _as_floats(tensor)
+
     def read(first: int, count: int) -> Bytes:
         wanted = rows[first : first + count]
         start = int(wanted.min())
@@ -55,9 +65,13 @@ def reordered_columns(tensor: StoredTensor, order: Indices) -> StoredTensor:
 
 
 def _as_floats(tensor: StoredTensor) -> StoredTensor:
-    return StoredTensor(
-        "F32", tensor.shape, lambda *rows: to_floats(tensor.read(*rows), tensor.type).view(np.uint8)
-    )
+    def read(first: int, count: int) -> Bytes:
+        together = rows_together(tensor.type)
+        early = first % together
+        data = tensor.read(first - early, -(-(early + count) // together) * together)
+        return to_floats(data, tensor.type)[early : early + count].view(np.uint8)
+
+    return StoredTensor("F32", tensor.shape, read)
 
 
 def _cut_at(tensor: StoredTensor, columns: int) -> StoredTensor:

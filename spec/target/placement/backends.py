@@ -82,7 +82,11 @@ def _backends(plan: Plan, needs: Needs, devices: dict[str, Backend]) -> tuple[Ba
         return devices[places.pop()], [own] * len(needs.drafters)
 
     def split(model: ModelSizes, of: dict[Group, str], *copy_from: int | None) -> Backend:
-        mixers = {layer: of[Group(layer, ATTENTION)] for layer in range(model.config.layers)}
+        mixers = {
+            layer: of[Group(layer, ATTENTION)]
+            for layer in range(model.config.layers)
+            if model.config.owner(layer) == layer
+        }
         recurrent = [mixers.pop(layer) for layer in model.config.recurrent_layers]
 
         def place_of(name: str) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from spec.kernels.operations import (
     AttentionSpec,
-    DeltaShape,
     DeltaSpec,
     ExpertsSpec,
     LatentSpec,
@@ -27,8 +26,7 @@ SHARED_EXPERT_LAUNCHES = 2  # its first product is part of the router's
 def launches_of(sizes: ModelSizes, group: Group) -> int:
     """The few of the embedding and the output are left out."""
     if group.kind == ATTENTION:
-        store = sizes.config.stores[group.layer]
-        if isinstance(store, DeltaShape):
+        if not (store := sizes.config.cache_of(group.layer)):
             return LAUNCHES[DeltaSpec]
         return LAUNCHES[LatentSpec if store.latent_rank else AttentionSpec]
     if group.kind == FFN and Group(group.layer, EXPERTS) not in sizes.groups:

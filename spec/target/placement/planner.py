@@ -113,7 +113,9 @@ class Planner:
                     needs.slots * sizes.sequence_bytes(group.layer, plan.context, place != CPU)
                 )
                 checkpoints = needs.slots * min(needs.checkpoints, _CHECKPOINTS)
-                memory[place]["checkpoints"] += checkpoints * sizes.state_bytes(group.layer)
+                memory[place]["checkpoints"] += checkpoints * sizes.checkpoint_bytes(
+                    group.layer, place != CPU
+                )
         if needs.drafters:
             memory[plan.drafter]["drafter"] = round(needs.drafter_bytes(plan.context, plan.drafter != CPU))
             if plan.drafter_experts != plan.drafter:

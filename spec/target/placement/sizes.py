@@ -14,6 +14,7 @@ from spec.target.files.model_file import ModelFile
 EMBEDDING, ATTENTION, FFN, EXPERTS, OUTPUT = "embedding", "attention", "ffn", "experts", "output"
 _CACHE_BYTES = {"f16": 2.0, "q8_0": 34 / 32, "q4_0": 18 / 32}  # for each value
 _DRAFT_ROWS = 64
+_SLIDING_ROOM = 1024  # seats beyond a window: a pass's rows, and the pages at both ends
 _ATTENTION_SCRATCH = 160 << 20
 _GRAPH_OUTPUTS = 6  # times the largest, for all the graphs together
 
@@ -36,7 +37,7 @@ def is_router(name: str) -> bool:
 
 def is_placed(name: str, tensor: StoredTensor) -> bool:
     """Routers and small tensors go with their group, whatever a pattern says."""
-    small = tensor.rows == 1 or name.endswith(("_conv1d.weight", "_conv_base", "_norm.weight"))
+    small = tensor.rows == 1 or name.endswith(("_conv1d.weight", "_conv_base", "_norm.weight", ".bias"))
     return not small and not is_router(name)
 
 
@@ -61,8 +62,7 @@ class ModelSizes:
             forward = found[2].startswith(("ffn_", "post_attention_norm", "exp_probs_b"))
             return Group(int(found[1]), EXPERTS if routed else FFN if forward else ATTENTION)
         # An embedding that is also the head goes with the output.
-        own = name == "token_embd.weight" and "output.weight" in self.file.tensors
-        return Group(-1, EMBEDDING) if own else Group(self.config.layers, OUTPUT)
+        return Group(-1, EMBEDDING) if self.file.only_looked_up(name) else Group(self.config.layers, OUTPUT)
 
     def main_type(self, group: Group) -> str:
         sizes = Counter[str]()
@@ -71,8 +71,8 @@ class ModelSizes:
         return sizes.most_common(1)[0][0]
 
     def token_bytes(self, layer: int, on_gpu: bool) -> float:
-        """What a token adds to a layer's cache."""
-        if not isinstance(shape := self.config.stores[layer], CacheShape):
+        """A token's size in the cache that a layer reads."""
+        if not (shape := self.config.cache_of(layer)):
             return 0.0
         least = _CACHE_BYTES["q8_0"] if on_gpu else 0
         types = self.cache_types[: shape.parts]
@@ -85,14 +85,25 @@ class ModelSizes:
         """A layer's cache; or its recurrent state, with the updates that a draft's rows save."""
         if isinstance(shape := self.config.stores[layer], DeltaShape):
             return self.state_bytes(layer) + 8 * _DRAFT_ROWS * (shape.channels + shape.value_heads)
-        return self.token_bytes(layer, on_gpu) * context
+        if not isinstance(shape, CacheShape):
+            return 0.0
+        return self.token_bytes(layer, on_gpu) * (
+            min(context, shape.window + _SLIDING_ROOM) if shape.window else context
+        )
+
+    def checkpoint_bytes(self, layer: int, on_gpu: bool) -> int:
+        window = shape.window if isinstance(shape := self.config.stores[layer], CacheShape) else 0
+        return self.state_bytes(layer) + round(window * self.token_bytes(layer, on_gpu))
+
+    def read_tokens(self, layer: int, context: int) -> int:
+        shape = self.config.cache_of(layer)
+        return min(context, shape.window or context) if shape else context
 
     def cached_heads(self, layer: int | None = None) -> Heads:
         """The heads that attention runs on in a layer. For a recurrent one, or none, they are the largest."""
-        config, store = self.config, None if layer is None else self.config.stores[layer]
-        shape = (
-            store if isinstance(store, CacheShape) else max(config.caches, key=lambda s: s.size, default=None)
-        )
+        config = self.config
+        own = None if layer is None else config.cache_of(layer)
+        shape = own or max(config.caches, key=lambda each: each.size, default=None)
         return Heads(config.heads.query, shape.heads, shape.size) if shape else config.heads
 
     def scratch_bytes(self, batch: int, on_gpu: bool) -> int:

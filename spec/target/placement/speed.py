@@ -116,6 +116,7 @@ class Speeds:
 
     def _state(self, place: str, layer: int, rows: int, context: int) -> Seconds:
         sizes, heads = self._sizes, self._sizes.cached_heads(layer)
+        context = sizes.read_tokens(layer, context)
         size = sizes.token_bytes(layer, place != CPU) * context + 2 * sizes.state_bytes(layer)
         operations = 2 * sizes.state_bytes(layer) or 4 * heads.query * heads.size * context
         reading = size / self._rate(place, Group(layer, ATTENTION)).bytes

@@ -3,6 +3,7 @@
 import heapq
 import logging
 from collections.abc import Callable
+from typing import Any
 
 import tokenizers
 
@@ -26,6 +27,23 @@ def _merges(metadata: Settings, ids: dict[str, int]) -> list[tuple[str, str]]:
     return [(left, right) for left, _, right in pairs if left in ids and right in ids and left + right in ids]
 
 
+def _merging_model(metadata: Settings, vocabulary: Vocabulary, **options: Any) -> tokenizers.models.BPE:
+    special = {*vocabulary.control.values(), *vocabulary.user_defined.values()}
+    ids = {text: token for token, text in enumerate(vocabulary.tokens) if token not in special}
+    merges = _merges(metadata, ids)
+    try:
+        return tokenizers.models.BPE(ids, merges, **options)
+    except Exception as error:  # the library raises nothing narrower
+        raise SpecError(
+            f"{metadata.source} has a damaged tokenizer ({first_line(error)}); download it again"
+        ) from error
+
+
+def _encoder(tokenizer: tokenizers.Tokenizer) -> Encoder:
+    # Only the batch form releases the GIL, which a server's engine needs.
+    return lambda text: list(tokenizer.encode_batch_fast([text])[0].ids)
+
+
 def byte_level_encoder(metadata: Settings, vocabulary: Vocabulary) -> Encoder:
     name = metadata.text("tokenizer.ggml.pre", "default")
     if name not in FAMILIES:
@@ -37,18 +55,14 @@ def byte_level_encoder(metadata: Settings, vocabulary: Vocabulary) -> Encoder:
             "%s does not say how it splits text, which may harm its replies; get a newer file",
             metadata.source,
         )
-    special = {*vocabulary.control.values(), *vocabulary.user_defined.values()}
-    ids = {text: token for token, text in enumerate(vocabulary.tokens) if token not in special}
-    merges = _merges(metadata, ids)
-    try:
-        model = tokenizers.models.BPE(ids, merges, ignore_merges=FAMILIES[name].whole_words)
-    except Exception as error:  # the library raises nothing narrower
-        raise SpecError(
-            f"{metadata.source} has a damaged tokenizer ({first_line(error)}); download it again"
-        ) from error
-    tokenizer = FAMILIES[name].configure(tokenizers.Tokenizer(model))
-    # Only the batch form releases the GIL, which a server's engine needs.
-    return lambda text: list(tokenizer.encode_batch_fast([text])[0].ids)
+    model = _merging_model(metadata, vocabulary, ignore_merges=FAMILIES[name].whole_words)
+    return _encoder(FAMILIES[name].configure(tokenizers.Tokenizer(model)))
+
+
+def merged_pieces_encoder(metadata: Settings, vocabulary: Vocabulary) -> Encoder:
+    tokenizer = tokenizers.Tokenizer(_merging_model(metadata, vocabulary, byte_fallback=True))
+    tokenizer.normalizer = tokenizers.normalizers.Replace(" ", SPACE_MARK)
+    return _encoder(tokenizer)
 
 
 class SentencePieceEncoder:

@@ -8,6 +8,7 @@ from gguf import TokenType
 
 from spec.support.errors import SpecError
 from spec.target.files.model_file import Settings, read_json, unreadable
+from spec.target.files.sampling_keys import from_generation_config
 from spec.target.tokenizer.vocabulary import BYTE_TOKEN, SPACE_MARK
 
 
@@ -18,6 +19,15 @@ def _steps(node: Any, kind: str) -> list[dict[str, Any]]:
     if not isinstance(node, dict):
         return []
     return [node] if node.get("type") == kind else _steps(list(node.values()), kind)
+
+
+def _with_configs_tokens(tokenizer: dict[str, Any], options: Settings) -> dict[str, Any]:
+    """Some added tokens are listed only in tokenizer_config.json."""
+    added = tokenizer.get("added_tokens") or []
+    known = {*tokenizer["model"]["vocab"].values(), *(each["id"] for each in added)}
+    listed = options.section("added_tokens_decoder").values.items()
+    more = [{"special": False, **each, "id": int(token)} for token, each in listed if token.isdecimal()]
+    return tokenizer | {"added_tokens": added + [each for each in more if each["id"] not in known]}
 
 
 def _token_table(tokenizer: dict[str, Any], rows: int, byte_level: bool) -> tuple[list[str], list[int]]:
@@ -94,16 +104,18 @@ def translate_tokenizer(folder: Path, config: Settings) -> dict[str, Any]:
     if (kind := tokenizer.section("model").text("type", "BPE")) != "BPE":
         raise SpecError(f"{path} holds a {kind} tokenizer; spec runs models with BPE and SentencePiece BPE")
     try:
-        keys = _vocabulary(tokenizer.values, config.integer("vocab_size"))
+        keys = _vocabulary(_with_configs_tokens(tokenizer.values, options), config.integer("vocab_size"))
         processors = _steps(tokenizer.values.get("post_processor"), "TemplateProcessing")
         adds_bos = any("SpecialToken" in processor["single"][0] for processor in processors)
         template = _chat_template(folder, options)
-    except (LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise SpecError(
             f"the tokenizer files in {folder} are damaged or another model's ({error!r:.80}); "
             "download them again"
         ) from error
-    keys |= _special_ids(keys["tokens"], options, [config, optional("generation_config.json")])
+    keys |= _special_ids(keys["tokens"], options, [config, generation := optional("generation_config.json")])
     keys["add_bos_token"] = options.flag("add_bos_token", adds_bos)
-    metadata = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
+    metadata = {f"tokenizer.ggml.{key}": value for key, value in keys.items()} | from_generation_config(
+        generation
+    )
     return metadata | ({"tokenizer.chat_template": template} if template else {})

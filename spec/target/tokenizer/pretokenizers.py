@@ -47,6 +47,13 @@ _LLAMA3 = Family(
     (rf"{_SUFFIX}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}|{_SYMBOLS}|{_SPACES}",), whole_words=True, adds_bos=True
 )
 _QWEN2 = Family((rf"{_SUFFIX}|{_LEAD}\p{{L}}+|\p{{N}}|{_SYMBOLS}|{_SPACES}",), composes=True)
+_CAPITAL, _SMALL = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_CASED_WORD = rf"{_LEAD}{_CAPITAL}*{_SMALL}+|{_LEAD}{_CAPITAL}+{_SMALL}*"
+_SYMBOLS_AND_SLASHES = r" ?[^\s\p{L}\p{N}]+[\r\n/]*"
+_TEKKEN = Family(
+    (rf"{_CASED_WORD}|\p{{N}}|{_SYMBOLS_AND_SLASHES}|{_SPACES}",), whole_words=True, adds_bos=True
+)
+_O200K = Family((rf"(?:{_CASED_WORD}){_SUFFIX}?|\p{{N}}{{1,3}}|{_SYMBOLS_AND_SLASHES}|{_SPACES}",))
 _SMOLLM = Family((r"\p{N}", _GPT2))
 
 FAMILIES = {
@@ -54,6 +61,12 @@ FAMILIES = {
     "llama3": _LLAMA3,
     "llama-v3": _LLAMA3,
     "smaug-bpe": replace(_LLAMA3, adds_bos=False),  # llama.cpp's converter calls SmolLM3's this
+    "glm4": replace(_LLAMA3, adds_bos=False),
+    "chatglm-bpe": replace(_LLAMA3, adds_bos=False, whole_words=False),
+    "tekken": _TEKKEN,
+    "pixtral": _TEKKEN,
+    "gpt-4o": _O200K,
+    "minimax-m2": replace(_O200K, composes=True),
     "qwen2": _QWEN2,
     "deepseek-r1-qwen": _QWEN2,
     "qwen35": Family(

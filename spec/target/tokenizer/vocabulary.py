@@ -11,6 +11,7 @@ from spec.target.files.model_file import Settings
 
 BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 SPACE_MARK = "\u2581"  # SentencePiece's space
+MERGED_PIECES = "gemma4"  # a kind of tokenizer with SentencePiece's pieces, and merges in place of scores
 
 # Many files name only one of the tokens that end a turn.
 _END_TEXTS = (
@@ -20,7 +21,14 @@ _END_TEXTS = (
     "<|endoftext|>",
     "<|end_of_text|>",
     "<｜end▁of▁sentence｜>",
+    *("<end_of_turn>", "<turn|>", "<eos>", "<|tool_response>"),  # Gemma's
+    *("<|return|>", "<|call|>"),  # gpt-oss's
+    "<|observation|>",
+    "[e~[",
 )
+# These part a reply's reasoning from its answer, so its text keeps them even as control tokens.
+_MARKUP = ("<|channel>", "<channel|>", "[THINK]", "[/THINK]")
+_HARMONY_MARKUP = ("<|channel|>", "<|start|>", "<|message|>", "<|constrain|>", "<|end|>")
 
 
 # Byte-level BPE writes each byte as a visible character.
@@ -30,7 +38,7 @@ _BYTE_OF = {character: bytes([byte]) for byte, character in bytes_to_unicode().i
 class Vocabulary:
     def __init__(self, metadata: Settings) -> None:
         kind = metadata.text("tokenizer.ggml.model")
-        if kind not in ("gpt2", "llama"):
+        if kind not in ("gpt2", "llama", MERGED_PIECES):
             raise SpecError(
                 f"{metadata.source} has a {kind!r} tokenizer; spec runs byte-level BPE and SentencePiece"
             )
@@ -57,6 +65,13 @@ class Vocabulary:
         self.control = self._of_type(TokenType.CONTROL, TokenType.UNKNOWN)
         self.user_defined = self._of_type(TokenType.USER_DEFINED)
         ends = [self.eos, special("eot"), special("eom"), *map(self.control.get, _END_TEXTS)]
+        # Converters make the first visible. A reply of GLM's, which has <|observation|>, ends at <|user|>.
+        ends += [
+            self.user_defined.get("<|tool_response>"),
+            self.control.get("<|user|>") if "<|observation|>" in self.control else None,
+        ]
+        markup = (*_MARKUP, *_HARMONY_MARKUP) if _HARMONY_MARKUP[0] in self.control else _MARKUP
+        self.markup_tokens = frozenset(self.control[text] for text in markup if text in self.control)
         self.end_tokens = frozenset(token for token in ends if token is not None)
 
     def _of_type(self, *kinds: TokenType) -> dict[str, int]:

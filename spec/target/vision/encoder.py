@@ -61,7 +61,8 @@ def require_fit(file: ModelFile, target: ModelFile) -> list[int]:
     known = vocabulary.control | vocabulary.user_defined
     if architecture.projector != kind or not known.keys() >= {*_MARKER_TOKENS}:
         raise SpecError(
-            f"spec gives images to Qwen3.5 models only, and {target.name} is not one; leave out --mmproj"
+            f"spec gives images to Qwen3-VL and Qwen3.5 only, and {target.name} is neither; "
+            "leave out --mmproj"
         )
     require_known_types(file)
     dry_run(functools.partial(Tensors, file), VisionNetwork)
@@ -69,6 +70,14 @@ def require_fit(file: ModelFile, target: ModelFile) -> list[int]:
         raise SpecError(
             f"{file.name} was made for a model of width {made_for}, and {target.name} has "
             f"{width}; use the projector that was published with this model"
+        )
+    stacked = sum(name.startswith("v.deepstack.") and name.endswith("norm.weight") for name in file.tensors)
+    if stacked != (
+        wanted := target.metadata.integer(f"{target.architecture}.n_deepstack_layers", 0, least=0)
+    ):
+        raise SpecError(
+            f"{file.name} makes {stacked} deep-stack features, and {target.name} takes {wanted}; "
+            "use the projector that was published with this model"
         )
     return [known[text] for text in _MARKER_TOKENS]
 

@@ -1,4 +1,7 @@
-"""Qwen3.5's image encoder: a transformer over patches, and an MLP that merges neighbours into tokens."""
+"""Qwen's image encoder: a transformer over patches, and an MLP that merges neighbours into tokens.
+
+In Qwen3-VL, some blocks have a merger too. Those deep-stack features follow each token's embedding.
+"""
 
 import math
 from collections.abc import Callable, Generator
@@ -96,6 +99,11 @@ class VisionNetwork:
             (self._attention(f"v.blk.{index}"), self._feed_forward(f"v.blk.{index}", inner))
             for index in range(metadata.integer(f"{prefix}.block_count", most=4096))
         ]
+        self._deep_mergers = {
+            index: self._deep_merger(f"v.deepstack.{index}", merged)
+            for index in range(len(self._blocks))
+            if f"v.deepstack.{index}.norm.weight" in tensors
+        }
         self._last_norm = self._layer_norm("v.post_ln")
         self._merger = self._mlp(("mm.0", "mm.2"), merged, merged, self.output_width, _exact_gelu)
 
@@ -106,8 +114,10 @@ class VisionNetwork:
         )
         return lambda x: backend.to_numpy(project(backend.from_numpy(x)))
 
-    def _layer_norm(self, name: str) -> Function:
-        weight, bias = (self._tensors.vector(f"{name}.{part}", self._width) for part in ("weight", "bias"))
+    def _layer_norm(self, name: str, size: int | None = None) -> Function:
+        weight, bias = (
+            self._tensors.vector(f"{name}.{part}", size or self._width) for part in ("weight", "bias")
+        )
 
         def normalise(x: Floats) -> Floats:
             centred = x - x.mean(axis=1, keepdims=True)
@@ -121,6 +131,11 @@ class VisionNetwork:
     ) -> Function:
         up, down = self._linear(names[0], inner, inputs), self._linear(names[1], outputs, inner)
         return lambda x: down(activate(up(x)))
+
+    def _deep_merger(self, prefix: str, merged: int) -> Function:
+        norm = self._layer_norm(f"{prefix}.norm", merged)
+        mlp = self._mlp((f"{prefix}.fc1", f"{prefix}.fc2"), merged, merged, self.output_width, _exact_gelu)
+        return lambda x: mlp(norm(x))
 
     def _feed_forward(self, prefix: str, inner: int) -> Function:
         norm, width = self._layer_norm(f"{prefix}.ln2"), self._width
@@ -167,9 +182,12 @@ class VisionNetwork:
         cache = backend.cache([CacheShape(self._heads.key_value, self._heads.size)])
         span = Span(cache, 0, list(range(-1, len(x) - 1)), len(x), positions)
         batch = backend.batch([span], [self._rope])
-        for attention, feed_forward in self._blocks:
+        merged, features = self._width * self.merge**2, []
+        for index, (attention, feed_forward) in enumerate(self._blocks):
             x = attention(x, batch)
             yield
             x = _in_pieces(feed_forward, x)
+            if merger := self._deep_mergers.get(index):
+                features.append(_in_pieces(merger, x.reshape(-1, merged)))
             yield
-        return _in_pieces(self._merger, self._last_norm(x).reshape(-1, self._width * self.merge**2))
+        return np.hstack([_in_pieces(self._merger, self._last_norm(x).reshape(-1, merged)), *features])

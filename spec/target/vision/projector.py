@@ -17,6 +17,7 @@ from spec.target.files.model_file import ModelFile, Settings, read_json
 PREPROCESSOR_FILE = "preprocessor_config.json"
 _ARCHITECTURE = "clip"
 _KIND = "qwen3vl_merger"
+_DEEP_STACK = "deepstack_visual_indexes"
 _PREFIX = re.compile(r"(model\.)?visual\.")
 _NAMES = {
     "blocks.": "v.blk.",
@@ -61,18 +62,23 @@ def _preprocessing(folder: Path) -> dict[str, Any]:
 
 
 def _from_folder(folder: Path, name: str) -> ModelFile:
-    tensors = {}
+    tensors, config = {}, read_json(folder / "config.json").section("vision_config")
+    stacked = config.integers(_DEEP_STACK, 0, 4096) if config.values.get(_DEEP_STACK) else []
+    names = _NAMES | {
+        f"deepstack_merger_list.{place}.{theirs}.": f"v.deepstack.{block}.{ours}."
+        for place, block in enumerate(sorted(stacked))
+        for theirs, ours in (("norm", "norm"), ("linear_fc1", "fc1"), ("linear_fc2", "fc2"))
+    }
     for stored, tensor in Checkpoint(folder).tensors().items():
         if prefix := _PREFIX.match(stored):
             key = stored[prefix.end() :]
-            for theirs, ours in _NAMES.items():
+            for theirs, ours in names.items():
                 key = key.replace(theirs, ours)
             tensors[key] = tensor
     if not tensors:
         raise SpecError(f"{name} holds no image encoder; name the model's mmproj file with --mmproj")
     if (kernel := tensors.get("v.patch_embd.weight")) and len(kernel.shape) == 5:
         tensors["v.patch_embd.weight"] = StoredTensor.from_floats(kernel.floats().sum(axis=2))
-    config = read_json(folder / "config.json").section("vision_config")
     require_among(config, "hidden_act", "gelu_pytorch_tanh")
     side = math.isqrt(config.integer("num_position_embeddings"))
     keys = (
@@ -98,7 +104,7 @@ def projector_type(file: ModelFile) -> str:
         "clip.projector_type", file.metadata.text("clip.vision.projector_type", "unnamed")
     )
     if kind != _KIND:
-        raise SpecError(f"{file.name} is a projector of the type {kind[:40]!r}; spec runs Qwen3.5's, {_KIND}")
+        raise SpecError(f"{file.name} is a projector of the type {kind[:40]!r}; spec runs Qwen's, {_KIND}")
     return kind
 
 

@@ -15,7 +15,6 @@ Keys = dict[str, Any]
 _PLAIN = {
     "hidden_act": "silu",
     "use_sliding_window": False,
-    "quantization_config": None,
     "partial_rotary_factor": 1,
 }
 
@@ -37,13 +36,13 @@ def counts(config: Settings, names: dict[str, str]) -> Keys:
     return {key: np.uint32(config.integer(name)) for key, name in names.items()}
 
 
-def expert_keys(config: Settings, count: str, normalised: bool) -> Keys:
+def expert_keys(config: Settings, count: str, normalised: bool, width: str = "moe_intermediate_size") -> Keys:
     """`count` is this family's name for the number of experts, which transformers may have renamed."""
     renamed = count not in config and "num_local_experts" in config
     names = {
         "expert_count": "num_local_experts" if renamed else count,
         "expert_used_count": "num_experts_per_tok",
-        "expert_feed_forward_length": "moe_intermediate_size",
+        "expert_feed_forward_length": width,
     }
     return counts(config, names) | {"expert_weights_norm": normalised}
 
@@ -59,6 +58,19 @@ def text_settings(config: Settings) -> Settings:
 
 def _rope_type(rope: Settings) -> str:
     return rope.text("rope_type", rope.text("type", "default"))
+
+
+def turned_share(config: Settings, usual: float) -> float:
+    """The share of a head's channels that rope turns."""
+    return min(
+        rope_section(config).number("partial_rotary_factor", config.number("partial_rotary_factor", usual)), 1
+    )
+
+
+def image_rope_keys(config: Settings, usual_sections: list[int]) -> Keys:
+    require_among(rope := rope_section(config), "mrope_interleaved", True)
+    sections = rope.integers("mrope_section", 0, 4096) if "mrope_section" in rope else usual_sections
+    return {"rope.dimension_sections": np.array([*sections, 0, 0, 0][:4], np.int32)}
 
 
 def _rope_base(config: Settings) -> float:
@@ -108,7 +120,8 @@ def _rope_keys(config: Settings, head_size: int) -> Keys:
         raise SpecError(f"{config.source} uses {kind!r} rope scaling; spec runs linear, llama3 and yarn")
     keys |= {"rope.scaling.type": kind, "rope.scaling.factor": np.float32(rope.number("factor"))}
     if kind == "yarn":
-        require_among(rope, "truncate", True)
+        if "truncate" in rope:
+            keys["rope.scaling.yarn_truncate"] = rope.flag("truncate")
         # GGUF's readers multiply by the usual gain themselves.
         if (gain := yarn_gains(rope)[0] / yarn_gain(rope.number("factor"))) != 1:
             keys["rope.scaling.attn_factor"] = np.float32(gain)
@@ -151,4 +164,8 @@ def common_keys(
         sizes["feed_forward_length"] = config.integer("intermediate_size")
     keys = _rope_keys(config, head_size) | {key: np.uint32(size) for key, size in sizes.items()}
     keys["attention.layer_norm_rms_epsilon"] = np.float32(config.number("rms_norm_eps", 1e-6))
+    if keys.get("rope.scaling.type") == "yarn":
+        # Model cards say to add YaRN, and leave max_position_embeddings as it was.
+        stretched = int(_trained_length(config) * min(rope_section(config).number("factor"), 1 << 10))
+        keys["context_length"] = np.uint32(min(max(sizes["context_length"], stretched), 1 << 24))
     return keys | own

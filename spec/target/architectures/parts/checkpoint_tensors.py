@@ -45,19 +45,21 @@ _IN_LAYER = re.compile(r"model\.layers\.(\d{1,9})\.(.+)")
 _ONE_EXPERT = re.compile(r"(.+\.experts)\.(\d{1,9})\.(\w+)\.weight")
 _IN_HEAD = re.compile(r"(?:model\.)?mtp\.(?:layers\.(\d{1,3})\.)?(.+)")
 # An image encoder is read apart, and older checkpoints store a constant.
-_LEFT_OUT = re.compile(r"^(model\.)?(visual|vision_tower|mm_projector)\.|rotary_emb\.inv_freq$")
+_LEFT_OUT = re.compile(
+    r"^(model\.)?(visual|(vision|audio)_\w+|embed_(vision|audio)|(mm|multi_modal)_projector)\.|\.inv_freq$"
+)
 
 
-def _gguf_name(name: str, in_layer: Mapping[str, str]) -> str:
+def _gguf_name(name: str, names: Mapping[str, str]) -> str:
     """A name that we do not know fails the load: of the head, if it is in the head's block."""
-    if (layer := _IN_LAYER.fullmatch(name)) and layer[2] in in_layer:
-        return f"blk.{layer[1]}.{in_layer[layer[2]]}"
+    if (layer := _IN_LAYER.fullmatch(name)) and layer[2] in names:
+        return f"blk.{layer[1]}.{names[layer[2]]}"
     module, _, kind = name.rpartition(".")
-    if (layer := _IN_LAYER.fullmatch(module)) and layer[2] in in_layer:
-        return f"blk.{layer[1]}.{in_layer[layer[2]]}.{kind}"
+    if (layer := _IN_LAYER.fullmatch(module)) and layer[2] in names:
+        return f"blk.{layer[1]}.{names[layer[2]]}.{kind}"
     if layer := _IN_LAYER.fullmatch(name):
         return f"blk.{layer[1]}.{layer[2]}"
-    return f"{_NAMES[module]}.{kind}" if module in _NAMES else name
+    return f"{names[module]}.{kind}" if module in names and module.startswith(("model.", "lm_")) else name
 
 
 def _of_text_model(tensors: Tensors, config: Settings) -> Iterator[tuple[str, StoredTensor]]:
@@ -72,18 +74,24 @@ def _of_text_model(tensors: Tensors, config: Settings) -> Iterator[tuple[str, St
 
 def renamed(tensors: Tensors, config: Settings, own_names: Mapping[str, str]) -> Tensors:
     """The text model's tensors under GGUF's names, with each layer's experts as stacks."""
-    in_layer, named = {**_LAYER_NAMES, **own_names}, Tensors()
+    names, named = {**_NAMES, **_LAYER_NAMES, **own_names}, Tensors()
     experts: dict[str, dict[int, StoredTensor]] = defaultdict(dict)
     for name, tensor in _of_text_model(tensors, config):
         if expert := _ONE_EXPERT.fullmatch(name):
             experts[f"{expert[1]}.{expert[3]}"][int(expert[2])] = tensor
         else:
-            named[_gguf_name(name, in_layer)] = tensor
+            named[_gguf_name(name, names)] = tensor
     for name, parts in experts.items():
         # With a gap or an odd one among them the stack is left out, which fails the load.
         if max(parts) == len(parts) - 1 and len({(part.type, part.shape) for part in parts.values()}) == 1:
-            named[_gguf_name(name, in_layer)] = stacked([parts[index] for index in range(len(parts))])
+            named[_gguf_name(name, names)] = stacked([parts[index] for index in range(len(parts))])
     return named
+
+
+def with_one_added_to_norms(tensors: Tensors) -> Tensors:
+    """Some checkpoints' norms multiply by 1 + w, where a GGUF's multiply by w. A delta net's never does."""
+    norms = (name for name in tensors if name.endswith("norm.weight") and "ssm_norm" not in name)
+    return tensors | {name: StoredTensor.from_floats(tensors[name].floats() + 1) for name in norms}
 
 
 def paired(heads: int, size: int, rotated: int) -> Indices:

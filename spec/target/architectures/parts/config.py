@@ -1,6 +1,7 @@
 """A decoder's sizes, from GGUF metadata."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from spec.kernels.operations import CacheShape, DeltaShape, Heads, Routing
 from spec.support.errors import SpecError
@@ -21,8 +22,8 @@ class ExpertSizes:
     routing: Routing  # without its bias, which is each layer's own
 
     @classmethod
-    def of(cls, model: ModelFile, normalised: bool = True) -> "ExpertSizes | None":
-        """Read the experts' sizes, or None if it is dense. `normalised` applies if the file does not say."""
+    def of(cls, model: ModelFile, normalised: bool = True, gating: int = SOFTMAX) -> "ExpertSizes | None":
+        """Read the experts' sizes, or None if it is dense. The arguments apply if the file does not say."""
         metadata, prefix = model.metadata, f"{model.architecture}.expert"
         if not (count := metadata.integer(f"{prefix}_count", 0, least=0, most=1 << 14)):
             return None
@@ -32,7 +33,8 @@ class ExpertSizes:
         groups_used = metadata.integer(f"{prefix}_group_used_count", 0, least=0, most=groups) or groups
         routing = Routing(
             used=metadata.integer(f"{prefix}_used_count", most=count // groups * groups_used),
-            sigmoid=metadata.integer(f"{prefix}_gating_func", SOFTMAX, least=0, most=SIGMOID) == SIGMOID,
+            sigmoid=(metadata.integer(f"{prefix}_gating_func", 0, least=0, most=SIGMOID) or gating)
+            == SIGMOID,
             normalised=metadata.flag(f"{prefix}_weights_norm", normalised),
             scale=metadata.number(f"{prefix}_weights_scale", 1),
             groups=groups,
@@ -52,6 +54,15 @@ def _heads(model: ModelFile, width: int) -> Heads:
     )
 
 
+class SharedCache(NamedTuple):
+    """An attention layer that stores nothing, and reads an earlier one's keys and values."""
+
+    layer: int
+
+
+Store = CacheShape | SharedCache | DeltaShape
+
+
 @dataclass(frozen=True)
 class Config:
     width: int
@@ -60,7 +71,7 @@ class Config:
     epsilon: float
     context_length: int
     vocabulary_rows: int  # padding included
-    stores: tuple[CacheShape | DeltaShape, ...]  # what each layer keeps of a text
+    stores: tuple[Store, ...]  # what each layer keeps of a text
     experts: ExpertSizes | None = None
 
     @property
@@ -84,14 +95,32 @@ class Config:
     def latent_rank(self) -> int:
         return max((shape.latent_rank for shape in self.caches), default=0)
 
+    @property
+    def window(self) -> int:
+        """The tokens that its sliding layers hold, or 0 if all its layers hold the whole text."""
+        return max((shape.window for shape in self.caches), default=0)
+
+    def owner(self, layer: int) -> int:
+        """The layer whose state this one uses."""
+        return store.layer if isinstance(store := self.stores[layer], SharedCache) else layer
+
+    def cache_of(self, layer: int) -> CacheShape | None:
+        return store if isinstance(store := self.stores[self.owner(layer)], CacheShape) else None
+
     def state_index(self, layer: int) -> int:
-        """A layer's place among those that keep its kind of state."""
+        """The place of a layer's state among those of its kind."""
+        layer = self.owner(layer)
         return sum(type(store) is type(self.stores[layer]) for store in self.stores[:layer])
 
     @property
     def cache_bytes_per_token(self) -> int:
-        """The size of a token's entries in a float16 cache."""
-        return sum(2 * shape.parts * shape.heads * shape.size for shape in self.caches)
+        """What a token adds to a float16 cache, once any window is full."""
+        return sum(2 * shape.values for shape in self.caches if not shape.window)
+
+    @property
+    def window_bytes(self) -> int:
+        """What the sliding layers hold in float16."""
+        return sum(2 * shape.values * shape.window for shape in self.caches)
 
     @property
     def recurrent_bytes(self) -> int:
@@ -104,6 +133,7 @@ def read_config(
     experts: ExpertSizes | None = None,
     heads: Heads | None = None,
     vocabulary_rows: int | None = None,
+    mlp_width: int | None = None,
 ) -> Config:
     """Read the keys that every architecture has. Each layer caches keys and values of one shape."""
     name, metadata = model.architecture, model.metadata
@@ -112,7 +142,8 @@ def read_config(
     heads = heads or _heads(model, width)
     return Config(
         width=width,
-        mlp_width=metadata.integer(
+        mlp_width=mlp_width
+        or metadata.integer(
             f"{name}.feed_forward_length", experts.width * experts.routing.used if experts else None
         ),
         heads=heads,

@@ -1,6 +1,6 @@
 """Hands out a file's tensors by name and shape, and notices those that nobody asked for."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TypeVar, cast
 
@@ -13,6 +13,7 @@ from spec.kernels.stored import FLOAT_TYPES, Floats, Integers, StoredTensor, row
 from spec.support.errors import SpecError
 from spec.target.architectures.parts.config import Config
 from spec.target.files.model_file import ModelFile
+from spec.target.files.tensor_views import Indices, rows_of
 
 
 class _NoBackend:
@@ -85,6 +86,13 @@ class Tensors:
         self._on_loaded(tensor.nbytes)
         return matrices
 
+    def matrix_parts(self, name: str, rows: int, columns: int, parts: Sequence[Indices]) -> list[Matrix]:
+        """A matrix whose rows are those of several, as one matrix for each list of rows."""
+        tensor = self._take(f"{name}.weight", (rows, columns))
+        matrices = [self.backend.matrix(replace(rows_of(tensor, part), name=tensor.name)) for part in parts]
+        self._on_loaded(tensor.nbytes)
+        return matrices
+
     def _finite(self, name: str, tensor: StoredTensor, types: Collection[str]) -> Floats:
         if self.model.header_only and tensor.type in types:
             return np.ones(tensor.size, np.float32)  # its values are checked once they are here
@@ -119,6 +127,11 @@ class Tensors:
         return self.array(name, *(1, size)[flat:]).ravel()
 
     def require_all_used(self) -> None:
+        if scale := next((name for name in self._unused if name.endswith((".scale", ".input_scale"))), None):
+            raise SpecError(
+                f"{self.model.name} scales a matrix by {scale}, which spec does not apply; "
+                "use another quantization, such as Q4_K_M"
+            )
         if self._unused:
             others = f" and {len(self._unused) - 1} more" if len(self._unused) > 1 else ""
             raise self._refusal(f"has the unknown tensor {next(iter(self._unused))}{others}")

@@ -1,0 +1,45 @@
+"""Rewrites a history's tool calls for templates that take only some forms of them."""
+
+import itertools
+from collections.abc import Sequence
+
+from spec.chat.formats import CallFormat
+from spec.target.tokenizer.chat_template import Message
+
+
+def with_past_ids(messages: Sequence[Message], calls: CallFormat) -> list[Message]:
+    """The calls, and their results, with the ids that the model itself would have given them."""
+    if not calls.past_id:
+        return list(messages)
+    numbers, ids, rewritten = itertools.count(), dict[object, str](), list[Message]()
+    for message in map(dict, messages):
+        if message.get("tool_calls"):
+            own = [calls.past_id(call["function"]["name"], next(numbers)) for call in message["tool_calls"]]
+            ids |= {call.get("id"): new for call, new in zip(message["tool_calls"], own, strict=True)}
+            message["tool_calls"] = [
+                {**call, "id": new} for call, new in zip(message["tool_calls"], own, strict=True)
+            ]
+        elif message["role"] == "tool":
+            message["tool_call_id"] = ids.get(message.get("tool_call_id")) or calls.past_id("unknown", 0)
+        rewritten.append(message)
+    return rewritten
+
+
+def with_one_call_each(messages: Sequence[Message]) -> list[Message]:
+    """A message with several calls becomes one for each, which its result follows."""
+    rewritten, rest = list[Message](), list(reversed(messages))
+    while rest:
+        if len(calls := (message := rest.pop()).get("tool_calls") or ()) < 2:
+            rewritten.append(message)
+            continue
+        results = []
+        while rest and rest[-1]["role"] == "tool":
+            results.append(rest.pop())
+        for index, call in enumerate(calls):
+            rewritten.append(
+                {**({"role": "assistant", "content": ""} if index else message), "tool_calls": [call]}
+            )
+            if own := next((each for each in results if each.get("tool_call_id") == call.get("id")), None):
+                rewritten.append(results.pop(results.index(own)))
+        rewritten += results
+    return rewritten
