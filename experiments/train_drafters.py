@@ -16,8 +16,8 @@ SHARED = "-n 192 --mlp-width 1024 --batch 3 --learning-rate 0.002"
 # The first run trains for one step. It stores five taps, with EAGLE-3's among them, and the final norm.
 RUNS = {
     "replies": "--taps 1,8,14,20,26,30 --epochs 1e-6",
-    "dflash": "--kind dflash --block-size 4 --anchors 64 --epochs 3.3",
-    "eagle3": "--kind eagle3 --unroll 3 --draft-vocab-size 8192 --anchors 64 --epochs 3.3",
+    "dflash": "--kind dflash --block-size 4 --anchors 64 --epochs 2.5",
+    "eagle3": "--kind eagle3 --unroll 3 --draft-vocab-size 8192 --anchors 64 --epochs 2.7",
 }
 
 

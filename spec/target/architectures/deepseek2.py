@@ -76,7 +76,9 @@ def _config(model: ModelFile) -> Config:
         model.metadata.integer(f"{_NAME}.attention.head_count", most=4096),
     )
     heads = Heads(count, count, sizes.plain + sizes.rotated)
-    config = read_config(model, experts=ExpertSizes.of(model, normalised=False), heads=heads)
+    # GLM-4.7-Flash's files do not name their gating. Only models that gate by a sigmoid have this bias.
+    gating = SIGMOID if any(name.endswith(".exp_probs_b.bias") for name in model.tensors) else SOFTMAX
+    config = read_config(model, experts=ExpertSizes.of(model, False, gating), heads=heads)
     return replace(config, stores=(CacheShape(1, sizes.rank + sizes.rotated, sizes.rank),) * config.layers)
 
 
