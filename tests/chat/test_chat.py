@@ -9,17 +9,25 @@ import numpy as np
 import pytest
 from gguf import TokenType
 from support import tiny
+from support.chats import (
+    ARGUMENTS,
+    ASKED,
+    PROPERTIES,
+    QUESTION,
+    TOOLS,
+    parse,
+    parse_in_any_pieces,
+    tokenizer_with,
+)
 from support.grammars import accepts
 from support.templates import TEMPLATES
 
 from spec import Sampling, SpecError
 from spec.chat.conversation import ChatFormat, Conversation
-from spec.chat.formats import QWEN_JSON, QWEN_XML, Tool, detect_format
+from spec.chat.formats import GEMMA, QWEN_JSON, QWEN_XML, THINK_TAGS, Tool, detect_format, detect_thinking
 from spec.chat.parser import ReplyParser
 from spec.engine.sampler import Sampler
-from spec.target.files.model_file import Settings
 from spec.target.tokenizer.chat_template import ChatTemplate
-from spec.target.tokenizer.tokenizer import Tokenizer
 
 PUBLISHED = {
     "Qwen-Qwen2.5-7B-Instruct": "Qwen JSON",
@@ -30,24 +38,6 @@ PUBLISHED = {
     "deepseek-ai-DeepSeek-V3.1": "DeepSeek-V3.1",
     "Kimi-K2-Thinking": "Kimi K2",
 }
-PROPERTIES = {
-    "path": {"type": "string"},
-    "count": {"type": "integer", "minimum": 0, "maximum": 99},
-    "mode": {"enum": ["a", "b"]},
-    "lines": {"$ref": "#/$defs/lines"},
-    "note": {"anyOf": [{"type": "string"}, {"type": "null"}]},
-}
-LINES = {"type": "array", "items": {"type": "boolean"}, "maxItems": 2}
-WRITE = Tool(
-    "write",
-    "Writes.",
-    {"type": "object", "properties": PROPERTIES, "required": ["path"], "$defs": {"lines": LINES}},
-)
-LOOK = Tool("write.all", "", {"type": "object", "properties": {}})
-TOOLS = [WRITE, LOOK]
-ARGUMENTS = {"path": ' é🦩 "}" \\ <b>\n\n', "count": 7, "mode": "b", "lines": [True], "note": "12"}
-QUESTION = [{"role": "user", "content": "Go."}]
-ASKED = Conversation(QUESTION, TOOLS, TOOLS, variables={"enable_thinking": True})
 
 
 @pytest.fixture(scope="module", params=[*TEMPLATES, *PUBLISHED])
@@ -68,42 +58,13 @@ def source(request):
 )
 def tokenizer(request, source, gguf_file):
     """Markers are tokens of their own in some vocabularies, and not in others."""
-    file = tiny.open_model(gguf_file)
-    values = dict(file.metadata.values)
-    markers = [*detect_format(source).markers, "<think>", "</think>"] if request.param else []
-    values["tokenizer.ggml.tokens"] = [*values["tokenizer.ggml.tokens"][: tiny.TOKENS], *markers]
-    types = [*values["tokenizer.ggml.token_type"][: tiny.TOKENS], *[request.param] * len(markers)]
-    values["tokenizer.ggml.token_type"] = np.array(types, np.int32)
-    return Tokenizer(replace(file, metadata=Settings("test", values)))
+    markers = [*detect_format(source).markers, *(detect_thinking(source) or THINK_TAGS).tokens]
+    return tokenizer_with(gguf_file, dict.fromkeys(markers if request.param else [], request.param))
 
 
 @pytest.fixture(scope="module")
 def chat(source, tokenizer):
     return ChatFormat(ChatTemplate(source, tokenizer.vocabulary), tokenizer)
-
-
-def parse(parser, pieces):
-    parts = [part for piece in pieces for part in parser.feed(piece)] + parser.feed("", last=True)
-    message = {"reasoning": "", "content": "", "calls": []}
-    for kind, text in parts:
-        if kind == "call":
-            message["calls"].append([text, ""])
-        elif kind == "arguments":
-            message["calls"][-1][1] += text
-        else:
-            message[kind] += text
-    return message
-
-
-def parse_in_any_pieces(make_parser, text):
-    whole = parse(make_parser(), [text])
-    assert parse(make_parser(), text) == whole
-    for seed in range(5):
-        cuts = sorted(random.Random(seed).choices(range(len(text) + 1), k=6))
-        assert (
-            parse(make_parser(), [text[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]) == whole
-        )
-    return whole
 
 
 def as_written(chat, content, calls):
@@ -129,7 +90,7 @@ def test_calls_are_allowed_and_read_back(chat, tokenizer, required):
         if prompt.thinks and chat.calls.trigger not in tokenizer.vocabulary.control
         else "Hm"
     )
-    reply = f"<think>\n{thought}\n</think>\n\n" if prompt.thinks else ""
+    reply = f"{chat.thinking.start}\n{thought}\n{chat.thinking.end}\n\n" if prompt.thinks else ""
     reply = (reply + as_written(chat, content, calls))[len(prompt.lead) :]
 
     assert "Writes." in prompt.text
@@ -171,7 +132,11 @@ def test_a_schema_applies_after_the_reasoning_and_beside_tools(chat, tokenizer):
     schema = {"type": "object", "properties": {"ok": {"const": 1}}, "required": ["ok"]}
     for conversation in (replace(ASKED, callable=[]), ASKED):
         prompt = chat.prompt(conversation)
-        thought = "<think>\n{not json</think>\n\n"[len(prompt.lead) :] if prompt.thinks else ""
+        thought = (
+            f"{chat.thinking.start}\n{{not json{chat.thinking.end}\n\n"[len(prompt.lead) :]
+            if prompt.thinks
+            else ""
+        )
         constraint = chat.constraint(conversation, prompt, schema)
         assert accepts(tokenizer, constraint, thought + '{"ok": 1}')
         assert not accepts(tokenizer, constraint, thought + '{"ok": 2}')
@@ -192,6 +157,21 @@ def test_an_agents_history_renders(chat):
     text = chat.prompt(replace(ASKED, messages=messages)).text
     assert all(text.count(mark) == 1 for mark in ("S1", "S2", "P1", "R1", "S3"))
     assert messages[0]["content"] == "S1"
+
+
+def test_a_historys_ids_take_the_form_that_the_model_writes(model):
+    """Kimi's own template shows a call's id alone, and the same id above its result."""
+    source = TEMPLATES["Kimi K2"].replace("functions.{{ f.name }}:{{ loop.index0 }}", "{{ c.id }}")
+    source = source.replace("{{ m.content }}", "{{ m.tool_call_id }} {{ m.content }}")
+    chat = ChatFormat(ChatTemplate(source, model.vocabulary), model.tokenizer)
+    calls = [
+        {"id": key, "function": {"name": name, "arguments": {}}} for key, name in (("x", "ls"), ("y", "cat"))
+    ]
+    results = [{"role": "tool", "content": key.upper(), "tool_call_id": key} for key in "yx"]
+    messages = [*QUESTION, {"role": "assistant", "content": "", "tool_calls": calls}, *results]
+    text = chat.prompt(replace(ASKED, messages=messages)).text
+    wanted = ("begin|>functions.ls:0<|", "begin|>functions.cat:1<|", "functions.cat:1 Y", "functions.ls:0 X")
+    assert all(each in text for each in wanted)
 
 
 def test_a_prefill_is_content_even_where_the_template_opens_reasoning(chat):
@@ -259,6 +239,14 @@ def xml(body):
             '{"a":"</tool_call>',
         ),
         (QWEN_JSON, '<tool_call>{"name":"write","arguments":{}}</tool_call>\nDone.', "", "Done.", "{}"),
+        (
+            GEMMA,
+            '<|tool_call>call:write{a:{b:[1.5,None,<|"|>},<|"|>]}, c d : x}',
+            "",
+            "",
+            '{"a":{"b":[1.5,null,"},"]},"c d":"x"}',
+        ),
+        (GEMMA, '<|tool_call>call:write{path:<|"|>half', "", "", '{"path":"half'),
         (QWEN_XML, xml("<parameter=path>\nhalf"), "", "", '{"path": "half'),
         (
             QWEN_XML,

@@ -15,7 +15,7 @@ from spec.experiments.results import read_run
 from spec.kernels.stored import StoredTensor
 from spec.target.files.gguf_reader import read_gguf
 
-NAMES = ["qwen35", "qwen35moe", "deepseek2"]
+NAMES = ["qwen35", "qwen35moe", "deepseek2", "glm4moe", "qwen3next"]
 PROMPTS = [list(range(10, 40)), [7, 300, 8]]
 
 

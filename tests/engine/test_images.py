@@ -58,10 +58,14 @@ def test_outside_reference_images(shared, name, files, backend, tolerance):
     assert abs(logits - expected["logits"][:, : logits.shape[1]]).max() < tolerance
 
 
-@pytest.mark.parametrize("sizes", [[(40, 24), (37, 91)], [(9, 11), (300, 170)]], ids=["kept", "rescaled"])
-def test_two_images_match_transformers(hybrid, sizes):
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [(name, [(40, 24), (37, 91)]) for name in ("qwen35", "qwen3vl", "qwen3vlmoe")]
+    + [("qwen35", [(9, 11), (300, 170)])],
+)
+def test_two_images_match_transformers(family, name, sizes):
     files = [picture(seed, size) for seed, size in enumerate(sizes)]
-    engine = spec.load(hybrid.folder, image_min_tokens=6, image_max_tokens=64)
+    engine = spec.load(family(name).folder, image_min_tokens=6, image_max_tokens=64)
     reply = engine.generate(TWO, images=files, temperature=0, max_tokens=4, logprobs=1)
     limits = {"shortest_edge": 6 * 64, "longest_edge": 64 * 64}
     processor = Qwen2VLImageProcessorPil(patch_size=4, size=limits, image_mean=[0.5] * 3, image_std=[0.5] * 3)
@@ -69,16 +73,22 @@ def test_two_images_match_transformers(hybrid, sizes):
     ids = torch.tensor([reply.request.prompt + reply.ids[:-1]])
     with torch.no_grad():
         kinds = (ids == tiny.IMAGE_TOKENS["<|image_pad|>"]).int()
-        wanted = hybrid.judge(ids, mm_token_type_ids=kinds, **inputs).logits[0, :, :-1]
+        wanted = family(name).judge(ids, mm_token_type_ids=kinds, **inputs).logits[0, :, :-1]
     assert abs(logits_of(engine.model, ids[0].tolist(), reply.request.images) - wanted.numpy()).max() < 0.05
     assert reply.ids == wanted[-4:].argmax(dim=1).tolist()
 
 
-@pytest.mark.parametrize("rows", [7, 256])
-def test_drafting_goes_on_after_an_image(hybrid, rows):
-    files, engine = [picture(0), picture(1)], Engine(hybrid.model, hybrid.drafters(), "fixed", draft_max=3)
+def test_a_projector_with_other_deep_stack_features_is_refused(family):
+    with pytest.raises(SpecError, match=r"makes 1 deep-stack features, and .* takes 2"):
+        spec.load(family("qwen3vl").folder, mmproj=family("qwen3vlmoe").folder)
+
+
+@pytest.mark.parametrize(("name", "rows"), [("qwen35", 7), ("qwen35", 256), ("qwen3vl", 7)])
+def test_drafting_goes_on_after_an_image(family, name, rows):
+    model = family(name).model
+    files, engine = [picture(0), picture(1)], Engine(model, family(name).drafters(), "fixed", draft_max=3)
     engine.prompt_rows = rows
-    drafted, plain = (each.generate(TWO, images=files, **SAMPLING) for each in (engine, Engine(hybrid.model)))
+    drafted, plain = (each.generate(TWO, images=files, **SAMPLING) for each in (engine, Engine(model)))
     assert [(t.id, t.logprob) for t in drafted.tokens] == [(t.id, t.logprob) for t in plain.tokens]
     assert drafted.statistics.accepted > 0
 

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from support import families, tiny
+from support import families, operations, tiny
 
 pytest.importorskip("triton")
 
@@ -15,6 +15,8 @@ import spec
 from spec.drafters.dflash.drafter import DFlashDrafter
 from spec.drafters.dflash.header import block_config
 from spec.kernels import create_backend
+from spec.kernels.backend import Span
+from spec.kernels.operations import CacheShape
 from spec.kernels.scores import AT_HAND
 from spec.kernels.split import Places, SplitBackend
 from spec.kernels.split.experts import ExpertsBeside
@@ -51,7 +53,9 @@ def split_over(gpu, file, on_cpu, configure=config_of):
     """The tensors whose names match are on the CPU, and a layer's state is where its mixer is."""
     config = configure(file)
     place = lambda name: "CPU" if re.search(on_cpu, name) else "CUDA0"  # noqa: E731
-    mixers = {layer: place(f"blk.{layer}.attn") for layer in range(config.layers)}
+    mixers = {
+        layer: place(f"blk.{layer}.attn") for layer in range(config.layers) if config.owner(layer) == layer
+    }
     recurrent = [mixers.pop(layer) for layer in config.recurrent_layers]
     return SplitBackend({"CPU": gpu.host, "CUDA0": gpu}, Places(place, [*mixers.values()], recurrent), "")
 
@@ -71,6 +75,45 @@ def test_outside_reference_models(shared, gpu, name, split):
     assert engine.generate(prompt, temperature=0, max_tokens=16).ids == wanted
 
 
+@pytest.mark.parametrize(
+    ("name", "on_cpu"),
+    [
+        ("gemma4", None),
+        ("gemma4", r"blk\.[03]\.|per_layer_token"),
+        ("gemma4, experts", r"blk\.[23].*_exps"),
+        ("gpt-oss", r"blk\.[23].*_exps"),
+        ("minimax-m2", None),
+        ("mistral3", None),
+        ("qwen3next", r"blk\.[23]\."),
+    ],
+)
+def test_the_families_options_match_the_reference(family, gpu, reference, name, on_cpu):
+    file = tiny.open_model(family(name).folder)
+    model = Model(file, split_over(gpu, file, on_cpu) if on_cpu else gpu)
+    errors = abs(tree_logits(model, context=18) - tree_logits(Model(file, reference), context=18)).max(axis=1)
+    assert np.quantile(errors, 0.8) < 0.06  # float16 may tip a near-tie between two experts
+
+
+def test_a_sliding_layers_released_pages_are_never_read(gpu):
+    record, shapes = (
+        operations.attention(1, 1, 32, window=20),
+        [CacheShape(1, 32), CacheShape(1, 32, window=20)],
+    )
+    attend, x = gpu.attention(1, record), np.random.default_rng(0).standard_normal((530, 96), np.float32)
+
+    def run(cache, first, end):
+        batch = gpu.batch([Span(cache, first, [*range(-1, end - first - 1)], end - first)], [record.rope])
+        return gpu.to_numpy(attend(gpu.from_numpy(x[first:end]), batch))
+
+    wanted = run(cache := gpu.cache(shapes), 0, 530)[-2:]
+    cache.release(0, 500)
+    assert [sorted(each.pages) for each in cache.sets] == [[0, 1, 2], [1, 2]]
+    cache.read_layer(1, entries := np.empty((28, cache.seat_bytes[1]), np.uint8), 500)
+    (restored := gpu.cache(shapes)).write_layer(1, entries, 500)
+    for each in (cache.fork(528), restored):
+        np.testing.assert_array_equal(run(each, 528, 530), wanted)
+
+
 @pytest.mark.skipif(not INTERPRETED, reason="a tape stands in for graphs under the interpreter only")
 @pytest.mark.parametrize(
     ("name", "on_cpu"),
@@ -78,6 +121,7 @@ def test_outside_reference_models(shared, gpu, name, split):
         ("qwen35moe", r"_exps|blk\.[0-2]\.(attn|ssm)|^output"),
         ("qwen3moe", "_exps|token_embd"),
         ("deepseek2", r"blk\.1|_exps"),
+        ("gemma4", r"blk\.[0-2]\.|per_layer_token"),
     ],
 )
 def test_a_split_models_replayed_passes_have_the_bits_of_launched_ones(family, gpu, backend, name, on_cpu):

@@ -79,7 +79,7 @@ _IMAGE_ROPE = {
     "mrope_interleaved": True,
     "mrope_section": [4, 2, 2],
 }
-_QWEN3_VL = {"head_dim": 16, "num_hidden_layers": 3, "rope_parameters": _IMAGE_ROPE}
+_QWEN3_VL = {"head_dim": 16, "num_hidden_layers": 4, "rope_parameters": _IMAGE_ROPE}
 _YARN = {"rope_type": "yarn", "rope_theta": 5000.0, "factor": 32.0, "original_max_position_embeddings": 16}
 # These differ from the four above only in options, so fewer tests take them.
 MORE_SETTINGS = {

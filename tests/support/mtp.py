@@ -42,7 +42,7 @@ class Headed:
     def __init__(self, family, folder):
         self.judge, self._source, self.folder = family.judge, family.folder, folder
         config = self.judge.config.get_text_config()
-        self._qwen = "qwen" in config.model_type
+        self._qwen, self._has_axes = "qwen" in config.model_type, "qwen3_5" in config.model_type
         config.num_mtp_layers, config.mtp_layer_types = 1, ["full_attention"]
         config.mtp_mlp_layer_types = ["sparse"]
         self.head = MtpModel(self.judge, 1).eval()
@@ -81,7 +81,7 @@ class Headed:
     def outputs(self, states, tokens, positions=None, mask=None):
         positions = torch.arange(len(tokens))[None] if positions is None else positions
         rope = self.head.rotary_emb
-        turns = rope(states, positions.expand(3, 1, -1) if self._qwen else positions)
+        turns = rope(states, positions.expand(3, 1, -1) if self._has_axes else positions)
         mask = torch.full((len(tokens), len(tokens)), -torch.inf).triu(1) if mask is None else mask
         embedded = self.head.embed_tokens(torch.tensor([tokens]))
         return self.layer(embedded, states, turns, mask[None, None], None, None)

@@ -30,6 +30,10 @@ trees = st.lists(st.tuples(tokens, st.floats(0, 1, exclude_max=True)), min_size=
         *(("llama", isa, suffix) for isa in native.instruction_sets() for suffix in ("", ":Q4_0", ":Q8_0")),
         *((name, isa, ":Q4_0") for isa in native.instruction_sets() for name in ("qwen35moe", "deepseek2")),
         *((name, native.instruction_sets()[0], ":Q8_0") for name in ("qwen3moe", "qwen35", "deepseek2")),
+        *(
+            (name, native.instruction_sets()[0], ":Q4_0")
+            for name in ("gemma4, experts", "gpt-oss", "minimax-m2", "mistral3", "qwen3next")
+        ),
     ],
     ids=" ".join,
 )
