@@ -12,14 +12,16 @@ from spec.chat.conversation import ChatFormat
 from spec.chat.formats import HARMONY_THINKING
 from spec.target.tokenizer.chat_template import ChatTemplate
 
-# Like the published one, it shows only a message's first call, and refuses one with both content and thinking.
+# Like the published one, it shows only a message's first call, and refuses a call with content and thinking.
 TEMPLATE = (
     "Reasoning: {{ reasoning_effort }} {{ tools | tojson }}{% for m in messages %}"
     "{% if m.thinking and m.content and m.tool_calls %}{{ raise_exception('both') }}{% endif %}"
     "{% if m.thinking %}<|start|>assistant<|channel|>analysis<|message|>{{ m.thinking }}<|end|>{% endif %}"
-    "{% if 'tool_calls' in m %}{% set f = m.tool_calls[0].function %}<|start|>assistant to=functions.{{ f.name }}"
-    "<|channel|>commentary json<|message|>{{ f.arguments | tojson }}<|call|>"
-    "{% else %}<|start|>{{ m.role }}<|message|>{{ m.content }}<|end|>{% endif %}{% endfor %}<|start|>assistant"
+    "{% if 'tool_calls' in m %}{% set f = m.tool_calls[0].function %}"
+    "<|start|>assistant to=functions.{{ f.name }}<|channel|>commentary json"
+    "<|message|>{{ f.arguments | tojson }}<|call|>"
+    "{% else %}<|start|>{{ m.role }}<|message|>{{ m.content }}<|end|>{% endif %}"
+    "{% endfor %}<|start|>assistant"
 )
 NEXT = "<|end|><|start|>assistant"
 THOUGHT = f"<|channel|>analysis<|message|>Hm <b>.{NEXT}"

@@ -8,6 +8,7 @@ from support.weights import random_tensor
 pytest.importorskip("triton")
 
 from spec.kernels.backend import Span
+from spec.kernels.gpu_formats import format_of, layout_of
 from spec.kernels.native import native
 from spec.kernels.operations import CacheShape, CacheTypes, DeltaShape, ExpertsSpec, Routing
 from spec.kernels.stored import StoredTensor, block_size
@@ -18,10 +19,13 @@ pytestmark = pytest.mark.gpu
 F16, Q8 = CacheTypes(), CacheTypes("q8_0", "q8_0")
 
 
-@pytest.mark.parametrize("kind", native.weight_types())
+# Types that come to the same formats differ only on the host.
+@pytest.mark.parametrize(
+    "kind", {(layout_of(name), format_of(name)): name for name in native.weight_types()}.values()
+)
 def test_every_type_is_unpacked_exactly_and_multiplied(gpu, kind):
-    tensor = random_tensor(np.random.default_rng(0), kind, 44, 512)
-    unpacked = gpu.to_numpy(gpu.take(gpu.matrix(tensor), range(44)))
+    tensor = random_tensor(np.random.default_rng(0), kind, 40, 512)
+    unpacked = gpu.to_numpy(gpu.take(gpu.matrix(tensor), range(40)))
     np.testing.assert_allclose(unpacked, tensor.floats(), rtol=1e-6, atol=1e-6 * abs(unpacked).max())
     assert check.error_of(check.product_case(tensor, [1]), gpu) < 2e-3
 
@@ -117,7 +121,7 @@ def test_attention_gives_a_row_the_same_bits_however_its_splits_are_joined(gpu, 
 def test_weights_take_little_more_than_in_their_file(gpu, kind):
     tensor = StoredTensor.zeros(kind, (2880, 2880 if block_size(kind)[0] < 256 else 4096))
     # The types that pick from grids have a code for each weight, as on the CPU.
-    widened = re.fullmatch(r"IQ1_.|IQ[23]_X*S|TQ1_0", kind)
+    widened = re.fullmatch(r"(IQ1_.|IQ[23]_X*S)(_R4)?|IQ2_KL|TQ1_0", kind)
     assert (
         tensor.nbytes
         <= gpu.memory_for(tensor)

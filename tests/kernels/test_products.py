@@ -1,4 +1,6 @@
+import hashlib
 from dataclasses import replace
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -10,9 +12,13 @@ from spec.kernels import create_backend
 from spec.kernels.cpu import CpuBackend
 from spec.kernels.native import native
 from spec.kernels.operations import MlpSpec, Norm
-from spec.kernels.stored import FLOAT_TYPES, StoredTensor
+from spec.kernels.stored import FLOAT_TYPES, StoredTensor, plain_type
 
 TYPES = native.weight_types()
+# Interleaving changes only how a type is read.
+PLAIN_TYPES = [name for name in TYPES if name == plain_type(name)]
+IK_FILE = Path(__file__).parents[1] / "data" / "ik-types.safetensors"
+IK_SAMPLES = safetensors.numpy.load_file(IK_FILE)
 GGUF_TYPES = [kind.name for kind in gguf.quants._type_traits]
 
 
@@ -36,7 +42,18 @@ def test_repacking_changes_no_weight(backend, type_name):
     np.testing.assert_array_equal(ours, dequantized(tensor))
 
 
-@pytest.mark.parametrize("type_name", [name for name in TYPES if name not in ("F32", "F16", *GGUF_TYPES)])
+@pytest.mark.parametrize("type_name", IK_SAMPLES)
+def test_rows_that_ik_llama_cpp_quantized_have_its_values(type_name):
+    """Of 8337e4c, with a digest of what its own code decodes them to."""
+    with safetensors.safe_open(IK_FILE, "numpy") as file:
+        values = StoredTensor.from_bytes(type_name, (8, 512), IK_SAMPLES[type_name]).floats()
+        unsigned_zeros = values + np.float32(0)
+        assert hashlib.sha256(unsigned_zeros.tobytes()).hexdigest() == file.metadata()[type_name]
+
+
+@pytest.mark.parametrize(
+    "type_name", [name for name in TYPES if name not in ("F32", "F16", *GGUF_TYPES, *IK_SAMPLES)]
+)
 def test_ik_types_have_ik_llama_cpps_values(backend, shared, type_name):
     stored = safetensors.numpy.load_file(shared / "reference" / "quants" / "ik-types.safetensors")
     wanted = stored.get(f"{type_name}.values_table", stored[f"{type_name}.values"])
@@ -74,14 +91,14 @@ def test_every_exponent_of_mxfp4(backend):
 @pytest.mark.parametrize("type_name", TYPES)
 def test_weights_left_in_their_file_give_the_same_bits(backend, type_name):
     random = np.random.default_rng(7)
-    tensor, x = random_tensor(random, type_name, 76, 512), random.normal(size=(3, 512))
+    tensor, x = random_tensor(random, type_name, 72, 512), random.normal(size=(3, 512))
     data = tensor.read(0, tensor.rows)
     mapped = backend.matrix(replace(tensor, read=None, map=data.copy), mapped=True)
     np.testing.assert_array_equal(run(backend, backend.projection([mapped]), x), multiply(backend, tensor, x))
-    np.testing.assert_array_equal(backend.to_numpy(backend.take(mapped, [75, 2])), tensor.floats()[[75, 2]])
+    np.testing.assert_array_equal(backend.to_numpy(backend.take(mapped, [71, 2])), tensor.floats()[[71, 2]])
 
 
-@pytest.mark.parametrize("type_name", TYPES)
+@pytest.mark.parametrize("type_name", PLAIN_TYPES)
 def test_products_are_exact_for_inputs_that_need_no_rounding(isa, type_name):
     random = np.random.default_rng(1)
     tensor = random_tensor(random, type_name, 45, 768)
@@ -93,7 +110,7 @@ def test_products_are_exact_for_inputs_that_need_no_rounding(isa, type_name):
     assert (abs(multiply(CpuBackend(2, isa), tensor, x) - x @ weights.T) <= bound).all()
 
 
-@pytest.mark.parametrize("type_name", TYPES)
+@pytest.mark.parametrize("type_name", PLAIN_TYPES)
 def test_products_stay_within_the_rounding_of_their_inputs(isa, type_name):
     random = np.random.default_rng(2)
     tensor = random_tensor(random, type_name, 33, 512)
@@ -106,7 +123,7 @@ def test_products_stay_within_the_rounding_of_their_inputs(isa, type_name):
     assert (abs(multiply(CpuBackend(2, isa), tensor, x) - x @ weights.T) <= allowed).all()
 
 
-@pytest.mark.parametrize("type_name", TYPES)
+@pytest.mark.parametrize("type_name", PLAIN_TYPES)
 def test_a_row_does_not_depend_on_row_count_or_threads(isa, type_name):
     random = np.random.default_rng(3)
     tensor, x = random_tensor(random, type_name, 70, 512), random.normal(size=(131, 512))

@@ -5,7 +5,8 @@ def _template(call, section=("", ""), opening="", tools=True, thinking=("<think>
     listing = "{% if tools %}tools: {{ tools | tojson }}\n{% endif %}" if tools else ""
     return (
         listing + "{% for m in messages %}<|im_start|>{{ m.role }}\n"
-        f"{{% if m.reasoning_content %}}{thinking[0]}\n{{{{ m.reasoning_content }}}}\n{thinking[1]}\n\n{{% endif %}}"
+        f"{{% if m.reasoning_content %}}{thinking[0]}\n{{{{ m.reasoning_content }}}}\n"
+        f"{thinking[1]}\n\n{{% endif %}}"
         "{{ m.content }}"
         f"{{% if m.tool_calls %}}{section[0]}{{% for c in m.tool_calls %}}{{% set f = c.function %}}{call}"
         f"{{% endfor %}}{section[1]}{{% endif %}}<|im_end|>\n{{% endfor %}}"
