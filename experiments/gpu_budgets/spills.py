@@ -12,7 +12,7 @@ from gpu_budgets.stand_ins import TARGETS, Compiler, Weightless
 from spec.drafters.dflash.drafter import DFlashDrafter
 from spec.kernels.gpu_formats import format_of
 from spec.kernels.native import native
-from spec.kernels.operations import CacheTypes, ConvolutionSpec, Norm
+from spec.kernels.operations import CacheTypes, ConvolutionSpec, LayerInputSpec, Norm, ScalingSpec
 from spec.kernels.stored import StoredTensor
 from spec.kernels.triton import TritonBackend
 from spec.kernels.triton.rowwise import Rows
@@ -42,6 +42,9 @@ def _odds_and_ends(gpu: Compiler, model: Model, types: Sequence[str]) -> None:
         snippets_agree(gpu, format_of(name))
     x = Rows(gpu, gpu.empty(8, 2, 8192).zero_())
     backend.normalisation(Norm(np.ones(8192, np.float32), 1e-6))(x, x)
+    backend.scaling(ScalingSpec(0.5, 30.0))(x, x)
+    gates = Rows(gpu, gpu.empty(8, 2, 256).zero_())
+    backend.layer_input(LayerInputSpec(Norm(np.ones(256, np.float32), 1e-6), 256, 16.0))(gates, x, x)
     backend.scores(backend.from_numpy(np.float32([range(2048)])), 2048)[0].draw(0, 1.0)
     batch = backend.batch([model.new_state().span([0, 0], None)], [])
     backend.convolution(ConvolutionSpec(np.ones((2, 8192), np.float32), 16, 1024))(x, x, batch, x)

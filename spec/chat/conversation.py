@@ -66,8 +66,8 @@ class ChatFormat:
                 for name in names
             ]
             results = [{"role": "tool", "content": "!", "tool_call_id": name} for name in names]
-            messages = [user, {"role": "assistant", "content": "", "tool_calls": calls}, *results]
-            return self._shows(with_past_ids(messages, self.calls))
+            reply: Message = {"role": "assistant", "content": "", "tool_calls": calls}
+            return self._shows(with_past_ids([user, reply, *results], self.calls))
 
         self._lists_tools = bool(native) and self._shows([user], tools=[Tool("probed").declaration()])
         self._object_arguments = bool(native) and shows_call({"a": 1})

@@ -94,7 +94,8 @@ TEMPLATE_OPTION = Option(["--chat-template-kwargs"], callback=_template_variable
                          help='Variables for the chat template, such as {"enable_thinking": false}.')
 
 REASONING_OPTION = Option(["--reasoning", "-rea"], type=click.Choice(["on", "off", "auto"]),
-                          variables="REASONING", help="Set the template's enable_thinking (auto leaves it).")
+                          variables="REASONING",
+                          help="Set the template's enable_thinking. With auto, a server sets it to true.")
 
 TERMINAL_OPTIONS = [
     REASONING_OPTION,

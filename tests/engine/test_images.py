@@ -159,7 +159,7 @@ def test_images_need_their_places_and_an_encoder(hybrid, model, folder, gguf_fil
         Engine(model).generate("Hi", images=[picture(0)])
     with pytest.raises(SpecError, match="is a model, and not a projector"):
         spec.load(hybrid.folder, mmproj=gguf_file)
-    with pytest.raises(SpecError, match=r"Qwen3\.5 models only"):
+    with pytest.raises(SpecError, match=r"Qwen3-VL and Qwen3\.5 only"):
         spec.load(folder, mmproj=hybrid.folder)
 
 

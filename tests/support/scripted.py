@@ -27,6 +27,7 @@ class ScriptedModel:
     def __init__(self, vocabulary, reply, cost=lambda rows, position: 1.0, prompt=PROMPT):
         self.vocabulary = vocabulary
         self.config = SimpleNamespace(context_length=1 << 20)
+        self.file = SimpleNamespace(metadata={})
         self.cache_bytes_per_token, self.vision = 0, None
         self.text = [*prompt, *reply]
         self.clock = Clock()

@@ -59,5 +59,5 @@ def test_cache_types_are_checked_and_shrink_the_cache(tmp_path):
         for k in ("f16", "q8_0", "q4_0")
     ]
     assert sizes == [8 * 64, 8 * 34, 8 * 18]
-    with pytest.raises(spec.SpecError, match="draft_cache_type_v must be f16, q8_0, q4_0, not 'q5_1'"):
-        spec.load(tmp_path, draft_cache_type_v="q5_1")
+    with pytest.raises(spec.SpecError, match="draft_cache_type_v must be f16, q8_0, q4_0, not 'q3_K'"):
+        spec.load(tmp_path, draft_cache_type_v="q3_K")

@@ -107,7 +107,8 @@ class Chatting(Generating):
         variables = {**settings.template_variables, **conversation.variables, **self.chat_template_kwargs}
         for name in variables.keys() & {"messages", "tools", "add_generation_prompt", "self"}:
             raise SettingError("chat_template_kwargs", f"cannot set {name}; use the request's own field")
-        if not isinstance(variables.get("enable_thinking", True), bool):
+        # As in llama-server, a model thinks unless it is told not to, whatever its template assumes.
+        if not isinstance(variables.setdefault("enable_thinking", True), bool):
             raise SettingError("chat_template_kwargs.enable_thinking", "must be true or false")
         several = conversation.several_calls and self.parallel_tool_calls
         return replace(
