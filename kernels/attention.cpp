@@ -31,6 +31,7 @@ Attention::Attention(std::shared_ptr<Device> device, int layer, AttentionSpec sp
   require(fits(spec_.query_norm, spanning ? spec_.heads : 1) && fits(spec_.key_norm, spanning ? spec_.kv_heads : 1) &&
               fits(spec_.value_norm, 1), "a norm does not fit its head");
   require(!spanning || (spec_.query_norm && spec_.key_norm && !spec_.gated && !spec_.reads_only), "these norms cannot span heads");
+  require(!spec_.text_only || spec_.reads_only, "attention that sees only the text must store nothing");
   require(spec_.growth_period > 0, "a period is out of range");
 }
 
@@ -88,9 +89,11 @@ void Attention::attend(const Rows& qkv, const Batch& batch, const Rotations& rot
   for (int i = 0; i < job.count; i++) {
     const Batch::Context& context = batch.contexts[row_of(i)];
     const int first = spec_.window ? std::max(0, context.length() - spec_.window) : 0;
-    const int direct = spec_.sees_later ? job.sequence->first_seat + job.sequence->rows : context.direct;
+    const int own_direct = spec_.sees_later ? job.sequence->first_seat + job.sequence->rows : context.direct;
+    const int direct = spec_.text_only ? job.sequence->committed : own_direct;
+    const int tail = spec_.text_only ? 0 : static_cast<int>(context.tail.size());
     const float* sink = spec_.sinks.empty() ? nullptr : &spec_.sinks[head_of(i)];
-    queries[i] = {first, direct, static_cast<int>(context.tail.size()), context.tail.data(), sink};
+    queries[i] = {first, direct, tail, context.tail.data(), sink};
     earliest = std::min({earliest, first, direct});
     float* vector = vectors + i * padded;
     position_head(query_of(i), spec_.query_norm, rotations, row_of(i), vector);
@@ -138,6 +141,9 @@ void Attention::reserve(const Rows& rows, int heads, const Batch& batch) const {
     const CacheLayer& cache = sequence.cache->layer(layer_);
     require(sequence.cache->device == device_ && cache.heads == spec_.kv_heads && cache.head_size == spec_.head_size && !cache.latent(),
             "the cache belongs to another model");
+    for (int row = 0; spec_.text_only && row < sequence.rows; row++)
+      require(sequence.committed > (spec_.window ? std::max(0, batch.contexts[sequence.first_row + row].length() - spec_.window) : 0),
+              "a row would see nothing");
     const int earliest = spec_.window ? std::max(0, sequence.committed + 1 - spec_.window) : 0;
     sequence.cache->reserve(layer_, earliest, sequence.first_seat + sequence.rows);
     // Rounded up, so that a growing context seldom reallocates.

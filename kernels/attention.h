@@ -17,7 +17,7 @@ struct AttentionSpec {
   int window = 0;
   bool sees_later = false, gated = false;
   std::optional<Norm> value_norm{};
-  bool norms_span_heads = false, reads_only = false;
+  bool norms_span_heads = false, reads_only = false, text_only = false;
   float query_growth = 0;
   int growth_period = 1;
 };

@@ -119,12 +119,19 @@ nb::dict describe_layout(const std::string& name) {
   fields["scale_bytes"] = layout.scale_bytes, fields["head_bytes"] = layout.head_bytes;
   fields["factor_bytes"] = layout.factor_bytes, fields["block_bytes"] = layout.block_bytes;
   fields["tile_inputs"] = layout.tile_inputs, fields["tile_bytes"] = layout.tile_bytes;
+  fields["run"] = layout.run, fields["entry_bits"] = layout.entry_bits, fields["entry_bytes"] = layout.entry_bytes;
+  fields["entries_at"] = layout.entries_at, fields["signs"] = layout.signs, fields["nibble_factors"] = layout.nibble_factors;
   return fields;
 }
 
 std::vector<int> codebook_of(const std::string& name) {
   const Codebook& codebook = find_type(name).codebook;
   return {std::begin(codebook.values), std::end(codebook.values)};
+}
+
+std::pair<std::vector<int>, float> factors_of(const std::string& name) {
+  const Codebook& codebook = find_type(name).codebook;
+  return {{std::begin(codebook.factors), std::end(codebook.factors)}, codebook.factor_unit};
 }
 
 // These take the records of spec/kernels/operations.py, and read their fields by name.
@@ -168,6 +175,7 @@ AttentionSpec attention_of(nb::handle record) {
   spec.value_norm = norm_of(record.attr("value_norm"));
   spec.norms_span_heads = field<bool>(record, "norms_span_heads");
   spec.reads_only = field<bool>(record, "reads_only");
+  spec.text_only = field<bool>(record, "text_only");
   if (const nb::object growth = record.attr("query_growth"); !growth.is_none())
     spec.query_growth = field<float>(growth, "rate"), spec.growth_period = field<int>(growth, "period");
   return spec;
@@ -224,6 +232,7 @@ NB_MODULE(_native, m) {
   m.def("packed_bytes", packed_bytes);
   m.def("tile_layout", describe_layout);
   m.def("codebook", codebook_of);
+  m.def("nibble_factors", factors_of);
   m.def("read_bandwidth", read_bandwidth, WithoutGil());
   m.def("top_k", top_k_array);
   m.def("best_values", best_values);
@@ -238,8 +247,9 @@ NB_MODULE(_native, m) {
       .def_static("from_numpy", rows_from)
       .def("numpy", view_of, nb::rv_policy::reference_internal)
       .def("take", select_rows);
+  nb::class_<Grid>(m, "Grid").def(nb::init<std::vector<uint32_t>>());
   nb::class_<Matrix>(m, "Matrix")
-      .def(nb::init<DevicePtr, const std::string&, int, int, std::vector<uint8_t>>())
+      .def(nb::init<DevicePtr, const std::string&, int, int, std::shared_ptr<Grid>>())
       .def("borrow", [](Matrix& self, Input<uint8_t, 2> bytes) { self.borrow(bytes.data(), bytes.size()); },
            "bytes"_a.noconvert(), nb::keep_alive<1, 2>())
       .def("append", [](Matrix& self, Input<uint8_t, 2> bytes) {

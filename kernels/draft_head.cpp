@@ -26,7 +26,7 @@ void round_to_q4(const float* values, uint8_t* block) {
 
 MatrixPtr rough_copy(const std::shared_ptr<Device>& device, const MatrixPtr& head) {
   require(head && head->complete(), "a matrix is not fully loaded");
-  auto rough = std::make_shared<Matrix>(device, "Q4_0", head->rows, head->columns, std::vector<uint8_t>());
+  auto rough = std::make_shared<Matrix>(device, "Q4_0", head->rows, head->columns, std::make_shared<Grid>());
   const size_t row_bytes = rough->type.row_bytes(head->columns);
   std::vector<uint8_t> bytes(kRowsPerCopy * row_bytes);
   for (int first = 0; first < head->rows; first += kRowsPerCopy) {

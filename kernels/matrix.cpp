@@ -8,18 +8,19 @@ size_t packed_bytes(const std::string& type, size_t rows, size_t columns) {
   return (rows + kPanelRows - 1) / kPanelRows * find_type(type).panel_bytes(columns);
 }
 
-Matrix::Matrix(std::shared_ptr<Device> device, const std::string& name, int rows, int columns, std::vector<uint8_t> grid)
+Matrix::Matrix(std::shared_ptr<Device> device, const std::string& name, int rows, int columns, std::shared_ptr<Grid> grid)
     : type(find_type(name)), rows(rows), columns(columns), device_(std::move(device)), grid_(std::move(grid)),
-      panel_bytes_(type.panel_bytes(columns)), source_panel_bytes_(kPanelRows * type.row_bytes(columns)) {
+      codebook_(type.codebook), panel_bytes_(type.panel_bytes(columns)), source_panel_bytes_(kPanelRows * type.row_bytes(columns)) {
   require(rows > 0 && columns > 0 && rows < 1 << 30 && columns < 1 << 30, "a matrix's size is out of range");
   require(columns % type.block_inputs == 0 && rows % type.rows_together == 0, "a matrix must be whole blocks");
-  require(grid_.size() == static_cast<size_t>(type.grid_bytes), "the grid is not this type's");
+  require(grid_ && grid_->words.size() == type.grid_entries(), "the grid is not this type's");
+  codebook_.grid = grid_->words.data();
 }
 
 void Matrix::pack(const uint8_t* source, int index, uint8_t* panel) const {
   const int lanes = std::min(kPanelRows, rows - index * kPanelRows);
   if (lanes < kPanelRows) std::memset(panel, 0, panel_bytes_);
-  type.pack(source, lanes, columns, grid_.data(), panel);
+  type.pack(source, lanes, columns, panel);
 }
 
 void Matrix::append(const uint8_t* bytes, size_t size) {
@@ -77,7 +78,7 @@ void Matrix::read_panels(uint8_t* out, size_t size) const {
 }
 
 void Matrix::read_row(int index, int thread, float* out) const {
-  type.unpack(panel(index / kPanelRows, thread), type.codebook, index % kPanelRows, columns, out);
+  type.unpack(panel(index / kPanelRows, thread), codebook_, index % kPanelRows, columns, out);
 }
 
 }  // namespace spec

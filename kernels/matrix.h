@@ -12,11 +12,16 @@ namespace spec {
 // The memory that a repacked matrix takes.
 size_t packed_bytes(const std::string& type, size_t rows, size_t columns);
 
+// A codebook's grid. All the matrices of a type share one, which so stays in the processor's cache.
+struct Grid {
+  std::vector<uint32_t> words;
+};
+
 // Weights [rows][columns], still quantized. They are filled in by `append`, or else by `borrow`.
 class Matrix {
  public:
   // `grid` is empty unless the type has one.
-  Matrix(std::shared_ptr<Device> device, const std::string& type, int rows, int columns, std::vector<uint8_t> grid);
+  Matrix(std::shared_ptr<Device> device, const std::string& type, int rows, int columns, std::shared_ptr<Grid> grid);
 
   // Repacks the next rows from their bytes in a GGUF: whole panels, or all that is left.
   void append(const uint8_t* bytes, size_t size);
@@ -43,6 +48,7 @@ class Matrix {
   // Valid until that thread of the device asks for another.
   const uint8_t* panel(int index, int thread) const;
   Format format() const { return type.format; }
+  const Codebook& codebook() const { return codebook_; }
 
   const WeightType& type;
   const int rows, columns;
@@ -51,7 +57,8 @@ class Matrix {
   void pack(const uint8_t* source, int index, uint8_t* panel) const;
 
   std::shared_ptr<Device> device_;
-  std::vector<uint8_t> grid_;
+  std::shared_ptr<Grid> grid_;
+  Codebook codebook_;
   size_t panel_bytes_, source_panel_bytes_;
   std::shared_ptr<uint8_t> data_;
   const uint8_t* borrowed_ = nullptr;

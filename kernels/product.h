@@ -48,7 +48,7 @@ inline int lanes_of(const Matrix& matrix, int panel) { return std::min(kPanelRow
 inline void multiply_panel(const Device& device, int thread, const Matrix& matrix, int panel, const Operand& input,
                            PanelSums& sums) {
   const PanelProduct product = device.kernels.product[static_cast<int>(matrix.format())];
-  product(matrix.panel(panel, thread), matrix.type.codebook, input, sums.values);
+  product(matrix.panel(panel, thread), matrix.codebook(), input, sums.values);
 }
 
 void require_matrix(const MatrixPtr& matrix, size_t columns);

@@ -22,6 +22,15 @@
 //   2 bits:   bits 2(i % 4) and 2(i % 4) + 1 of word i / 4
 //   1 bit:    bit i of the word
 // 3, 5 and 6 bits are a plane of 2 or 4 low bits, and then a plane of the rest.
+//
+// Below those sizes, a block has an "entry" for each run of 4 or 8 weights, which stands for their codes:
+//
+//   tile:   Scale scale[32]; uint32 nibbles[0 to 2][32]; 8 blocks
+//   block:  int8 factor[0 or 1][32]; uint32 signs[0 or 1][32]; uint32 entries[][32]; uint8 entries[0 to 3][32]
+//
+// The entries are one string of bits, in words as far as it fills them. With a table, an entry picks a word of the
+// codebook's `grid`, and a sign is a code's top bit. Without one, it starts a trellis. `signs` is a plane of 1 bit.
+// A group's word of `nibbles` picks one of the codebook's `factors` for each block.
 #pragma once
 
 #include <cstddef>
@@ -41,35 +50,44 @@ enum class Format {
   Sym4, Sym5, Sym8, Affine4, Affine5, NestedAffine2, NestedAffine4, NestedAffine5, NestedSym6,
   Table4, Micro4, PairedMicro4, NestedTable4, Shifted2, Shifted3, Shifted4, Shifted5, Shifted6,
   Sym6, BlockShifted2, BlockShifted3, BlockShifted4,
+  Grid1, PairedGrid1, Grid2, PairedGrid2, UnsignedGrid2, Grid3, Trellis1, Trellis2, Trellis3, Trellis4,
 };
-constexpr int kFormatCount = static_cast<int>(Format::BlockShifted4) + 1;
+constexpr int kFormatCount = static_cast<int>(Format::Trellis4) + 1;
 
-enum Trait { kAffine = 1, kNested = 2, kPaired = 4, kTable = 8, kShifted = 16, kBFloatScale = 32, kFloatScale = 64 };
+enum Trait {
+  kAffine = 1, kNested = 2, kPaired = 4, kTable = 8, kShifted = 16, kBFloatScale = 32, kFloatScale = 64,
+  kSigns = 128, kNibbleFactors = 256,
+};
 
 struct Layout {
   int bits;
   int zero = 0;
   int traits = 0;
+  int run = 0, entry_bits = 0;  // if it has entries
 
   bool quantized = bits <= 8;
   bool affine = (traits & kAffine) != 0, nested = (traits & kNested) != 0;
   bool table = (traits & kTable) != 0, shifted = (traits & kShifted) != 0;
+  bool signs = (traits & kSigns) != 0, nibble_factors = (traits & kNibbleFactors) != 0;
   int value_bits = !table ? bits : zero == 16 ? 5 : zero == 64 ? 7 : 8;
   int low_bits = bits == 8 ? 8 : bits < 4 ? 2 : 4;
   int blocks = nested ? 8 : 1;
   int groups = traits & kPaired ? 2 : 1;
   int scales = affine || (groups == 2 && !nested) ? 2 : 1;
-  int factors = !nested ? 0 : affine || groups == 2 ? 2 : 1;
+  int factors = !nested || nibble_factors ? 0 : affine || groups == 2 ? 2 : 1;
   int scale_bytes = scales * kPanelRows * (traits & kFloatScale ? 4 : 2);
-  int head_bytes = scale_bytes + (shifted ? kPanelRows * 2 : 0);
+  int head_bytes = scale_bytes + (shifted ? 2 : nibble_factors ? 4 * groups : 0) * kPanelRows;
   int factor_bytes = factors * kPanelRows;
-  int block_bytes = factor_bytes + bits * kPanelRows * 4;
+  int entries_at = factor_bytes + (signs ? 4 * kPanelRows : 0);
+  int entry_bytes = run ? (kBlockInputs / run * entry_bits + 7) / 8 : 0;  // of one row
+  int block_bytes = entries_at + (run ? entry_bytes : 4 * bits) * kPanelRows;
   int tile_inputs = quantized ? blocks * kBlockInputs : 1;
   int tile_bytes = quantized ? head_bytes + blocks * block_bytes : kPanelRows * bits / 8;
 };
 
 constexpr int kShiftedTable = kNested | kPaired | kTable | kShifted | kFloatScale;
 constexpr int kBlockShiftedTable = kNested | kTable | kShifted;  // a factor serves a whole block
+constexpr int kGrid = kNested | kTable | kNibbleFactors, kTrellis = kNested | kFloatScale;
 
 // In the order of Format.
 constexpr Layout kLayouts[kFormatCount] = {
@@ -79,6 +97,10 @@ constexpr Layout kLayouts[kFormatCount] = {
     {4, 128, kTable}, {4, 16, kTable | kBFloatScale}, {4, 16, kTable | kBFloatScale | kPaired}, {4, 128, kTable | kNested},
     {2, 64, kShiftedTable}, {3, 64, kShiftedTable}, {4, 128, kShiftedTable}, {5, 128, kShiftedTable}, {6, 128, kShiftedTable},
     {6, 32}, {2, 64, kBlockShiftedTable}, {3, 64, kBlockShiftedTable}, {4, 128, kBlockShiftedTable | kFloatScale},
+    {3, 16, kGrid, 8, 12}, {3, 16, kGrid | kPaired, 8, 12}, {3, 64, kGrid | kSigns, 8, 8}, {3, 64, kGrid | kSigns | kPaired, 8, 10},
+    {3, 64, kNested | kTable, 4, 10}, {4, 64, kGrid | kSigns, 4, 9},
+    {8, 128, kTrellis | kNibbleFactors, 8, 13}, {8, 128, kTrellis | kNibbleFactors, 8, 16},
+    {8, 128, kTrellis | kNibbleFactors | kSigns, 8, 16}, {8, 128, kTrellis, 4, 16},
 };
 
 static constexpr Layout layout_of(Format format) { return kLayouts[static_cast<int>(format)]; }
@@ -92,9 +114,19 @@ static constexpr int plane_word(int bits, int quad) { return bits == 8 ? quad : 
 static constexpr int plane_shift(int bits, int quad) { return bits == 4 ? quad / 4 * 4 : quad * bits % 8; }
 static constexpr uint32_t plane_mask(int bits) { return 0x01010101u * ((1u << bits) - 1); }
 
+// The size of the piece of a row's entries that holds this bit.
+static constexpr int piece_bits(int entry_bytes, int bit) { return bit < entry_bytes / 4 * 32 ? 32 : 8; }
+
+// A trellis's state starts at the entry plus kTrellisStart, and is multiplied for each weight. The weight's value
+// is the sum of the low six bits of the state's bytes, less 126. With signs, it is that value's size.
+constexpr uint32_t kTrellisStart = 4096, kTrellisMultiplier = 0xcbac1fed, kTrellisBits = 0x3f3f3f3f;
+
 struct Codebook {
   uint8_t values[64];  // with the layout's zero added
   int shift;
+  uint8_t factors[16];  // with 128 added, in units of `factor_unit`
+  float factor_unit;
+  const uint32_t* grid;  // byte i has the codes of a run's weights i and i + 4, in its low and high nibble
 };
 
 // 32 inputs of one row, rounded to 8 bits for a product with one Layout.

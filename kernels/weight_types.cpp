@@ -10,6 +10,8 @@
 #include "decoders/interleaved_grids.h"
 #include "decoders/linear_codes.h"
 #include "decoders/table_codes.h"
+#include "decoders/trellis_codes.h"
+#include "entries.h"
 
 namespace spec {
 namespace {
@@ -33,7 +35,7 @@ int read_plane(const uint32_t* words, int bits, int input) {
 }
 
 template <class Decoder>
-void pack_quantized(const uint8_t* source, int rows, int columns, const uint8_t* grid, uint8_t* tile) {
+void pack_quantized(const uint8_t* source, int rows, int columns, uint8_t* tile) {
   constexpr Format format = Decoder::format;
   constexpr Layout layout = layout_of(format);
   constexpr int together = Decoder::rows_together, parts = Decoder::tiles_per_block;
@@ -44,16 +46,31 @@ void pack_quantized(const uint8_t* source, int rows, int columns, const uint8_t*
       const uint8_t* row = source + (lane - lane % together) * row_bytes;
       const uint8_t* bytes = row + together * (Decoder::row_prefix + static_cast<size_t>(t / parts) * Decoder::bytes);
       decoders::DecodedTile<format> decoded;
-      Decoder::decode({bytes, row, parts > 1 ? t % parts : lane % together, grid}, decoded);
+      Decoder::decode({bytes, row, parts > 1 ? t % parts : lane % together}, decoded);
       for (int i = 0; i < layout.scales; i++) reinterpret_cast<ScaleOf<format>*>(tile)[i * kPanelRows + lane] = decoded.scales[i];
       if constexpr (layout.shifted) reinterpret_cast<uint16_t*>(tile + layout.scale_bytes)[lane] = decoded.shifts;
+      for (int group = 0; layout.nibble_factors && group < layout.groups; group++) {
+        uint32_t nibbles = 0;
+        for (int b = 0; b < 8; b++) nibbles |= static_cast<uint32_t>(decoded.factors[b][group]) << 4 * b;
+        reinterpret_cast<uint32_t*>(tile + layout.scale_bytes)[group * kPanelRows + lane] = nibbles;
+      }
       uint8_t* block = tile + layout.head_bytes;
       for (int b = 0; b < layout.blocks; b++, block += layout.block_bytes) {
         for (int i = 0; i < layout.factors; i++) block[i * kPanelRows + lane] = decoded.factors[b][i];
-        write_codes<format>(decoded.codes[b], reinterpret_cast<uint32_t*>(block + layout.factor_bytes) + lane);
+        if constexpr (layout.run > 0) write_entries<format>(decoded.entries[b], decoded.signs[b], lane, block);
+        else write_codes<format>(decoded.codes[b], reinterpret_cast<uint32_t*>(block + layout.factor_bytes) + lane);
       }
     }
   }
+}
+
+template <Format F>
+int read_code(const uint8_t* block, const Codebook& codebook, int lane, int input) {
+  constexpr Layout layout = layout_of(F);
+  if constexpr (layout.run > 0) return code_from_entry<F>(block, codebook, lane, input);
+  const uint32_t* words = reinterpret_cast<const uint32_t*>(block + layout.factor_bytes) + lane;
+  const int low = layout.low_bits, high = layout.bits - low;
+  return read_plane(words, low, input) | (high ? read_plane(words + low * kPanelRows, high, input) << low : 0);
 }
 
 template <Format F>
@@ -70,14 +87,14 @@ void unpack_quantized(const uint8_t* tile, const Codebook& codebook, int lane, i
       if constexpr (layout.nested && layout.affine && layout.groups == 2) {
         scale *= block[group * kPanelRows + lane] & 15;
         offset *= block[group * kPanelRows + lane] >> 4;
+      } else if constexpr (layout.nibble_factors) {
+        const uint32_t nibbles = reinterpret_cast<const uint32_t*>(tile + layout.scale_bytes)[group * kPanelRows + lane];
+        scale *= codebook.factor_unit * (codebook.factors[decoders::field(nibbles, 4, at / kBlockInputs)] - 128);
       } else if constexpr (layout.nested) {
         scale *= static_cast<int8_t>(block[group * kPanelRows + lane]);
         if (layout.affine) offset *= block[kPanelRows + lane];
       }
-      const uint32_t* words = reinterpret_cast<const uint32_t*>(block + layout.factor_bytes) + lane;
-      int value = read_plane(words, layout.low_bits, input);
-      if (layout.bits > layout.low_bits)
-        value |= read_plane(words + layout.low_bits * kPanelRows, layout.bits - layout.low_bits, input) << layout.low_bits;
+      int value = read_code<F>(block, codebook, lane, input);
       if (layout.table) value = codebook.values[value] + (shifts >> at / 16 & 1) * codebook.shift;
       *out++ = layout.affine ? scale * value + offset : scale * (value - layout.zero);
     }
@@ -85,7 +102,7 @@ void unpack_quantized(const uint8_t* tile, const Codebook& codebook, int lane, i
 }
 
 template <class T>
-void pack_floats(const uint8_t* source, int rows, int columns, const uint8_t*, uint8_t* panel) {
+void pack_floats(const uint8_t* source, int rows, int columns, uint8_t* panel) {
   constexpr int kStrip = 64;  // columns transposed together, so that both sides stay in cache
   for (int strip = 0; strip < columns; strip += kStrip)
     for (int lane = 0; lane < rows; lane++)
@@ -103,17 +120,18 @@ void unpack_floats(const uint8_t* panel, const Codebook&, int lane, int columns,
 template <class Decoder>
 constexpr WeightType quantized(const char* name) {
   constexpr Layout layout = layout_of(Decoder::format);
-  Codebook codebook{{}, Decoder::shift};
+  Codebook codebook{{}, Decoder::shift, {}, Decoder::factor_unit, nullptr};
+  for (int i = 0; i < 16; i++) codebook.factors[i] = Decoder::factor_of(i) + 128;
   if constexpr (layout.table) {
     for (size_t i = 0; i < std::size(Decoder::values); i++) codebook.values[i] = Decoder::values[i] + layout.zero;
   }
   return {name, Decoder::format, layout.tile_inputs * Decoder::tiles_per_block, Decoder::bytes, Decoder::row_prefix,
-          Decoder::rows_together, Decoder::grid_bytes, codebook, pack_quantized<Decoder>, unpack_quantized<Decoder::format>};
+          Decoder::rows_together, codebook, pack_quantized<Decoder>, unpack_quantized<Decoder::format>};
 }
 
 template <class T>
 constexpr WeightType floats(const char* name, Format format) {
-  return {name, format, 1, sizeof(T), 0, 1, 0, {}, pack_floats<T>, unpack_floats<T>};
+  return {name, format, 1, sizeof(T), 0, 1, {}, pack_floats<T>, unpack_floats<T>};
 }
 
 using namespace decoders;
@@ -180,6 +198,10 @@ constexpr WeightType kWeightTypes[] = {
     quantized<IQ2_S_R4>("IQ2_S_R4"),
     quantized<IQ3_XXS_R4>("IQ3_XXS_R4"),
     quantized<IQ3_S_R4>("IQ3_S_R4"),
+    quantized<IQ1_KT>("IQ1_KT"),
+    quantized<IQ2_KT>("IQ2_KT"),
+    quantized<IQ3_KT>("IQ3_KT"),
+    quantized<IQ4_KT>("IQ4_KT"),
     quantized<TQ1_0>("TQ1_0"),
     quantized<TQ2_0>("TQ2_0"),
 };

@@ -17,6 +17,9 @@ struct DecodedTile {
   uint16_t shifts = 0;
   int8_t factors[8][2];
   uint8_t codes[8][kBlockInputs];
+  // A format with entries has these in place of the codes. Bit i is the sign of weight i.
+  uint16_t entries[8][8];
+  uint32_t signs[8] = {};
 };
 
 // Stands for a pointer to the block's bytes.
@@ -24,7 +27,6 @@ struct Block {
   const uint8_t* bytes;
   const uint8_t* row;
   int part;  // which of the block's rows or tiles is wanted, if it holds several
-  const uint8_t* grid;
 
   operator const uint8_t*() const { return bytes; }
 };
@@ -35,13 +37,24 @@ struct Decoder {
   static constexpr Format format = F;
   static constexpr int row_prefix = 0;  // bytes before a row's first block
   static constexpr int rows_together = 1, tiles_per_block = 1;
-  static constexpr int grid_bytes = 0, shift = 0;
+  static constexpr int shift = 0;
+  // For a format that keeps its factors in nibbles.
+  static constexpr int factor_of(int nibble) { return nibble; }
+  static constexpr float factor_unit = 1;
 };
 
 inline float half_at(const uint8_t* bytes) { return to_float(read_unaligned<Half>(bytes)); }
 
 // The index-th run of `width` bits, from the least significant.
 inline int field(uint32_t word, int width, int index) { return word >> width * index & ((1u << width) - 1); }
+
+// Sets the run that starts at weight `at` of the tile.
+template <Format F>
+void set_run(DecodedTile<F>& tile, int at, int entry, uint32_t signs = 0) {
+  constexpr int run = layout_of(F).run;
+  tile.entries[at / 32][at % 32 / run] = static_cast<uint16_t>(entry);
+  tile.signs[at / 32] |= (signs & ((1u << run) - 1)) << at % 32;
+}
 
 // 16 bytes hold codes 0-15 in their low nibbles and 16-31 in their high ones.
 inline void split_nibbles(const uint8_t* bytes, uint8_t* codes) {

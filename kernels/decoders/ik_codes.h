@@ -174,20 +174,15 @@ struct IQ3_KS : Decoder<Format::BlockShifted3>, ThreeBitValues {
 };
 
 // Five bits pick a pair of weights: the factors' top bit pairs, their nibbles, the pairs' nibbles, their top bits.
-struct IQ2_KL : Decoder<Format::BlockShifted3>, ThreeBitValues {
+struct IQ2_KL : Decoder<Format::UnsignedGrid2>, ThreeBitValues {
   static constexpr int bytes = 86, row_prefix = 2;
-  // In octal, each digit is a weight's code.
-  static constexpr uint8_t pairs[] = {002, 005, 010, 013, 015, 017, 021, 022, 024, 025, 026, 030, 034, 035, 037, 042,
-                                      043, 044, 045, 046, 051, 052, 053, 054, 055, 060, 062, 064, 066, 067, 072, 075};
 
   static void decode(Block block, Tile& tile) {
     tile.scales[0] = read_unaligned<Half>(block.row);
     for (int b = 0; b < 8; b++) {
-      set_block(tile, b, (field(block[2 + b % 4], 4, b / 4) | field(block[b / 4], 2, b % 4) << 4) - 32, 0);
-      for (int i = 0; i < 16; i++) {
-        const int pair = pairs[field(block[6 + b / 2 * 16 + i], 4, b % 2) | field(block[70 + i], 1, b) << 4];
-        tile.codes[b][2 * i] = pair >> 3, tile.codes[b][2 * i + 1] = pair & 7;
-      }
+      tile.factors[b][0] = (field(block[2 + b % 4], 4, b / 4) | field(block[b / 4], 2, b % 4) << 4) - 32;
+      const auto pair = [&](int i) { return field(block[6 + b / 2 * 16 + i], 4, b % 2) | field(block[70 + i], 1, b) << 4; };
+      for (int i = 0; i < 16; i += 2) set_run(tile, 32 * b + 2 * i, pair(i) | pair(i + 1) << 5);
     }
   }
 };

@@ -46,7 +46,7 @@ struct EightRowNibbles : Interleaved<Plain, 8> {
     uint8_t own[Plain::bytes];
     std::memcpy(own, block + head * block.part, head);
     for (int run = 0; run < 4; run++) std::memcpy(own + head + 4 * run, block + 8 * head + 32 * run + 4 * block.part, 4);
-    Plain::decode({own, nullptr, 0, nullptr}, tile);
+    Plain::decode({own, nullptr, 0}, tile);
   }
 };
 

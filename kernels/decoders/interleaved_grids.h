@@ -19,31 +19,32 @@ struct SignsAndFactor {
 
 // In the next two, the four scales come before the rows.
 // For each 32 inputs: 16 low bytes of entries, then IQ1_S's word for each row.
-struct IQ1_S_R4 : Interleaved<OneBit, 4> {
+struct IQ1_S_R4 : Interleaved<IQ1_S, 4> {
   static constexpr int bytes = 48, row_prefix = 2;
 
   static void decode(Block block, Tile& tile) {
-    tile.scales[0] = half_at(block.row + 2 * block.part) / 8;
+    tile.scales[0] = read_unaligned<Half>(block.row + 2 * block.part);
     for (int run = 0; run < 32; run++) {
       const uint8_t* own = block + run / 4 * 24;
       const int top = read_unaligned<uint16_t>(own + 16 + 2 * block.part);
       set_factors(tile, run / 4, field(top, 3, 4), field(top, 3, 4));
-      set_run<8>(tile, 8 * run, block.grid, own[run % 4 * 4 + block.part] | field(top, 3, run % 4) << 8, top >> 15 ? 0xff : 0);
+      set_run(tile, 8 * run, own[run % 4 * 4 + block.part] | field(top, 3, run % 4) << 8 | top >> 15 << 11);
     }
   }
 };
 
 // For each 32 inputs: 16 low bytes of entries, a nibble for each, then the factors' nibbles.
-struct IQ1_M_R4 : Interleaved<OneBit, 4> {
+struct IQ1_M_R4 : Interleaved<IQ1_M, 4> {
   static constexpr int bytes = 56, row_prefix = 2;
+  static constexpr int factor_of(int nibble) { return nibble; }
 
   static void decode(Block block, Tile& tile) {
-    tile.scales[0] = half_at(block.row + 2 * block.part) / 8;
+    tile.scales[0] = read_unaligned<Half>(block.row + 2 * block.part);
     for (int run = 0; run < 32; run++) {
       const uint8_t* own = block + run / 4 * 28 + block.part;
       const int half = run / 2 % 2, top = field(own[16 + 4 * half], 4, run % 2);
       tile.factors[run / 4][half] = field(own[24], 4, half);
-      set_run<8>(tile, 8 * run, block.grid, own[run % 4 * 4] | (top & 7) << 8, top & 8 ? 0xff : 0);
+      set_run(tile, 8 * run, own[run % 4 * 4] | top << 8);
     }
   }
 };
@@ -51,12 +52,12 @@ struct IQ1_M_R4 : Interleaved<OneBit, 4> {
 // Signs with factors, then entries.
 struct IQ2_XXS_R4 : Interleaved<IQ2_XXS, 4> {
   static void decode(Block block, Tile& tile) {
-    tile.scales[0] = half_at(block + 2 * block.part) / 8;
+    tile.scales[0] = read_unaligned<Half>(block + 2 * block.part);
     for (int b = 0; b < 8; b++) {
       const int at = 16 * b + 4 * block.part;
       const SignsAndFactor own(block + 8 + at);
       set_factors(tile, b, own.factor, own.factor);
-      for (int run = 0; run < 4; run++) set_run<8>(tile, 32 * b + 8 * run, block.grid, block[136 + at + run], field(own.signs, 8, run));
+      for (int run = 0; run < 4; run++) set_run(tile, 32 * b + 8 * run, block[136 + at + run], field(own.signs, 8, run));
     }
   }
 };
@@ -64,11 +65,11 @@ struct IQ2_XXS_R4 : Interleaved<IQ2_XXS, 4> {
 // Words with an entry and its Gray-coded signs, then the factors' nibbles.
 struct IQ2_XS_R4 : Interleaved<IQ2_XS, 4> {
   static void decode(Block block, Tile& tile) {
-    tile.scales[0] = half_at(block + 2 * block.part) / 8;
+    tile.scales[0] = read_unaligned<Half>(block + 2 * block.part);
     for (int run = 0; run < 32; run++) {
       const int at = run / 4 * 4 + block.part, word = read_unaligned<uint16_t>(block + 8 + 8 * at + run % 4 * 2);
       set_factors(tile, run / 4, block[264 + at] & 15, block[264 + at] >> 4);
-      set_run<8>(tile, 8 * run, block.grid, word & 511, word >> 9 ^ word >> 9 << 1);
+      set_run(tile, 8 * run, word & 511, word >> 9 ^ word >> 9 << 1);
     }
   }
 };
@@ -76,11 +77,11 @@ struct IQ2_XS_R4 : Interleaved<IQ2_XS, 4> {
 // Low bytes of entries, their top bit pairs, signs, the factors' nibbles.
 struct IQ2_S_R4 : Interleaved<IQ2_S, 4> {
   static void decode(Block block, Tile& tile) {
-    tile.scales[0] = half_at(block + 2 * block.part) / 8;
+    tile.scales[0] = read_unaligned<Half>(block + 2 * block.part);
     for (int run = 0; run < 32; run++) {
       const int at = run / 4 * 4 + block.part, within = 4 * at + run % 4;
       set_factors(tile, run / 4, block[296 + at] & 15, block[296 + at] >> 4);
-      set_run<8>(tile, 8 * run, block.grid, block[8 + within] | field(block[136 + at], 2, run % 4) << 8, block[168 + within]);
+      set_run(tile, 8 * run, block[8 + within] | field(block[136 + at], 2, run % 4) << 8, block[168 + within]);
     }
   }
 };
@@ -88,12 +89,12 @@ struct IQ2_S_R4 : Interleaved<IQ2_S, 4> {
 // Signs with factors, then entries.
 struct IQ3_XXS_R4 : Interleaved<IQ3_XXS, 4> {
   static void decode(Block block, Tile& tile) {
-    tile.scales[0] = half_at(block + 2 * block.part) / 4;
+    tile.scales[0] = read_unaligned<Half>(block + 2 * block.part);
     for (int b = 0; b < 8; b++) {
       const int at = 4 * b + block.part;
       const SignsAndFactor own(block + 8 + 4 * at);
       set_factors(tile, b, own.factor, own.factor);
-      for (int run = 0; run < 8; run++) set_run<4>(tile, 32 * b + 4 * run, block.grid, block[136 + 8 * at + run], field(own.signs, 4, run));
+      for (int run = 0; run < 8; run++) set_run(tile, 32 * b + 4 * run, block[136 + 8 * at + run], field(own.signs, 4, run));
     }
   }
 };
@@ -101,7 +102,7 @@ struct IQ3_XXS_R4 : Interleaved<IQ3_XXS, 4> {
 // Low bytes of entries, their top bits, signs (a byte has one of each run), the factors' nibbles.
 struct IQ3_S_R4 : Interleaved<IQ3_S, 4> {
   static void decode(Block block, Tile& tile) {
-    tile.scales[0] = half_at(block + 2 * block.part);
+    tile.scales[0] = read_unaligned<Half>(block + 2 * block.part);
     for (int b = 0; b < 8; b++) {
       const int at = 4 * b + block.part, factor = field(block[424 + at % 16], 4, at / 16);
       set_factors(tile, b, factor, factor);
@@ -109,7 +110,7 @@ struct IQ3_S_R4 : Interleaved<IQ3_S, 4> {
         const int entry = block[8 + 32 * b + run % 4 * 8 + run / 4 * 4 + block.part] | field(block[264 + at], 1, run) << 8;
         int signs = 0;
         for (int i = 0; i < 4; i++) signs |= field(block[296 + 4 * at + i], 1, run) << i;
-        set_run<4>(tile, 32 * b + 4 * run, block.grid, entry, signs);
+        set_run(tile, 32 * b + 4 * run, entry, signs);
       }
     }
   }

@@ -30,6 +30,20 @@ SPEC_INLINE Words splat_word(int32_t x) { return _mm256_set1_epi32(x); }
 SPEC_INLINE Words add(Words a, Words b) { return _mm256_add_epi32(a, b); }
 SPEC_INLINE Words mask(Words a, int32_t bits) { return _mm256_and_si256(a, splat_word(bits)); }
 SPEC_INLINE Words merge(Words a, Words b) { return _mm256_or_si256(a, b); }
+SPEC_INLINE Words toggle(Words a, Words b) { return _mm256_xor_si256(a, b); }
+SPEC_INLINE Words mul(Words a, Words b) { return _mm256_mullo_epi32(a, b); }
+SPEC_INLINE Words add_byte_pairs(Words a) { return _mm256_maddubs_epi16(a, _mm256_set1_epi8(1)); }
+// The gather instruction takes 30 cycles on Intel's processors with the microcode against Downfall.
+SPEC_INLINE Words gather(const uint32_t* table, Words indices) {
+  alignas(32) uint32_t at[kLanes];
+  _mm256_store_si256(reinterpret_cast<Words*>(at), indices);
+#ifdef __GNUC__
+  asm("" : "+m"(at));  // or GCC would pick the lanes out of the register, which is slower
+#endif
+  const auto word = [&](int lane) { return splat_word(static_cast<int32_t>(table[at[lane]])); };
+  const auto pair = [&](int lane) { return _mm256_blend_epi32(word(lane), word(lane + 1), 0xaa); };
+  return _mm256_blend_epi32(_mm256_blend_epi32(pair(0), pair(2), 0xcc), _mm256_blend_epi32(pair(4), pair(6), 0xcc), 0xf0);
+}
 SPEC_INLINE Words shift_left(Words a, int bits) { return _mm256_slli_epi32(a, bits); }
 SPEC_INLINE Words shift_right(Words a, int bits) { return _mm256_srli_epi32(a, bits); }
 SPEC_INLINE Words round_to_words(Floats a) { return _mm256_cvtps_epi32(a); }

@@ -36,6 +36,10 @@ SPEC_INLINE Words splat_word(int32_t x) { return _mm512_set1_epi32(x); }
 SPEC_INLINE Words add(Words a, Words b) { return _mm512_add_epi32(a, b); }
 SPEC_INLINE Words mask(Words a, int32_t bits) { return _mm512_and_si512(a, splat_word(bits)); }
 SPEC_INLINE Words merge(Words a, Words b) { return _mm512_or_si512(a, b); }
+SPEC_INLINE Words toggle(Words a, Words b) { return _mm512_xor_si512(a, b); }
+SPEC_INLINE Words mul(Words a, Words b) { return _mm512_mullo_epi32(a, b); }
+SPEC_INLINE Words add_byte_pairs(Words a) { return _mm512_maddubs_epi16(a, _mm512_set1_epi8(1)); }
+SPEC_INLINE Words gather(const uint32_t* table, Words indices) { return _mm512_i32gather_epi32(indices, table, 4); }
 SPEC_INLINE Words shift_left(Words a, int bits) { return _mm512_slli_epi32(a, bits); }
 SPEC_INLINE Words shift_right(Words a, int bits) { return _mm512_srli_epi32(a, bits); }
 SPEC_INLINE Words round_to_words(Floats a) { return _mm512_cvtps_epi32(a); }

@@ -30,6 +30,12 @@ SPEC_INLINE Words splat_word(int32_t x) { return vdupq_n_u32(static_cast<uint32_
 SPEC_INLINE Words add(Words a, Words b) { return vaddq_u32(a, b); }
 SPEC_INLINE Words mask(Words a, int32_t bits) { return vandq_u32(a, splat_word(bits)); }
 SPEC_INLINE Words merge(Words a, Words b) { return vorrq_u32(a, b); }
+SPEC_INLINE Words toggle(Words a, Words b) { return veorq_u32(a, b); }
+SPEC_INLINE Words mul(Words a, Words b) { return vmulq_u32(a, b); }
+SPEC_INLINE Words add_byte_pairs(Words a) { return vreinterpretq_u32_u16(vpaddlq_u8(vreinterpretq_u8_u32(a))); }
+SPEC_INLINE Words gather(const uint32_t* table, Words indices) {
+  return Words{table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+}
 SPEC_INLINE Words shift_left(Words a, int bits) { return a << bits; }
 SPEC_INLINE Words shift_right(Words a, int bits) { return a >> bits; }
 SPEC_INLINE Words round_to_words(Floats a) { return vreinterpretq_u32_s32(vcvtnq_s32_f32(a)); }

@@ -35,6 +35,10 @@ SPEC_INLINE Words splat_word(int32_t x) { return each([&](int) { return static_c
 SPEC_INLINE Words add(Words a, Words b) { return each([&](int i) { return a.lane[i] + b.lane[i]; }); }
 SPEC_INLINE Words mask(Words a, uint32_t bits) { return each([&](int i) { return a.lane[i] & bits; }); }
 SPEC_INLINE Words merge(Words a, Words b) { return each([&](int i) { return a.lane[i] | b.lane[i]; }); }
+SPEC_INLINE Words toggle(Words a, Words b) { return each([&](int i) { return a.lane[i] ^ b.lane[i]; }); }
+SPEC_INLINE Words mul(Words a, Words b) { return each([&](int i) { return a.lane[i] * b.lane[i]; }); }
+SPEC_INLINE Words add_byte_pairs(Words a) { return each([&](int i) { return (a.lane[i] & 0xff00ff) + (a.lane[i] >> 8 & 0xff00ff); }); }
+SPEC_INLINE Words gather(const uint32_t* table, Words indices) { return each([&](int i) { return table[indices.lane[i]]; }); }
 SPEC_INLINE Words shift_left(Words a, int bits) { return each([&](int i) { return a.lane[i] << bits; }); }
 SPEC_INLINE Words shift_right(Words a, int bits) { return each([&](int i) { return a.lane[i] >> bits; }); }
 // Beside 1.5 * 2^23 a float's last place is 1. Unlike a cast, this is defined for NaN.

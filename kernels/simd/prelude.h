@@ -5,6 +5,7 @@
 // kPrefetchBytes should cover the latency of memory at one core's bandwidth, and kBusyPrefetchBytes is for
 // a product of several rows. Up to kLateRows rows go together, with each weight unpacked as it is used.
 // look_up(table, codes) takes each byte's low nibble to one of 16 bytes, or to 0 if its top bit is set.
+// add_byte_pairs gives each half of a word the sum of its two bytes, and gather takes each word to one of a table.
 // The file then includes simd/kernels.h, which is written in those terms alone.
 #pragma once
 

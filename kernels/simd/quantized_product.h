@@ -94,8 +94,8 @@ template <Format F>
 void quantized_product(const uint8_t* panel, const Codebook& codebook, const Operand& input, float* out) {
   constexpr Layout layout = layout_of(F);
   std::memset(out, 0, sizeof(float) * kPanelRows * input.rows);
-  // Wider codes need more registers for their sums.
-  constexpr int few = layout.value_bits == 4 || kLateRows < kDotRows ? kLateRows : kDotRows;
+  // Wider codes need more registers for their sums, and entries are unpacked a whole block at a time.
+  constexpr int few = layout.run ? 0 : layout.value_bits == 4 || kLateRows < kDotRows ? kLateRows : kDotRows;
   multiply_few<F, few>(panel, codebook, input, out);
 }
 

@@ -26,6 +26,46 @@ SPEC_INLINE Words table_values(const Codebook& codebook, Words codes) {
   return values;
 }
 
+// The piece of a block's entries that holds `bit`, moved so that bit `first` is its lowest.
+template <Format F>
+SPEC_INLINE Words read_piece(const uint8_t* block, int lane, int bit, int first) {
+  constexpr Layout layout = layout_of(F);
+  const int size = piece_bits(layout.entry_bytes, bit), start = bit / size * size;
+  const uint8_t* bytes = block + layout.entries_at + start / 8 * kPanelRows + lane * (size / 8);
+  const Words bits = size == 32 ? load_words(bytes) : widen(bytes);
+  return start == first ? bits : start < first ? shift_right(bits, first - start) : shift_left(bits, start - first);
+}
+
+template <Format F>
+SPEC_INLINE Words read_entry(const uint8_t* block, int lane, int index) {
+  constexpr Layout layout = layout_of(F);
+  const int first = index * layout.entry_bits, end = first + layout.entry_bits;
+  Words entry = read_piece<F>(block, lane, first, first);
+  SPEC_UNROLL for (int byte = 1; byte <= 2; byte++) {
+    const int bit = (first / 8 + byte) * 8;
+    if (bit < end && bit % piece_bits(layout.entry_bytes, bit) == 0) entry = merge(entry, read_piece<F>(block, lane, bit, first));
+  }
+  return mask(entry, (1 << layout.entry_bits) - 1);
+}
+
+// The next four values of a trellis, plus 128.
+SPEC_INLINE Words trellis_quad(Words state, uint32_t& multiplier) {
+  Words halves[4];  // each half of a word has the sum of two of the state's bytes
+  SPEC_UNROLL for (Words& sums : halves) {
+    multiplier *= kTrellisMultiplier;
+    sums = add_byte_pairs(mask(mul(state, splat_word(static_cast<int32_t>(multiplier))), kTrellisBits));
+  }
+  const Words low = merge(halves[0], shift_left(halves[1], 8)), high = merge(halves[2], shift_left(halves[3], 8));
+  const Words own = merge(mask(low, 0xffff), mask(high, ~0xffff)), moved = merge(shift_right(low, 16), shift_left(high, 16));
+  return add(add(own, moved), splat_word(0x02020202));
+}
+
+// Mirrors bytes around 128, so that just those with a bit in `signs` are below it.
+SPEC_INLINE Words with_signs(Words values, Words signs) {
+  const Words wrong = toggle(toggle(mask(shift_right(values, 7), 0x01010101), splat_word(0x01010101)), signs);
+  return add(toggle(values, mul(wrong, splat_word(255))), wrong);
+}
+
 // One block of the output rows from `first_lane` on, which is unpacked as its parts are asked for.
 template <Format F>
 struct PackedBlock {
@@ -53,6 +93,27 @@ struct PackedBlock {
     return Dot<layout.value_bits, true>::prepare(codes);
   }
 
+  // In a format with entries, the one or two quads of a run.
+  SPEC_INLINE void unpack_run(int v, int run, Words* quads) const {
+    const int lane = first_lane + v * kLanes, count = layout.run / 4;
+    const uint8_t* signs = block() + layout.factor_bytes + lane * 4;
+    const Words entry = read_entry<F>(block(), lane, run);
+    const Words source = layout.table ? gather(codebook.grid, entry) : add(entry, splat_word(kTrellisStart));
+    [[maybe_unused]] uint32_t multiplier = 1;
+    SPEC_UNROLL for (int i = 0; i < count; i++) {
+      Words codes;
+      if constexpr (layout.table) {
+        codes = count == 1 ? source : mask(i ? shift_right(source, 4) : source, 0x0f0f0f0f);
+        if constexpr (layout.signs) codes = merge(codes, read_plane<1, layout.bits - 1>(signs, run * count + i));
+        codes = look_up(codebook.values, codes);
+      } else {
+        codes = trellis_quad(source, multiplier);
+        if constexpr (layout.signs) codes = with_signs(codes, read_plane<1, 0>(signs, run * count + i));
+      }
+      quads[i] = Dot<layout.value_bits, true>::prepare(codes);
+    }
+  }
+
   SPEC_INLINE Floats scale(int v, int group) const { return scale_or_offset<false>(first_lane + v * kLanes, group); }
   SPEC_INLINE Floats offset(int v, int group) const { return scale_or_offset<true>(first_lane + v * kLanes, group); }
 
@@ -63,6 +124,10 @@ struct PackedBlock {
     if constexpr (layout.nested && layout.affine && layout.groups == 2) {
       const Words both = widen(block() + group * kPanelRows + lane);
       return mul(head, to_floats(Offset ? shift_right(both, 4) : mask(both, 15)));
+    } else if constexpr (layout.nibble_factors) {
+      const Words nibbles = load_words(tile + layout.scale_bytes + (group * kPanelRows + lane) * 4);
+      const Words factors = mask(look_up(codebook.factors, mask(shift_right(nibbles, 4 * index), 15)), 255);
+      return mul(head, mul_add(to_floats(factors), splat(codebook.factor_unit), splat(-128 * codebook.factor_unit)));
     } else if constexpr (layout.nested) {
       return mul(head, load(reinterpret_cast<const int8_t*>(block()) + (Offset ? 1 : group) * kPanelRows + lane));
     }
@@ -83,7 +148,11 @@ struct UnpackedBlock {
         scales[v][group] = packed.scale(v, group);
         if constexpr (layout.affine) offsets[v][group] = packed.offset(v, group);
       }
-      SPEC_UNROLL for (int i = 0; i < kQuads; i++) quads[v][i] = packed.quad(v, i);
+      if constexpr (layout.run > 0) {
+        SPEC_UNROLL for (int run = 0; run < kBlockInputs / layout.run; run++) packed.unpack_run(v, run, quads[v] + run * layout.run / 4);
+      } else {
+        SPEC_UNROLL for (int i = 0; i < kQuads; i++) quads[v][i] = packed.quad(v, i);
+      }
     }
   }
   SPEC_INLINE Words quad(int v, int quad) const { return quads[v][quad]; }

@@ -24,16 +24,13 @@ from spec.kernels.operations import (
     Rope,
     ScalingSpec,
 )
-from spec.kernels.stored import GRID_TYPES, Bytes, Floats, StoredTensor, grid_of
+from spec.kernels.stored import Bytes, Floats, StoredTensor, empty_matrix
 from spec.support.errors import SpecError
 
 # Few enough that a chunk is still in the processor's cache when it is repacked.
 _VALUES_PER_READ = 1 << 21
 # From this many bits for each weight, a draft model's head is worth a 4-bit copy.
 _WIDE_HEAD_BITS = 6
-
-# These have no tile format of their own size. They are widened, exactly, to one that holds their values.
-WIDENED_TYPES = (*GRID_TYPES, "IQ2_KL", "TQ1_0", "TQ2_0", "NVFP4")
 
 
 def _norm(norm: Norm | None) -> native.Norm | None:
@@ -49,7 +46,7 @@ class CpuBackend(Backend):
     runs = {  # noqa: RUF012 (never changed)
         AttentionSpec: (
             "rope", "query_norm", "key_norm", "scale", "soft_cap", "sinks", "window", "sees_later", "gated",
-            "value_norm", "norms_span_heads", "query_growth", "reads_only",
+            "value_norm", "norms_span_heads", "query_growth", "reads_only", "text_only",
         ),
         LatentSpec: (),
         DeltaSpec: (),
@@ -82,7 +79,7 @@ class CpuBackend(Backend):
         )
 
     def matrix(self, tensor: StoredTensor, mapped: bool = False) -> native.Matrix:
-        matrix = native.Matrix(self._device, tensor.type, tensor.rows, tensor.shape[-1], grid_of(tensor.type))
+        matrix = empty_matrix(self._device, tensor.type, tensor.rows, tensor.shape[-1])
         if mapped and tensor.map:
             matrix.borrow(tensor.map())
             return matrix
@@ -95,7 +92,7 @@ class CpuBackend(Backend):
 
     def borrowed(self, type_name: str, data: Bytes, columns: int) -> native.Matrix:
         """A matrix over `data`, [rows, row bytes], with no memory of its own."""
-        matrix = native.Matrix(self._device, type_name, len(data), columns, grid_of(type_name))
+        matrix = empty_matrix(self._device, type_name, len(data), columns)
         matrix.borrow(np.ascontiguousarray(data))
         return matrix
 

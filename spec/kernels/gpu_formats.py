@@ -13,6 +13,7 @@ The value is the code, or its entry in the table plus `shift` if the slice's shi
 factors, each group of inputs has a scale of its own. A header's fields take the two halves of a word in
 turn, so one operation unpacks two. A panel's last step ends with the last tile that has any inputs.
 
+A type that has an entry for each run of weights on the CPU has a code for each weight here, and so grows.
 Weights that are not quantized are [panels, inputs, 32], as on the CPU.
 """
 
@@ -47,6 +48,12 @@ class Layout(NamedTuple):
     block_bytes: int
     tile_inputs: int
     tile_bytes: int
+    run: int
+    entry_bits: int
+    entry_bytes: int
+    entries_at: int
+    signs: int
+    nibble_factors: int
 
 
 class Format(NamedTuple):
@@ -101,7 +108,7 @@ def format_of(type_name: str) -> Format:
         group=32 // layout.groups,
         factor_bits=layout.nested * (4 if layout.affine and layout.groups == 2 else 8),
         factor_zero=128 if layout.nested and not layout.affine else 0,
-        float_bits=layout.float_bits,
+        float_bits=32 if layout.run else layout.float_bits,
         bfloat=layout.bfloat,
     )._replace(**_TRIMMED.get(plain_type(type_name), {}))
     groups, kinds = STEP // form.group, 1 + form.affine

@@ -135,6 +135,7 @@ class AttentionSpec:
     norms_span_heads: bool = False  # the query norm takes all the queries at once, and the key norm the keys
     query_growth: QueryGrowth | None = None
     reads_only: bool = False  # rows are queries alone, for keys and values that another layer has stored
+    text_only: bool = False  # with `reads_only`: a row sees just the committed text, and not even itself
 
     @property
     def score_scale(self) -> float:

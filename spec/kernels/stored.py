@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, dequantize, quants
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, dequantize
 from numpy.typing import NDArray
 
+from spec.kernels.grids import grid_of
 from spec.kernels.native import native
 
 Floats = NDArray[np.float32]
@@ -40,8 +41,12 @@ _IK_TYPES = {
     "IQ2_KS": _Sizes(145, 70, row_prefix=2),
     "IQ4_KSS": _Sizes(146, 128, row_prefix=4),
     "IQ5_KS": _Sizes(152, 168, row_prefix=4),
+    "IQ2_KT": _Sizes(153, 68, row_prefix=4),
+    "IQ3_KT": _Sizes(154, 100, row_prefix=4),
+    "IQ4_KT": _Sizes(155, 128, row_prefix=4),
     "IQ3_KS": _Sizes(156, 102, row_prefix=2),
     "IQ2_KL": _Sizes(157, 86, row_prefix=2),
+    "IQ1_KT": _Sizes(158, 56, row_prefix=4),
     "IQ1_S_R4": _Sizes(219, 48, row_prefix=2, rows_together=4),
     "IQ1_M_R4": _Sizes(229, 56, row_prefix=2, rows_together=4),
 }
@@ -56,11 +61,8 @@ _INTERLEAVED = {
 OTHER_TYPE_NAMES = {
     31: "Q4_0_4_4", 32: "Q4_0_4_8", 33: "Q4_0_8_8", 36: "I2_S", 97: "Q8_0_X4", 98: "Q8_1_X4", 99: "Q8_2_X4",
     134: "IQ1_BN", 135: "IQ2_BN", 136: "Q8_K64", 147: "Q8_K16", 148: "Q8_K32", 149: "Q8_KR8", 150: "Q8_K128",
-    151: "Q8_KV", 153: "IQ2_KT", 154: "IQ3_KT", 155: "IQ4_KT", 158: "IQ1_KT", 230: "BF16_R16",
-    335: "IQ2_BN_R4", 397: "Q8_K_R16", 398: "Q8_KV_R8", 399: "Q8_K_R8",
+    151: "Q8_KV", 230: "BF16_R16", 335: "IQ2_BN_R4", 397: "Q8_K_R16", 398: "Q8_KV_R8", 399: "Q8_K_R8",
 }  # fmt: skip
-_PLAIN_GRID_TYPES = ("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S")
-GRID_TYPES = (*_PLAIN_GRID_TYPES, *(f"{name}_R4" for name in _PLAIN_GRID_TYPES))
 
 
 def plain_type(type_name: str) -> str:
@@ -96,14 +98,8 @@ def row_bytes(type_name: str, columns: int) -> int:
     return sizes.row_prefix + columns // sizes.block_values * sizes.block_bytes
 
 
-@functools.cache
-def grid_of(type_name: str) -> list[int]:
-    """Each weight of the type's grid, as its rank among the grid's values."""
-    if type_name not in GRID_TYPES:
-        return []
-    kind = getattr(quants, plain_type(type_name))
-    kind.init_grid()
-    return [int(rank) for rank in np.searchsorted(kind.grid_map, kind.grid.ravel())]
+def empty_matrix(device: "native.Device", type_name: str, rows: int, columns: int) -> "native.Matrix":
+    return native.Matrix(device, type_name, rows, columns, grid_of(plain_type(type_name)))
 
 
 def to_floats(data: Bytes, type_name: str) -> Floats:
@@ -111,7 +107,7 @@ def to_floats(data: Bytes, type_name: str) -> Floats:
     if type_name not in GGMLQuantizationType.__members__:
         values, size = block_size(type_name)
         shape = len(data), data.shape[1] // size * values
-        matrix = native.Matrix(native.Device("portable", 1), type_name, *shape, grid_of(type_name))
+        matrix = empty_matrix(native.Device("portable", 1), type_name, *shape)
         matrix.append(data)
         return matrix.take(range(len(data))).numpy()
     with np.errstate(all="ignore"):

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Collection, Mapping
 
 from spec.kernels.backend import Backend
-from spec.kernels.cpu import WIDENED_TYPES
+from spec.kernels.native import native
+from spec.kernels.stored import StoredTensor
 from spec.support.errors import SettingError, SpecError
 from spec.support.host import available_memory
 from spec.support.text import byte_size
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 _WORKING_BYTES = 200_000_000
 # Of the free memory, when not everything fits. The rest is for the cache and for pages of the file.
 _RESIDENT_SHARE = 0.75
+_MOST_GROWTH = 1.15  # of a type as it is loaded, before the load says so
 
 
 def _resident(file: ModelFile, backend: Backend, mapped: Collection[str] = ()) -> int:
@@ -71,7 +73,11 @@ def choose_mapped(
 
 
 def note_widened_types(file: ModelFile, backend: Backend) -> None:
-    tensors = [tensor for tensor in file.tensors.values() if tensor.type in WIDENED_TYPES]
+    """Some types have no layout of their own size, and take one that holds their values."""
+    types = {tensor.type for tensor in file.tensors.values()} & {*native.weight_types()}
+    samples = [StoredTensor.zeros(name, (256, 4096)) for name in types]  # whole tiles, so with no padding
+    widened = {each.type for each in samples if backend.memory_for(each) > _MOST_GROWTH * each.nbytes}
+    tensors = [tensor for tensor in file.tensors.values() if tensor.type in widened]
     if tensors and backend.name != "reference":
         log.warning(
             "spec has no kernel of their own for %s: these weights are kept exactly, but as %s and not %s, "

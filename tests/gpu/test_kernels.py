@@ -1,5 +1,3 @@
-import re
-
 import numpy as np
 import pytest
 from support import operations
@@ -61,6 +59,9 @@ CASES = {
         f"attention with {name}": check.attention_case(operations.attention(4, 2, 32, **options), F16)
         for name, options in operations.ATTENTION_OPTIONS.items()
     },
+    "the text alone": check.attention_case(
+        operations.attention(2, 1, 32, window=5, reads_only=True, text_only=True), F16, 70
+    ),
     "latents": check.latent_case(F16, 48, 3, 36),
     "latents, q8_0": check.latent_case(Q8),
     "delta": check.delta_case(DeltaShape(2, 4, 24, 20, 4), 2),
@@ -120,10 +121,8 @@ def test_attention_gives_a_row_the_same_bits_however_its_splits_are_joined(gpu, 
 @pytest.mark.parametrize("kind", native.weight_types())
 def test_weights_take_little_more_than_in_their_file(gpu, kind):
     tensor = StoredTensor.zeros(kind, (2880, 2880 if block_size(kind)[0] < 256 else 4096))
-    # The types that pick from grids have a code for each weight, as on the CPU.
-    widened = re.fullmatch(r"(IQ1_.|IQ[23]_X*S)(_R4)?|IQ2_KL|TQ1_0", kind)
-    assert (
-        tensor.nbytes
-        <= gpu.memory_for(tensor)
-        <= (gpu.host.memory_for(tensor) * 1.05 if widened else 1.1 * tensor.nbytes)
-    )
+    # Here a type with entries has a code for each weight.
+    layout = native.tile_layout(kind)
+    widened = layout["run"] or kind in ("TQ1_0", "IQ4_KSS")
+    most = (layout["bits"] + 0.7) / 8 * tensor.size if widened else 1.1 * tensor.nbytes
+    assert tensor.nbytes <= gpu.memory_for(tensor) <= most

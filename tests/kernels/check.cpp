@@ -39,15 +39,18 @@ Rows random_rows(int count, int width, float unit = 1) {
 // Blocks are drawn at random until their weights are of a modest size, which needs no knowledge of their fields.
 std::shared_ptr<Matrix> random_matrix(const DevicePtr& device, const std::string& name, int rows, int columns) {
   const WeightType& type = find_type(name);
-  std::vector<uint8_t> grid(type.grid_bytes), bytes;
-  for (uint8_t& rank : grid) rank = random_bits() % 3;
+  const auto grid = std::make_shared<Grid>(Grid{std::vector<uint32_t>(type.grid_entries())});
+  for (uint32_t& codes : grid->words) codes = random_bits() & (layout_of(type.format).run == 8 ? 0x33333333 : 0x03030303);
+  Codebook codebook = type.codebook;
+  codebook.grid = grid->words.data();
+  std::vector<uint8_t> bytes;
   const int together = type.rows_together;
   std::vector<uint8_t> block(together * type.row_bytes(type.block_inputs)), panel(type.panel_bytes(type.block_inputs));
   std::vector<float> values(type.block_inputs);
   const auto modest = [&] {
-    type.pack(block.data(), together, type.block_inputs, grid.data(), panel.data());
+    type.pack(block.data(), together, type.block_inputs, panel.data());
     for (int lane = 0; lane < together; lane++) {
-      type.unpack(panel.data(), type.codebook, lane, type.block_inputs, values.data());
+      type.unpack(panel.data(), codebook, lane, type.block_inputs, values.data());
       for (const float value : values)
         if (!(std::fabs(value) < 1e5f) || (value != 0 && std::fabs(value) < 1e-9f)) return false;
     }
@@ -93,7 +96,7 @@ void check_products(const DevicePtr& device, const std::string& type) {
 }
 
 MatrixPtr float_matrix(const DevicePtr& device, int outputs, int columns) {
-  auto matrix = std::make_shared<Matrix>(device, "F32", outputs, columns, std::vector<uint8_t>());
+  auto matrix = std::make_shared<Matrix>(device, "F32", outputs, columns, std::make_shared<Grid>());
   const Rows values = random_rows(outputs, columns, 0.002f);
   matrix->append(reinterpret_cast<const uint8_t*>(values.row(0)), sizeof(float) * outputs * columns);
   return matrix;

@@ -5,7 +5,6 @@ from support import tiny
 from support.weights import random_tensor
 
 import spec
-from spec.kernels.cpu import WIDENED_TYPES
 from spec.kernels.native import native
 from spec.kernels.stored import row_bytes
 
@@ -30,18 +29,18 @@ def test_weights_that_do_not_fit_run_from_their_file(request, source, monkeypatc
 @pytest.mark.parametrize("type_name", native.weight_types())
 def test_no_type_grows_much(type_name):
     stored, packed = 32 * row_bytes(type_name, 4096), native.packed_bytes(type_name, 32, 4096)
-    assert packed <= (32 * 4096 * 5 / 8 if type_name in WIDENED_TYPES else 1.14 * stored)
+    assert packed <= (32 * 4096 * 5 / 8 if type_name in ("TQ1_0", "TQ2_0", "NVFP4") else 1.14 * stored)
 
 
 def test_a_widened_type_runs_with_a_notice(tmp_path, caplog):
     tiny.make_folder(tmp_path, intermediate_size=256)
-    tensors = {"blk.0.ffn_down.weight": random_tensor(np.random.default_rng(0), "IQ2_XS", 64, 256)}
+    tensors = {"blk.0.ffn_down.weight": random_tensor(np.random.default_rng(0), "TQ1_0", 64, 256)}
     path = tiny.rewrite_gguf(tmp_path, tmp_path / "mixed.gguf", {"tokenizer.ggml.pre": "gpt-2"}, tensors)
     replies = [
         spec.load(path, backend=name).generate([5, 6], logprobs=0, **GREEDY) for name in ("cpu", "reference")
     ]
     assert replies[0].tokens[0].logprob == pytest.approx(replies[1].tokens[0].logprob, abs=0.05)
-    assert caplog.text.count("IQ2_XS: these weights are kept exactly") == 1
+    assert caplog.text.count("TQ1_0: these weights are kept exactly") == 1
 
 
 def test_a_large_context_costs_nothing_until_it_is_used(gguf_file, tmp_path):

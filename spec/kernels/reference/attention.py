@@ -111,7 +111,8 @@ class Attention:
 
     def _store(self, keys_and_values: Tensor, rows: SequenceRows) -> Tensor:
         if self.spec.reads_only:
-            return cast(ReferenceCache, rows.span.cache).entries[self.layer][: rows.visible.shape[1]]
+            seats = rows.span.committed if self.spec.text_only else rows.visible.shape[1]
+            return cast(ReferenceCache, rows.span.cache).entries[self.layer][:seats]
         key, value = keys_and_values.chunk(2, dim=1)
         key = self._positioned(key, self.spec.key_norm, rows)
         return rows.store(self.layer, [key, rms_norm(value, self.spec.value_norm)])
@@ -122,7 +123,7 @@ class Attention:
             # A seat's position along a row's own path, which in a tree is not its number.
             positions = visible.cumsum(dim=1) - 1
             visible &= positions >= rows.visible.sum(dim=1, keepdim=True) - self.spec.window
-        return visible
+        return visible[:, : rows.span.committed] if self.spec.text_only else visible
 
     def _weights(self, scores: Tensor, rows: SequenceRows) -> Tensor:
         """The softmax of scaled scores, [heads, rows, seats]."""

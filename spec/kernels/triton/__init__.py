@@ -66,7 +66,7 @@ class TritonBackend(Backend):
     runs = {  # noqa: RUF012 (never changed)
         AttentionSpec: (
             "rope", "query_norm", "key_norm", "scale", "soft_cap", "sinks", "window", "sees_later", "gated",
-            "value_norm", "norms_span_heads", "query_growth", "reads_only",
+            "value_norm", "norms_span_heads", "query_growth", "reads_only", "text_only",
         ),
         LatentSpec: (),
         DeltaSpec: (),

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from spec.kernels.operations import AttentionSpec, Heads, LatentSpec
 from spec.kernels.triton.attention_kernels import ALL, ONLY, OWN, Shape, attend_kernel, merge_kernel
-from spec.kernels.triton.batch import LENGTH, PAGES, SPLIT_POSITIONS, TOTAL, Batch
+from spec.kernels.triton.batch import LENGTH, PAGES, SPLIT_POSITIONS, TEXT, TOTAL, Batch
 from spec.kernels.triton.cache import PAGE_SEATS, SeatFormat
 from spec.kernels.triton.device import Gpu, pieces, power_of_two
 from spec.kernels.triton.positioning import Positioner
@@ -48,7 +48,7 @@ class _Attender:
             page_seats=PAGE_SEATS,
             pages=PAGES.value + form.slides,
             split=SPLIT_POSITIONS,
-            sight=(TOTAL if spec.sees_later else LENGTH).value,
+            sight=(TOTAL if spec.sees_later else TEXT if spec.text_only else LENGTH).value,
             scale=spec.score_scale,
             soft_cap=float(spec.soft_cap),
             window=spec.window,

@@ -22,10 +22,10 @@ from spec.kernels.triton.device import pieces
 FIRST_ROW, FRESH, COMMITTED, PAGES, SLIDING_PAGES, IS_CHAIN = map(tl.constexpr, range(6))
 STATE, SAVED, SAVED_STRIDE, KNOWN, STEPS, STEP_COUNT, FINAL = map(tl.constexpr, range(6, 13))
 SEQUENCE_WORDS = tl.constexpr(13)
-# A row's. It sees LENGTH positions, or with the rows after it, TOTAL. A row that only pads has zeros.
-# PATH lists the seats from the root of a tree to a leaf, by way of the row.
-SEQUENCE, LENGTH, TOTAL, PAGE, SLIDING_PAGE, SEAT, PATH, PENDING, WINDOW = map(tl.constexpr, range(9))
-ROW_WORDS = tl.constexpr(9)
+# A row's. It sees LENGTH positions: TOTAL with the rows after it, and TEXT with no pending row.
+# A row that only pads has zeros. PATH lists the seats from the root of a tree to a leaf, by way of the row.
+SEQUENCE, LENGTH, TOTAL, PAGE, SLIDING_PAGE, SEAT, PATH, PENDING, WINDOW, TEXT = map(tl.constexpr, range(10))
+ROW_WORDS = tl.constexpr(10)
 
 SPLIT_POSITIONS = 512
 
@@ -98,7 +98,7 @@ class Table:
             lengths = committed + depths
         for field, values in (
             *((SEQUENCE, index), (LENGTH, lengths), (TOTAL, total), (PENDING, pending)),
-            (SEAT, seats % PAGE_SEATS),
+            *((SEAT, seats % PAGE_SEATS), (TEXT, committed)),
         ):
             rows[:, field.value] = values
         for field, addresses in zip((PAGE, SLIDING_PAGE), pages, strict=True):

@@ -4,27 +4,25 @@ import triton
 import triton.language as tl
 
 from spec.kernels.triton.device import Pointer, Value
+from spec.kernels.triton.entries import codes_from_entries, scale_in_units
 from spec.kernels.triton.unpacking import TILE_WORDS, as_float
 
 
 @triton.jit
 def _plane(words: Pointer, quad: Value, BITS: tl.constexpr) -> Value:
-    """Four codes' bits, one code in each byte."""
+    """Each of a slice's 16 codes' bits."""
     if BITS == 8:
         codes = tl.load(words + quad * 32)
     elif BITS == 4:
         codes = (tl.load(words + quad % 4 * 32) >> (quad // 4 * 4)) & 0x0F0F0F0F
     else:
         codes = (tl.load(words + quad * BITS // 8 * 32) >> (quad * BITS % 8)) & (0x01010101 * (2 * BITS - 1))
-    return codes
+    return codes >> tl.arange(0, 16)[None, None, :] % 4 * 8 & 255
 
 
 @triton.jit
-def _move_plane(
-    words: Pointer, target: Pointer, index: Value, quad: Value, tiles: Value, BITS: tl.constexpr
-) -> None:  # fmt: skip
-    """`words` is [outputs, slices, 1], and `target` is [outputs, 16]. Each output has so many `tiles`."""
-    codes = _plane(words, quad, BITS) >> tl.arange(0, 16)[None, None, :] % 4 * 8 & 255
+def _store_plane(codes: Value, target: Pointer, index: Value, tiles: Value, BITS: tl.constexpr) -> None:
+    """`codes` is [outputs, slices, 16], and `target` is [outputs, 16]. Each output has so many `tiles`."""
     # As `tile_of` and `bit_of`, for all the slices at once.
     if BITS == 8:
         tile, bit = index // 2, index % 2 * 8
@@ -60,7 +58,7 @@ def _scale_bits(W: Pointer, tile: Value, index: Value, L: tl.constexpr, F: tl.co
 
 @triton.jit(do_not_specialize=["outputs", "columns", "panel_bytes"])
 def repack_kernel(
-    W: Pointer, OUT: Pointer, outputs: Value, columns: Value, panel_bytes: Value,
+    W: Pointer, TABLE: Pointer, OUT: Pointer, outputs: Value, columns: Value, panel_bytes: Value,
     L: tl.constexpr, F: tl.constexpr, OUTPUTS: tl.constexpr,
 ) -> None:  # fmt: skip
     """One step of some whole panels. Slices past the last input repeat the last."""
@@ -77,18 +75,25 @@ def repack_kernel(
     block = tile + L.head_bytes + within // 2 * L.block_bytes
 
     words = (W.to(tl.pointer_type(tl.int32)) + (block + L.factor_bytes) // 4 + lanes)[:, :, None]
-    quad = within[:, :, None] % 2 * 4 + tl.arange(0, 16)[None, None, :] // 4
+    weight = within[:, :, None] % 2 * 16 + tl.arange(0, 16)[None, None, :]
     halves = target.to(tl.pointer_type(tl.uint16))[:, None] + lanes * 16 + tl.arange(0, 16)[None, :]
     tiles = tl.where(live, tl.cdiv((columns - step * 256) * F.low_bits, 256), 0)[:, None]
     low = halves + F.high_bits * TILE_WORDS + F.header_words * 64
-    _move_plane(words, low, index[:, :, None], quad, tiles, F.low_bits)
+    if L.run:
+        whole = codes_from_entries((W + block)[:, :, None], lanes[:, :, None], weight, TABLE, L)
+    codes = whole & (1 << F.low_bits) - 1 if L.run else _plane(words, weight // 4, F.low_bits)
+    _store_plane(codes, low, index[:, :, None], tiles, F.low_bits)
     if F.high_bits:
-        _move_plane(words + F.low_bits * 32, halves, index[:, :, None], quad, 2 * tiles, F.high_bits)
+        codes = whole >> F.low_bits if L.run else _plane(words + F.low_bits * 32, weight // 4, F.high_bits)
+        _store_plane(codes, halves, index[:, :, None], 2 * tiles, F.high_bits)
 
     header = target.to(tl.pointer_type(tl.uint32)) + F.high_bits * TILE_WORDS // 2 + lane
     group, leads = index * 16 // F.group * (1 + F.affine), index * 16 % F.group == 0
     second = within % 2 * (L.groups - 1)  # whether a slice is its block's second group
     scales = _scale_bits(W, tile, lanes if L.affine + L.nested > 0 else second * 32 + lanes, L, F)
+    if L.run:
+        scale = as_float(scales, L) if L.float_bits == 16 else scales.to(tl.float32, bitcast=True)
+        scales = scale_in_units(scale, TABLE).to(tl.uint32, bitcast=True)
     scaled = index == 0 if F.factor_bits else leads
     for word in tl.static_range(F.scale_words):
         bits = _fields(scales, group, scaled, word, F.float_bits)
@@ -99,7 +104,12 @@ def repack_kernel(
             bits |= _fields(shifts, index + 1, scaled, 0, 16)
         tl.store(header + word * 32, bits, live)
     if F.factor_bits:
-        factors = tl.load(W + block + second * 32 + lanes)
+        if L.nibble_factors:
+            at = (tile + L.scale_bytes) // 4 + second * 32 + lanes
+            nibbles = tl.load(W.to(tl.pointer_type(tl.int32)) + at) >> within // 2 * 4 & 15
+            factors = (tl.load(TABLE + nibbles) - 128).to(tl.uint8)
+        else:
+            factors = tl.load(W + block + second * 32 + lanes)
         if F.affine and F.factor_bits == 4:
             factors, offsets = factors & 15, factors >> 4
         elif F.affine:

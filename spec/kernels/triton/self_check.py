@@ -170,11 +170,12 @@ def attention_case(spec: AttentionSpec, types: CacheTypes, context: int = 5) -> 
         # A layer of another shape comes first, so that this one has an offset in the pages.
         shape = CacheShape(heads.key_value, heads.size, window=spec.window)
         cache = backend.cache([CacheShape(1, 32, window=spec.window), shape], types)
-        attend, span = backend.attention(1, replace(spec, reads_only=False)), Span(cache, 0, [], 0)
-        read = backend.attention(1, spec)
+        attend = backend.attention(1, replace(spec, reads_only=False, text_only=False))
+        read, span = backend.attention(1, spec), Span(cache, 0, [], 0)
+        reading = iter([not spec.text_only, True, True])  # no text comes before the prompt
 
         def layer(x: Any, batch: Any) -> Any:
-            return read(attend(x, batch), batch) if spec.reads_only else attend(x, batch)
+            return read(attend(x, batch), batch) if spec.reads_only and next(reading) else attend(x, batch)
 
         return [*_passes(backend, layer, width, span, context, spec.rope, spec.sees_later)]
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from spec.kernels.gpu_formats import PANEL, STEP, TILE_BYTES, format_of, layout_of, panel_bytes
 from spec.kernels.native import native
 from spec.kernels.triton.device import Gpu, Pointer, Value, pieces
+from spec.kernels.triton.entries import entry_table
 from spec.kernels.triton.pinning import Pin, pin
 from spec.kernels.triton.repacking import repack_kernel
 from spec.kernels.triton.unpacking import as_float, load_step, quad_codes, slice_weights
@@ -27,6 +28,7 @@ class Stack:
         self.panel_bytes = panel_bytes(self.format, columns)
         self.matrix_bytes = pieces(rows, PANEL) * self.panel_bytes
         self.host_bytes = native.packed_bytes(type_name, rows, columns)  # of a matrix in the CPU's layout
+        self._table = gpu.send(entry_table(type_name)) if self._layout.run else None
         self.data: Tensor | None = None  # None if they stay on the host, in `lent`
         self.lent: Sequence[native.Matrix] = ()
         self._pins: dict[native.Matrix, Pin] = {}
@@ -40,10 +42,12 @@ class Stack:
             into[: panels.numel()] = panels.view(-1)
             return into
         outputs = panels.numel() * pieces(self.rows, PANEL) // self.host_bytes * PANEL
-        tile = self.gpu.tiles.repacked
+        # Entries take more registers for each weight.
+        tile = self.gpu.tiles.repacked // (4 if self._layout.run else 1)
         self.gpu.launch(
             repack_kernel, (pieces(outputs, tile), pieces(self.columns, STEP)),
-            panels, into, outputs, self.columns, self.panel_bytes, self._layout, self.format, tile,
+            panels, self._table, into, outputs, self.columns, self.panel_bytes,
+            self._layout, self.format, tile,
         )  # fmt: skip
         return into
 
