@@ -116,7 +116,7 @@ def test_users_command_lines_parse(cli, shared):
         ("-p 0 -n 0", "nothing to time"),
         ("-pg 4", "two numbers"),
         ("-c 64", "-c needs --sweep"),
-        ("-ctk q5_1", "-ctk must be"),
+        ("-ctk q3_K", "-ctk must be"),
         ("--lora a", "merge the change"),
         ("-m absent.gguf", "does not exist"),
         (f"-p 3 -n 0 --compare {SAVED}", "has none of these tests"),

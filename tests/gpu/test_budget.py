@@ -51,7 +51,8 @@ def test_instructions_launches_copies_and_waits():
     assert split["waits"] == 2 + 4
 
 
-@pytest.mark.parametrize("chip", ["89", "90"])
+@pytest.mark.slow
+@pytest.mark.parametrize("chip", ["80", "86", "89", "90", "120"])
 def test_every_kernel_compiles_without_spills(chip):
     found = run("--spills", chip, "--quick")[f"sm_{chip}"]
     assert (found["faults"], found["kernels"] > 20) == ([], True)

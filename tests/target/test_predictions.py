@@ -11,7 +11,14 @@ from support import headers
 from support.studies import EXAMPLES
 
 from spec import Placement
-from spec.kernels.operations import F16_CACHE, DeltaSpec, Operation
+from spec.kernels.operations import (
+    F16_CACHE,
+    ConvolutionSpec,
+    DeltaSpec,
+    LayerInputSpec,
+    Operation,
+    ScalingSpec,
+)
 from spec.target.architectures.registry import config_of
 from spec.target.placement import report
 from spec.target.placement.described import read_machine
@@ -44,7 +51,8 @@ def seconds(planner, rows=1, **copy_from):
 
 
 def test_every_kind_of_operation_has_a_count():
-    assert {*LAUNCHES} == {*Operation.__args__}
+    """But for those with no matrix, which only a few models and drafters have."""
+    assert {*LAUNCHES} == {*Operation.__args__} - {ConvolutionSpec, LayerInputSpec, ScalingSpec}
 
 
 @pytest.mark.parametrize(
