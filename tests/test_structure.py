@@ -121,7 +121,9 @@ def test_no_other_code_knows_a_kind_of_drafter_by_name():
         if module[-1] != "checkpoint_tensors"  # Qwen's checkpoints have a kind's name in their tensors'
         and any(map(pattern.search, words_of_code(tree)))
     }
-    assert knowing == {("drafters", name) for name in ("dflash", "mtp", "eagle3", "draft_model", "registry")}
+    assert knowing == {
+        ("drafters", name) for name in ("dflash", "mtp", "eagle3", "assistant", "draft_model", "registry")
+    }
 
 
 def test_every_setting_is_a_keyword_a_flag_and_a_key():

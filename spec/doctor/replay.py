@@ -1,4 +1,4 @@
-"""Runs a drafter along the target's recorded text, so that the target need not run again for each trial."""
+"""Runs a drafter along the target's recorded text, so that a trial seldom needs the target to run again."""
 
 import itertools
 import math
@@ -14,10 +14,12 @@ from spec.drafters.drafter import Draft, Drafter, DraftJob, Step
 from spec.engine.recording import Recording
 from spec.kernels.scores import Logits
 from spec.kernels.stored import Floats
-from spec.target.model import Model
+from spec.target.model import Model, Segment
+from spec.target.state import SequenceState
 from spec.target.taps import PassTaps, Taps
 
 _LEAST_LOG_CHANCE = -20.0
+_ROWS_PER_PASS = 256
 
 
 @dataclass
@@ -56,7 +58,7 @@ class Trial:
 
 class _Replay:
     def __init__(self, drafter: Drafter, target: Model, depth: int) -> None:
-        self._drafter, self._depth = drafter, depth
+        self._drafter, self._target, self._depth = drafter, target, depth
         self._backend, self._vocabulary_size = target.backend, len(target.vocabulary)
         self.trial = Trial()
         self._logits: dict[int, Floats] = {}  # of this draft, by the number of tokens drafted before
@@ -79,9 +81,13 @@ class _Replay:
             self.trial.step_seconds.append(time.perf_counter() - start)
             node = draft.tree.children[node].get(token)
 
-    def _draft(self, memory: object, text: Sequence[int], future: Sequence[int]) -> int:
+    def _draft(
+        self, memory: object, state: SequenceState | None, text: Sequence[int], future: Sequence[int]
+    ) -> int:
         drafter, trial, tree = self._drafter, self.trial, DraftTree(text[-1], self._depth)
-        draft = Draft(drafter.name, text, tree, memory, self._vocabulary_size, self._greedy)
+        draft = Draft(
+            drafter.name, text, tree, memory, self._vocabulary_size, self._greedy, target_state=state
+        )
         self._logits, steps, start = {}, len(trial.step_seconds), time.perf_counter()
         drafter.catch_up(memory, text, WHOLE_TEXT)
         drafter.propose(DraftJob([draft], self._steps(draft, future)))
@@ -102,12 +108,17 @@ class _Replay:
     def run(self, recording: Recording, taps: Floats) -> None:
         drafter, text, start = self._drafter, [*recording.prompt, *recording.reply], len(recording.prompt)
         memory, given, accepted = drafter.begin(None, recording.prompt), 0, []
+        state = self._target.new_state() if drafter.reads_target else None
         for anchor in range(start, len(text) - 1):
+            while state and (known := len(state.tokens)) < anchor:
+                self._target.score(
+                    [Segment(state, text[known:anchor][:_ROWS_PER_PASS], scored=1, certain=True)]
+                )
             if drafter.taps:
                 rows = taps[given:anchor]
                 drafter.receive(memory, given, self._as_handle(rows) if drafter.takes_handles else rows)
                 given = anchor
-            accepted.append(self._draft(memory, text[: anchor + 1], text[anchor + 1 :][: self._depth]))
+            accepted.append(self._draft(memory, state, text[: anchor + 1], text[anchor + 1 :][: self._depth]))
         self.trial.accepted.append(accepted)
 
 

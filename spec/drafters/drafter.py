@@ -10,6 +10,7 @@ from spec.drafters.draft_tree import ROOT, DraftTree
 from spec.kernels.scores import HostLogits, Logits
 from spec.kernels.stored import Floats
 from spec.support.errors import SpecError
+from spec.target.state import SequenceState
 
 # (a drafter's logits, the drafted tokens before them, tokens that must be rated) -> confidences
 Rank = Callable[[Logits, Sequence[int], Collection[int]], dict[int, float]]
@@ -30,6 +31,7 @@ class Draft:
     owner: str | None = ""  # only requests of one owner may learn from each other; None learns from none
     riders: int = 0  # tokens of the text that the present step reads too
     unusable: int = 0  # rows of logits that were dropped for not being finite
+    target_state: SequenceState | None = None  # which has committed the text up to the root; never change it
 
     def tail(self, node: int, count: int) -> tuple[int, ...]:
         """The last `count` tokens of the text, if it went on to this node."""
@@ -105,6 +107,8 @@ class Drafter(ABC):
     taps: Sequence[int] = ()
     # If set, `receive` gets a `Taps` and `learn` a `Scores`, which stay on their device, in place of numpy.
     takes_handles = False
+    # If set, it needs each draft's `target_state`.
+    reads_target = False
 
     def begin(self, memory: Any, prompt: Sequence[int]) -> Any:
         """Return the memory for a new request, given the last one in its slot, or None. Keep this quick."""

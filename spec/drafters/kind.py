@@ -33,12 +33,17 @@ class Fault(NamedTuple):
 class DrafterKind(ABC, Generic[Own]):
     name: str  # as a speculation type
     aliases: Sequence[str] = ()  # what llama.cpp and its forks call that type
+    serves_as: Sequence[str] = ()  # other kinds, whose speculation types take its files too
     description: str  # as in "this file is ..."
     file_prefixes: Sequence[str] = ()  # of its GGUFs, where they lie beside a model on the hub
     runs_alone = False  # its files are models, and so may be targets too
     comes_with_models = False  # within a model's file, or beside it on the hub; `auto` then uses it
     suspects: str  # what the doctor says to check, if it finds no cause
     recipe: type[Recipe] | None = None  # the settings of `spec train`, if it can be trained
+
+    @property
+    def types(self) -> set[str]:
+        return {self.name, *self.serves_as}
 
     # Files. Every layout becomes a `ModelFile` in GGUF's names.
 

@@ -12,6 +12,7 @@ from spec.target.files.model_file import ModelFile, Settings
 # Each of these has a `KIND`. The first that owns a file gets it, and a draft model may be any model.
 _MODULES = (
     "dflash.kind",
+    "assistant.kind",
     "mtp.kind",
     "eagle3.kind",
     "draft_model",

@@ -11,6 +11,7 @@ from spec.engine.drafter_watch import DrafterWatch
 from spec.engine.generation import Generation, Request
 from spec.kernels.scores import Scores
 from spec.support.errors import SpecError
+from spec.target.state import SequenceState
 from spec.target.taps import Taps
 
 
@@ -22,12 +23,13 @@ class Decoding(NamedTuple):
     remaining: int
     rank: Rank
     memories: dict[str, Any]
+    state: SequenceState | None = None  # the target's; a replay has none
 
     @classmethod
-    def of(cls, generation: Generation, memories: dict[str, Any]) -> "Decoding":
+    def of(cls, generation: Generation, memories: dict[str, Any], state: SequenceState) -> "Decoding":
         sampler = generation.sampler
         rank = generation.verifier.rank if generation.verifier else sampler.rank
-        return cls(generation.request, sampler.text, generation.remaining, rank, memories)
+        return cls(generation.request, sampler.text, generation.remaining, rank, memories, state)
 
 
 class _Turn(NamedTuple):
@@ -124,7 +126,8 @@ class Drafting:
         if lane.tree.max_depth == 0 or (request.drafters is not None and name not in request.drafters):
             return None
         memory, owner = sequence.memories[name], request.owner if request.cache_prompt else None
-        return Draft(name, sequence.text, lane.tree, memory, self._vocabulary_size, sequence.rank, owner)
+        size, rank = self._vocabulary_size, sequence.rank
+        return Draft(name, sequence.text, lane.tree, memory, size, rank, owner, target_state=sequence.state)
 
     def _take(self, turn: _Turn, window: int, round: Round) -> None:
         drafter, run, job = turn.drafter, turn.run, turn.job(self._steps(turn, round))

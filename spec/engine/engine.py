@@ -233,7 +233,7 @@ class Engine:
         prompts = prompt_segments(self.model, reading, budget)
         if not decoding and not prompts:
             return
-        sequences = [Decoding.of(generation, slot.memories) for slot, generation in decoding]
+        sequences = [Decoding.of(generation, slot.memories, slot.state) for slot, generation in decoding]
         round = self._drafting.propose(sequences, sum(len(segment.tokens) for _, segment in prompts))
         trees = [
             (pair, _tree_segment(pair[0], lane)) for pair, lane in zip(decoding, round.lanes, strict=True)

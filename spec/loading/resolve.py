@@ -89,7 +89,7 @@ def _own_head(target: Source, kind: DrafterKind[Any]) -> Found | None:
     if not source and architecture_of(target.stored).has_heads:
         source = find_side_drafter(target, kind.file_prefixes)
         source = source and source.changed(target.stored.changes)
-    return _fitting(source, target) if source and kind.owns(source.stored) else None
+    return _fitting(source, target) if source and kind.name in kind_of(source.stored).types else None
 
 
 def _required_head(target: Source, kind: DrafterKind[Any]) -> Found:
@@ -103,7 +103,7 @@ def _required_head(target: Source, kind: DrafterKind[Any]) -> Found:
 
 def _shipped_drafts(target: Source, settings: EngineSettings, named: Sequence[Found]) -> Iterator[Found]:
     for kind in SHIPPED_KINDS.values():
-        if kind.name in settings.types and all(each.kind is not kind for each in named):
+        if kind.name in settings.types and all(kind.name not in each.kind.types for each in named):
             yield _required_head(target, kind)
         elif AUTO in settings.types and not named:
             try:
@@ -123,11 +123,11 @@ def _draft(name: ModelName, target: Source, settings: EngineSettings) -> Found:
     # A whole model may be named for its head.
     if (head := source.own_head()) and settings.types.isdisjoint({AUTO, kind_of(source.stored).name}):
         source = head
-    if source.stored.architecture == target.stored.architecture and not kind_of(source.stored).runs_alone:
+    if not kind_of(source.stored).types.isdisjoint(SHIPPED_KINDS):
         source = source.changed(target.stored.changes)  # a head turns its keys as its model does
     draft = _found(source)
     file, kind = draft.source.stored, draft.kind
-    if settings.types.isdisjoint({AUTO, kind.name}):
+    if settings.types.isdisjoint({AUTO, *kind.types}):
         raise SpecError(f"{file.name} is {kind.description}; choose the speculation type {kind.name} or auto")
     kind.require_fit(file, target.stored)
     return draft

@@ -7,6 +7,8 @@ from support import families, operations, tiny
 
 pytest.importorskip("triton")
 
+from support import heads
+from support.assistant import Assisted
 from support.dflash import make_drafter
 from support.gpus import TapeGpu, tree_logits
 from support.scripted import Everything, Oracle
@@ -60,6 +62,7 @@ def split_over(gpu, file, on_cpu, configure=config_of):
     return SplitBackend({"CPU": gpu.host, "CUDA0": gpu}, Places(place, [*mixers.values()], recurrent), "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", [False, True], ids=["whole", "split"])
 @pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3", *families.SETTINGS])
 def test_outside_reference_models(shared, gpu, name, split):
@@ -243,6 +246,21 @@ def test_split_models_and_drafters(family, name, drafter, placement):
         right.statistics.drafted,
         right.statistics.accepted,
     )
+
+
+@pytest.mark.parametrize("placement", [{}, {"gpu_layers": 4}], ids=["whole", "one cache on each device"])
+def test_an_assistant_reads_the_targets_caches(tmp_path, placement):
+    pair = Assisted(tmp_path, "gemma4")
+    flags = spec.Placement(offload_policy="-1,0", **placement)
+    engine = spec.load(
+        pair.target, pair.folder, backend="triton", placement=flags, controller="fixed", draft_max=2
+    )
+    head = heads.watched(engine.drafters[-1])
+    spec.Engine(engine.model, [head], engine.controller, draft_max=2).generate(
+        [*range(10, 22)], max_tokens=4, temperature=0
+    )
+    assert {len(drafted) for _, drafted, _ in head.seen} == {0, 1}
+    heads.assert_like(head.seen, pair.logits, 0.1)
 
 
 def test_only_prompts_copy_experts_and_long_ones_copy_a_layer_ahead(family, reference, monkeypatch):

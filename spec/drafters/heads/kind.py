@@ -34,6 +34,8 @@ class Mistake(NamedTuple):
 
 
 class HeadKind(DrafterKind[HeadDrafter]):
+    drafter_type = HeadDrafter
+
     @abstractmethod
     def network(self, weights: HeadWeights, target: Model | None = None) -> HeadNetwork: ...
 
@@ -69,7 +71,7 @@ class HeadKind(DrafterKind[HeadDrafter]):
             network = self.network(
                 HeadWeights(wired, self.config(file), backend, advance, loaded := Loaded()), target
             )
-        return HeadDrafter(self.name, file, network, self.taps(file), cache_types, loaded)
+        return self.drafter_type(self.name, file, network, self.taps(file), cache_types, loaded)
 
     def faults(self, drafter: HeadDrafter, target: Model) -> Iterator[Fault]:
         for change, cure, keys, tensors in self.mistakes(drafter, target):
@@ -90,4 +92,4 @@ class HeadKind(DrafterKind[HeadDrafter]):
             self.as_wired(file), self.config(file), drafter.network.backend, unwatched, loaded
         )
         network = self.network(weights, target)
-        return HeadDrafter(self.name, file, network, self.taps(file), drafter.cache_types, loaded)
+        return self.drafter_type(self.name, file, network, self.taps(file), drafter.cache_types, loaded)

@@ -6,7 +6,7 @@ The state is made from the target's taps for a row of the text, and is the head'
 import functools
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -41,7 +41,9 @@ class HeadNetwork(ABC):
         self.output = Output(
             self.backend, matrix, norm, rows, len(target.vocabulary) if target else rows, ids
         )
-        self._normed = self.backend.normalisation(norm) if recycles_normed else None
+        self._recycle: Callable[[Rows], Rows] | None = (
+            self.backend.normalisation(norm) if recycles_normed else None
+        )
         self._passes: dict[object, Passes] = defaultdict(self.backend.passes)  # for each kind of pass
 
     @abstractmethod
@@ -81,7 +83,7 @@ class HeadNetwork(ABC):
     ) -> list[Rows]:
         states = self.fuse(inputs) if from_taps else inputs[0]
         x = self.layer(self.backend.take(self._embedding, tokens), states, batch, scored)
-        return [shortlist.project(x), self._normed(x) if self._normed else x]
+        return [shortlist.project(x), self._recycle(x) if self._recycle else x]
 
     def step(
         self,

@@ -264,5 +264,6 @@ ARCHITECTURES = [
         standardised=_without_unread_keys,
         scales_embedding=True,
         ties_by_default=True,
+        has_heads=True,
     )
 ]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from spec.kernels.backend import CPU, Backend
 from spec.kernels.operations import CacheTypes, Operation
 from spec.support.text import byte_size
+from spec.target.architectures.parts.config import TargetCache
 from spec.target.files.model_file import ModelFile
 from spec.target.placement.options import DENSE, Placement
 from spec.target.placement.planner import Needs, Plan
@@ -82,12 +83,15 @@ def _backends(plan: Plan, needs: Needs, devices: dict[str, Backend]) -> tuple[Ba
         return devices[places.pop()], [own] * len(needs.drafters)
 
     def split(model: ModelSizes, of: dict[Group, str], *copy_from: int | None) -> Backend:
+        # Attention runs where the cache is, which for some drafters is the target's.
+        borrowed = isinstance(model.config.stores[0], TargetCache)
+        config, held = (needs.target.config, plan.places) if borrowed else (model.config, of)
         mixers = {
-            layer: of[Group(layer, ATTENTION)]
-            for layer in range(model.config.layers)
-            if model.config.owner(layer) == layer
+            layer: held[Group(layer, ATTENTION)]
+            for layer in range(config.layers)
+            if config.owner(layer) == layer
         }
-        recurrent = [mixers.pop(layer) for layer in model.config.recurrent_layers]
+        recurrent = [mixers.pop(layer) for layer in config.recurrent_layers]
 
         def place_of(name: str) -> str:
             group = model.group_of(name)

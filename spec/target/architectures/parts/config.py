@@ -60,7 +60,14 @@ class SharedCache(NamedTuple):
     layer: int
 
 
-Store = CacheShape | SharedCache | DeltaShape
+class TargetCache(NamedTuple):
+    """A drafter's attention layer that stores nothing, and reads what its target has committed."""
+
+    shape: CacheShape
+    place: int = 0  # among the target's caches
+
+
+Store = CacheShape | SharedCache | TargetCache | DeltaShape
 
 
 @dataclass(frozen=True)
@@ -105,12 +112,15 @@ class Config:
         return store.layer if isinstance(store := self.stores[layer], SharedCache) else layer
 
     def cache_of(self, layer: int) -> CacheShape | None:
-        return store if isinstance(store := self.stores[self.owner(layer)], CacheShape) else None
+        if isinstance(store := self.stores[self.owner(layer)], TargetCache):
+            return store.shape
+        return store if isinstance(store, CacheShape) else None
 
     def state_index(self, layer: int) -> int:
         """The place of a layer's state among those of its kind."""
-        layer = self.owner(layer)
-        return sum(type(store) is type(self.stores[layer]) for store in self.stores[:layer])
+        if isinstance(store := self.stores[layer := self.owner(layer)], TargetCache):
+            return store.place
+        return sum(type(each) is type(store) for each in self.stores[:layer])
 
     @property
     def cache_bytes_per_token(self) -> int:

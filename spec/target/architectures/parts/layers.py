@@ -8,6 +8,7 @@ import numpy as np
 
 from spec.kernels.backend import Batch, Matrix, Projection, Rows
 from spec.kernels.operations import AttentionSpec, ExpertsSpec, Heads, MlpSpec, Norm, Rope
+from spec.target.architectures.parts.config import TargetCache
 from spec.target.architectures.parts.weights import Weights
 
 Layer = Callable[[Rows, Batch], Rows]
@@ -41,6 +42,8 @@ class SelfAttention:
         assert store
         heads = Heads(config.heads.query, store.heads, store.size)
         spec = AttentionSpec(heads, rope, reads_only=config.owner(index) != index, **options)
+        if isinstance(config.stores[index], TargetCache):
+            spec = replace(spec, reads_only=True, text_only=True)
         counts = {"q": heads.query} | ({} if spec.reads_only else dict.fromkeys("kv", heads.key_value))
         norms = {
             part: weights.norm(f"{prefix}_{part}_norm", heads.size * (count if spec.norms_span_heads else 1))
