@@ -1,6 +1,7 @@
 """An assistant as a kind of drafter."""
 
 import contextlib
+import logging
 from collections.abc import Iterator, Sequence
 
 from spec.drafters.assistant import header
@@ -11,7 +12,7 @@ from spec.drafters.heads.drafter import HeadDrafter
 from spec.drafters.heads.kind import HeadKind, Mistake
 from spec.drafters.heads.weights import HeadWeights
 from spec.kernels.backend import Backend
-from spec.kernels.operations import CacheTypes
+from spec.kernels.operations import F16_CACHE, CacheTypes
 from spec.support.errors import SpecError
 from spec.target.architectures.parts.config import Config
 from spec.target.files.checkpoint import Checkpoint
@@ -20,6 +21,8 @@ from spec.target.files.tensor_views import swapped_halves
 from spec.target.model import Model
 from spec.target.placement.sizes import DrafterSizes
 from spec.target.tokenizer.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
 
 _TAP = "target_tap"  # our own key, set once there is a target
 
@@ -80,6 +83,8 @@ class AssistantKind(HeadKind):
         require_same_vocabulary(Vocabulary(target.metadata), Vocabulary(file.metadata), file.name)
 
     def build(self, file: ModelFile, target: Model, cache_types: CacheTypes, backend: Backend) -> HeadDrafter:
+        if cache_types != F16_CACHE:
+            log.warning("-ctkd and -ctvd have no effect on %s, which reads the target's cache", file.name)
         # The final norm counts as the layer after the last.
         return super().build(file.changed({_TAP: target.config.layers}), target, cache_types, backend)
 
