@@ -48,7 +48,6 @@ class Simulated:
         self._random, self._head = np.random.default_rng(0), head
         self._continue, self._shortlist_for = head._continue, head.network.output.shortlist_for
         self._propose, head.propose, head._continue = head.propose, self.propose, self.timed
-        head.max_depth = len(CHANCES)
 
     def score(self, share: float) -> int:
         """Returns the number of rows."""
@@ -85,7 +84,7 @@ def step_bytes(head: HeadDrafter, model: Model, scored_rows: int) -> float:
 
 
 def measure(path: Path, turns: int, tokens: int) -> None:
-    engine = spec.load(path, spec_type="mtp")
+    engine = spec.load(path, spec_type="mtp", draft_max=len(CHANCES))
     model, (head,) = engine.model, engine.drafters
     plain, simulated, figures = spec.Engine(model), Simulated(head), defaultdict(list)
     for turn in range(turns):
