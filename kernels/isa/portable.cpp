@@ -5,7 +5,8 @@ namespace spec {
 namespace {
 
 constexpr int kLanes = 4;
-constexpr int kWeightVectors = 1, kDotRows = 2, kFloatSums = 8;
+// With one row at a time each format has one kernel, which keeps this file quick to compile.
+constexpr int kWeightVectors = 1, kDotRows = 1, kFloatSums = 8;
 constexpr ptrdiff_t kPrefetchBytes = 0, kBusyPrefetchBytes = 0;
 constexpr int kLateRows = 0;
 
