@@ -88,6 +88,7 @@ def test_old_timings_expire(vocabulary, early, late):
 
 @settings(max_examples=8, phases=[Phase.generate])
 @given(slope=st.floats(0, 0.6), chance=st.floats(0, 1), step=st.floats(0.02, 0.8))
+@pytest.mark.slow
 def test_the_loss_against_the_best_fixed_depth_is_bounded(vocabulary, slope, chance, step):
     taken = seconds(simulate(vocabulary, linear(slope), chance, step))
     assert taken < 1.03 * 599

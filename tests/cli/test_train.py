@@ -77,6 +77,7 @@ def test_the_stored_taps_are_transformers_hidden_states(cli, trained, tmp_path):
         torch.testing.assert_close(stored["taps"].float(), wanted, atol=0.05, rtol=0.01)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_bytes(cli, trained, tmp_path):
     flags = ["--epochs", 12, "--save-every", 3, "--temp", 0.5, "--markov-rank", 32, "--negatives", 16]
     killed, whole = (training.command(*trained[:2], tmp_path / name, *flags) for name in ("killed", "whole"))
@@ -94,6 +95,7 @@ def test_a_killed_run_resumes_to_the_same_bytes(cli, trained, tmp_path):
     assert not stale.exists()
 
 
+@pytest.mark.slow
 def test_two_ranks_share_the_prompts_and_learn_them_all(cli, trained, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -71,7 +71,7 @@ def p_value(vocabulary, rule, drafter, samples=2500):
     return stats.chisquare([*seen, samples - sum(seen)], [*expected, samples - sum(expected)]).pvalue
 
 
-@pytest.mark.parametrize("drafter", [Sampled, Named])
+@pytest.mark.parametrize("drafter", [Sampled, pytest.param(Named, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("rule", ["keyed", "rejection", "block"])
 def test_replies_follow_the_targets_distribution(vocabulary, rule, drafter):
     assert p_value(vocabulary, rule, drafter()) > 1e-3

@@ -84,6 +84,7 @@ def test_rounds_are_derived_where_a_server_counts_none():
     assert servers._rounds(timings) == 4
 
 
+@pytest.mark.slow
 def test_ray_survives_a_lost_worker(cli, tmp_path, gguf_file):
     pytest.importorskip("ray")
     (tmp_path / "dying.py").write_text(DYING)

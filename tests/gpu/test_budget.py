@@ -23,6 +23,7 @@ def run(*options):
     return json.loads(result.stdout)
 
 
+@pytest.mark.slow
 def test_instructions_launches_copies_and_waits():
     budget = run("--types", *INSTRUCTIONS)
     for name, most in INSTRUCTIONS.items():

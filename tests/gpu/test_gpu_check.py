@@ -64,6 +64,7 @@ def run_script(*arguments, **variables):
     return subprocess.run(command, capture_output=True, text=True, env=environment)
 
 
+@pytest.mark.slow
 def test_tiny_shapes_from_end_to_end(tmp_path):
     parts = ["card", "8B", "operations", "same-tokens", "products"]
     result = run_script("--tiny", "-o", tmp_path / "report.md", "--only", *parts, TRITON_INTERPRET="1")

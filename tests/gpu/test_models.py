@@ -127,6 +127,7 @@ def test_a_sliding_layers_released_pages_are_never_read(gpu):
         ("gemma4", r"blk\.[0-2]\.|per_layer_token"),
     ],
 )
+@pytest.mark.slow
 def test_a_split_models_replayed_passes_have_the_bits_of_launched_ones(family, gpu, backend, name, on_cpu):
     file, taped = tiny.open_model(family(name).folder), TritonBackend(TapeGpu(), backend)
     model = Model(file, split_over(taped, file, on_cpu))
@@ -180,7 +181,7 @@ def test_shared_experts_are_launched_before_the_host_waits_for_the_routing(famil
     assert order[:8] == 2 * ["mark", "finish", "wait", "_join"]
 
 
-@pytest.mark.parametrize("name", ["qwen35moe", "deepseek2"])
+@pytest.mark.parametrize("name", ["qwen35moe", pytest.param("deepseek2", marks=pytest.mark.slow)])
 def test_replayed_passes_match_the_reference(family, gpu, backend, reference, name):
     file = tiny.open_model(family(name).folder)
     device = TritonBackend(TapeGpu(), backend) if INTERPRETED else gpu

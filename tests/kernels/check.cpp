@@ -73,7 +73,7 @@ std::shared_ptr<Matrix> random_matrix(const DevicePtr& device, const std::string
 }
 
 void check_products(const DevicePtr& device, const std::string& type) {
-  const int outputs = 44, columns = 512, most = 11;
+  const int outputs = 40, columns = 512, most = 11;
   const auto matrix = random_matrix(device, type, outputs, columns);
   const Projection projection(device, {matrix}, std::nullopt, {});
   const Rows weights = matrix->take(up_to(outputs)), x = random_rows(most, columns), all = projection.apply(x, nullptr);

@@ -24,6 +24,7 @@ def output_of(*command):
     return result.stdout
 
 
+@pytest.mark.slow
 def test_neon(tmp_path):
     require("cmake", "aarch64-linux-gnu-g++", "qemu-aarch64")
     settings = {

@@ -115,6 +115,7 @@ def text_of(value):
     return text_of([value.get(key) for key in ("choices", "message", "delta", "output", "content", "text")])
 
 
+@pytest.mark.slow
 def test_five_hundred_mixed_requests(long_file, draft_folder, tmp_path):
     log = tmp_path / "log"
     flags = "-m", long_file, "-md", draft_folder, "--controller", "fixed", "--draft-max", 3, "-t", 1
