@@ -9,7 +9,7 @@ from spec.drafters.assistant.drafter import AssistantDrafter
 from spec.drafters.assistant.network import AssistantNetwork
 from spec.drafters.draft_model import require_same_vocabulary
 from spec.drafters.heads.drafter import HeadDrafter
-from spec.drafters.heads.kind import HeadKind, Mistake
+from spec.drafters.heads.kind import HeadKind, Mistake, halves_swapped
 from spec.drafters.heads.weights import HeadWeights
 from spec.kernels.backend import Backend
 from spec.kernels.operations import F16_CACHE, CacheTypes
@@ -17,7 +17,6 @@ from spec.support.errors import SpecError
 from spec.target.architectures.parts.config import Config
 from spec.target.files.checkpoint import Checkpoint
 from spec.target.files.model_file import ModelFile, Settings
-from spec.target.files.tensor_views import swapped_halves
 from spec.target.model import Model
 from spec.target.placement.sizes import DrafterSizes
 from spec.target.tokenizer.vocabulary import Vocabulary
@@ -95,9 +94,7 @@ class AssistantKind(HeadKind):
         )
 
     def mistakes(self, drafter: HeadDrafter, target: Model) -> Iterator[Mistake]:
-        name = "nextn.pre_projection.weight"
-        cure = f"the halves of {name} are swapped: the embedding's must come first; convert it again"
-        yield Mistake("swapped halves", cure, {}, {name: swapped_halves(drafter.file.tensors[name])})
+        yield halves_swapped(drafter.file, "nextn.pre_projection.weight")
 
 
 KIND = AssistantKind()

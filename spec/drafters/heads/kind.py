@@ -17,6 +17,7 @@ from spec.kernels.stored import StoredTensor
 from spec.support.progress import progress_bar
 from spec.target.architectures.parts.weights import dry_run, require_known_types, unwatched
 from spec.target.files.model_file import ModelFile, Settings
+from spec.target.files.tensor_views import swapped_halves
 from spec.target.memory import note_widened_types
 from spec.target.model import Model, require_kernels
 from spec.target.placement.sizes import DrafterSizes, ModelSizes
@@ -31,6 +32,12 @@ class Mistake(NamedTuple):
     cure: str
     keys: Mapping[str, Any]
     tensors: Mapping[str, StoredTensor]
+
+
+def halves_swapped(file: ModelFile, name: str) -> Mistake:
+    """Of the matrix that takes an embedding and a state side by side."""
+    cure = f"the halves of {name} are swapped: the embedding's must come first; convert it again"
+    return Mistake("swapped halves", cure, {}, {name: swapped_halves(file.tensors[name])})
 
 
 class HeadKind(DrafterKind[HeadDrafter]):

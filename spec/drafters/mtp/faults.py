@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from spec.drafters.heads.kind import Mistake
+from spec.drafters.heads.kind import Mistake, halves_swapped
 from spec.kernels.stored import StoredTensor
 from spec.target.conversion.shipped_head import READS_NORMED, RECYCLES_NORMED, first_block
 from spec.target.files.model_file import ModelFile
-from spec.target.files.tensor_views import swapped_halves
 
 
 def _of_norm(file: ModelFile, key: str, states: str, norm: str) -> Mistake:
@@ -26,9 +25,7 @@ def mistakes(file: ModelFile) -> Iterator[Mistake]:
     yield _of_norm(file, RECYCLES_NORMED, "its own states", "its norm")
 
     block = f"blk.{first_block(file)}."
-    name = f"{block}nextn.eh_proj.weight"
-    cure = f"the halves of {name} are swapped: the embedding's must come first; convert it again"
-    yield Mistake("swapped halves", cure, {}, {name: swapped_halves(file.tensors[name])})
+    yield halves_swapped(file, f"{block}nextn.eh_proj.weight")
 
     norms = [name for name in file.tensors if name.startswith(block) and name.endswith("norm.weight")]
     # A converter may miss just these, whose names in Qwen's checkpoints end otherwise.
