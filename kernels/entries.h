@@ -41,6 +41,7 @@ int code_from_entry(const uint8_t* block, const Codebook& codebook, int lane, in
   for (int i = (first + layout.entry_bits - 1) / 8; i >= first / 8; i--) entry = entry << 8 | block[entry_byte_at<F>(lane, i)];
   entry = entry >> first % 8 & ((1u << layout.entry_bits) - 1);
   const int sign = layout.signs ? block[layout.factor_bytes + 4 * lane + input % 4] >> input / 4 & 1 : 0;
+  if constexpr (layout.pair_entries) return codebook.grid[entry >> within / 2 * 5 & 31] >> within % 2 * 8 & 15;
   if constexpr (layout.table) return (codebook.grid[entry] >> (within % 4 * 8 + within / 4 * 4) & 15) | sign << (layout.bits - 1);
   uint32_t state = entry + kTrellisStart;
   for (int i = 0; i <= within; i++) state *= kTrellisMultiplier;

@@ -15,6 +15,8 @@ Matrix::Matrix(std::shared_ptr<Device> device, const std::string& name, int rows
   require(columns % type.block_inputs == 0 && rows % type.rows_together == 0, "a matrix must be whole blocks");
   require(grid_ && grid_->words.size() == type.grid_entries(), "the grid is not this type's");
   codebook_.grid = grid_->words.data();
+  if (layout_of(type.format).pair_entries)
+    for (int i = 0; i < 64; i++) codebook_.pairs[i / 32][i % 32] = codebook_.values[codebook_.grid[i % 32] >> i / 32 * 8 & 15];
 }
 
 void Matrix::pack(const uint8_t* source, int index, uint8_t* panel) const {

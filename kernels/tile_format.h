@@ -30,6 +30,7 @@
 //
 // The entries are one string of bits, in words as far as it fills them. With a table, an entry picks a word of the
 // codebook's `grid`, and a sign is a code's top bit. Without one, it starts a trellis. `signs` is a plane of 1 bit.
+// With kPairEntries, each half of an entry picks two weights by itself, from the grid's first 32 words.
 // A group's word of `nibbles` picks one of the codebook's `factors` for each block.
 #pragma once
 
@@ -56,7 +57,7 @@ constexpr int kFormatCount = static_cast<int>(Format::Trellis4) + 1;
 
 enum Trait {
   kAffine = 1, kNested = 2, kPaired = 4, kTable = 8, kShifted = 16, kBFloatScale = 32, kFloatScale = 64,
-  kSigns = 128, kNibbleFactors = 256,
+  kSigns = 128, kNibbleFactors = 256, kPairEntries = 512,
 };
 
 struct Layout {
@@ -69,7 +70,8 @@ struct Layout {
   bool affine = (traits & kAffine) != 0, nested = (traits & kNested) != 0;
   bool table = (traits & kTable) != 0, shifted = (traits & kShifted) != 0;
   bool signs = (traits & kSigns) != 0, nibble_factors = (traits & kNibbleFactors) != 0;
-  int value_bits = !table ? bits : zero == 16 ? 5 : zero == 64 ? 7 : 8;
+  bool pair_entries = (traits & kPairEntries) != 0;
+  int value_bits = !table ? bits : zero == 16 ? 5 : zero == 32 ? 6 : zero == 64 ? 7 : 8;
   int low_bits = bits == 8 ? 8 : bits < 4 ? 2 : 4;
   int blocks = nested ? 8 : 1;
   int groups = traits & kPaired ? 2 : 1;
@@ -95,10 +97,10 @@ constexpr Layout kLayouts[kFormatCount] = {
     {4, 8}, {5, 16}, {8, 128}, {4, 0, kAffine}, {5, 0, kAffine},
     {2, 0, kAffine | kNested | kPaired}, {4, 0, kAffine | kNested}, {5, 0, kAffine | kNested}, {6, 32, kNested | kPaired},
     {4, 128, kTable}, {4, 16, kTable | kBFloatScale}, {4, 16, kTable | kBFloatScale | kPaired}, {4, 128, kTable | kNested},
-    {2, 64, kShiftedTable}, {3, 64, kShiftedTable}, {4, 128, kShiftedTable}, {5, 128, kShiftedTable}, {6, 128, kShiftedTable},
-    {6, 32}, {2, 64, kBlockShiftedTable}, {3, 64, kBlockShiftedTable}, {4, 128, kBlockShiftedTable | kFloatScale},
+    {2, 32, kShiftedTable}, {3, 64, kShiftedTable}, {4, 128, kShiftedTable}, {5, 128, kShiftedTable}, {6, 128, kShiftedTable},
+    {6, 32}, {2, 32, kBlockShiftedTable}, {3, 64, kBlockShiftedTable}, {4, 128, kBlockShiftedTable | kFloatScale},
     {3, 16, kGrid, 8, 12}, {3, 16, kGrid | kPaired, 8, 12}, {3, 64, kGrid | kSigns, 8, 8}, {3, 64, kGrid | kSigns | kPaired, 8, 10},
-    {3, 64, kNested | kTable, 4, 10}, {4, 64, kGrid | kSigns, 4, 9},
+    {3, 64, kNested | kTable | kPairEntries, 4, 10}, {4, 64, kGrid | kSigns, 4, 9},
     {8, 128, kTrellis | kNibbleFactors, 8, 13}, {8, 128, kTrellis | kNibbleFactors, 8, 16},
     {8, 128, kTrellis | kNibbleFactors | kSigns, 8, 16}, {8, 128, kTrellis, 4, 16},
 };
@@ -127,6 +129,7 @@ struct Codebook {
   uint8_t factors[16];  // with 128 added, in units of `factor_unit`
   float factor_unit;
   const uint32_t* grid;  // byte i has the codes of a run's weights i and i + 4, in its low and high nibble
+  uint8_t pairs[2][32];  // with kPairEntries, the first and the second value of each pair
 };
 
 // 32 inputs of one row, rounded to 8 bits for a product with one Layout.

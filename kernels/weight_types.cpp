@@ -120,7 +120,7 @@ void unpack_floats(const uint8_t* panel, const Codebook&, int lane, int columns,
 template <class Decoder>
 constexpr WeightType quantized(const char* name) {
   constexpr Layout layout = layout_of(Decoder::format);
-  Codebook codebook{{}, Decoder::shift, {}, Decoder::factor_unit, nullptr};
+  Codebook codebook{{}, Decoder::shift, {}, Decoder::factor_unit, nullptr, {}};
   for (int i = 0; i < 16; i++) codebook.factors[i] = Decoder::factor_of(i) + 128;
   if constexpr (layout.table) {
     for (size_t i = 0; i < std::size(Decoder::values); i++) codebook.values[i] = Decoder::values[i] + layout.zero;

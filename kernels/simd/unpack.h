@@ -15,14 +15,14 @@ SPEC_INLINE Words read_plane(const uint8_t* words, int quad) {
 }
 
 template <int Bits>
-SPEC_INLINE Words table_values(const Codebook& codebook, Words codes) {
-  if constexpr (Bits <= 4) return look_up(codebook.values, codes);
-  Words values = splat_word(0);
-  SPEC_UNROLL for (int first = 0; first < 1 << Bits; first += 16) {
-    // Leaves the top bit clear only for the codes from `first` to `first + 15`.
-    const Words own = add(mask(add(codes, splat_word(0x01010101 * (64 - first))), 0x3f3f3f3f), splat_word(0x70707070));
-    values = merge(values, look_up(codebook.values + first, own));
-  }
+SPEC_INLINE Words table_values(const uint8_t* table, Words codes) {
+  if constexpr (Bits <= 4) return look_up(table, codes);
+  // A look-up gives zero where the top bit is set, which this sum leaves clear only below 16.
+  const Words lift = splat_word(0x70707070), lowest = add(codes, lift);
+  Words values = look_up(table, lowest);
+  if constexpr (Bits == 5) return merge(values, look_up(table + 16, toggle(lowest, splat_word(static_cast<int32_t>(0x80808080)))));
+  SPEC_UNROLL for (int first = 16; first < 1 << Bits; first += 16)
+    values = merge(values, look_up(table + first, add(toggle(codes, splat_word(0x01010101 * first)), lift)));
   return values;
 }
 
@@ -36,16 +36,17 @@ SPEC_INLINE Words read_piece(const uint8_t* block, int lane, int bit, int first)
   return start == first ? bits : start < first ? shift_right(bits, first - start) : shift_left(bits, start - first);
 }
 
+// `count` entries from `index` on, and above them whatever bits follow.
 template <Format F>
-SPEC_INLINE Words read_entry(const uint8_t* block, int lane, int index) {
+SPEC_INLINE Words read_entries(const uint8_t* block, int lane, int index, int count) {
   constexpr Layout layout = layout_of(F);
-  const int first = index * layout.entry_bits, end = first + layout.entry_bits;
+  const int first = index * layout.entry_bits, end = first + count * layout.entry_bits;
   Words entry = read_piece<F>(block, lane, first, first);
   SPEC_UNROLL for (int byte = 1; byte <= 2; byte++) {
     const int bit = (first / 8 + byte) * 8;
     if (bit < end && bit % piece_bits(layout.entry_bytes, bit) == 0) entry = merge(entry, read_piece<F>(block, lane, bit, first));
   }
-  return mask(entry, (1 << layout.entry_bits) - 1);
+  return entry;
 }
 
 // The next four values of a trellis, plus 128.
@@ -82,7 +83,7 @@ struct PackedBlock {
     const uint8_t* words = block() + layout.factor_bytes + lane * 4;
     Words codes = read_plane<low, 0>(words, quad);
     if constexpr (high > 0) codes = merge(codes, read_plane<high, low>(words + low * kPanelRows * 4, quad));
-    if constexpr (layout.table) codes = table_values<layout.bits>(codebook, codes);
+    if constexpr (layout.table) codes = table_values<layout.bits>(codebook.values, codes);
     if constexpr (layout.shifted) {
       const Words shifts = widen(reinterpret_cast<const uint16_t*>(tile + layout.scale_bytes) + lane);
       // Adding -1 to the group's bit gives all ones where it is clear, and so takes the shift back there.
@@ -97,7 +98,7 @@ struct PackedBlock {
   SPEC_INLINE void unpack_run(int v, int run, Words* quads) const {
     const int lane = first_lane + v * kLanes, count = layout.run / 4;
     const uint8_t* signs = block() + layout.factor_bytes + lane * 4;
-    const Words entry = read_entry<F>(block(), lane, run);
+    const Words entry = mask(read_entries<F>(block(), lane, run, 1), (1 << layout.entry_bits) - 1);
     const Words source = layout.table ? gather(codebook.grid, entry) : add(entry, splat_word(kTrellisStart));
     [[maybe_unused]] uint32_t multiplier = 1;
     SPEC_UNROLL for (int i = 0; i < count; i++) {
@@ -112,6 +113,17 @@ struct PackedBlock {
       }
       quads[i] = Dot<layout.value_bits, true>::prepare(codes);
     }
+  }
+
+  // With kPairEntries, the quads of this run and the next. Shuffles find them faster than a gather.
+  SPEC_INLINE void unpack_pairs(int v, int run, Words* quads) const {
+    const Words four = read_entries<F>(block(), first_lane + v * kLanes, run, 2);
+    const Words halves = merge(mask(four, 0x7c1f), mask(shift_left(four, 11), 0x7c1f0000));
+    const Words picks = merge(mask(halves, 0x001f001f), mask(shift_right(halves, 2), 0x1f001f00));  // pairs 0, 2, 1, 3
+    const Words first = table_values<5>(codebook.pairs[0], picks), second = table_values<5>(codebook.pairs[1], picks);
+    constexpr int32_t even = 0x00ff00ff;
+    quads[0] = Dot<layout.value_bits, true>::prepare(merge(mask(first, even), mask(shift_left(second, 8), ~even)));
+    quads[1] = Dot<layout.value_bits, true>::prepare(merge(mask(shift_right(first, 8), even), mask(second, ~even)));
   }
 
   SPEC_INLINE Floats scale(int v, int group) const { return scale_or_offset<false>(first_lane + v * kLanes, group); }
@@ -148,7 +160,9 @@ struct UnpackedBlock {
         scales[v][group] = packed.scale(v, group);
         if constexpr (layout.affine) offsets[v][group] = packed.offset(v, group);
       }
-      if constexpr (layout.run > 0) {
+      if constexpr (layout.pair_entries) {
+        SPEC_UNROLL for (int run = 0; run < kQuads; run += 2) packed.unpack_pairs(v, run, quads[v] + run);
+      } else if constexpr (layout.run > 0) {
         SPEC_UNROLL for (int run = 0; run < kBlockInputs / layout.run; run++) packed.unpack_run(v, run, quads[v] + run * layout.run / 4);
       } else {
         SPEC_UNROLL for (int i = 0; i < kQuads; i++) quads[v][i] = packed.quad(v, i);
