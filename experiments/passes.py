@@ -9,14 +9,26 @@ import statistics
 import subprocess
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import spec
 from spec.engine.engine import PROMPT_ROWS
 from spec.target.model import Model
 from spec.target.timing import Test, Timer, bytes_per_token, read_bandwidth
 
-# name -> (rows in a pass, passes), as llama-bench's -p and -n run them
-TESTS = {"1 row": (1, 32), "Verifying 8": (8, 1), "Verifying 16": (16, 1), "Prefill of 512": (512, 1)}
+
+class Timed(NamedTuple):
+    label: str
+    passes: int = 1
+
+
+# By the rows in a pass, as llama-bench's -p and -n run them.
+TESTS = {
+    1: Timed("1 row", 32),
+    8: Timed("Verifying 8"),
+    16: Timed("Verifying 16"),
+    512: Timed("Prefill of 512"),
+}
 
 
 def repeats(rows: int) -> int:
@@ -33,15 +45,17 @@ def ours(model: Model, rows: int, passes: int) -> float:
     return statistics.mean(rows * passes / each for each in timer.samples(test, repeats(rows), rows == 1))
 
 
-def theirs(peer: Path, model: str, threads: int, repack: int) -> dict[tuple[int, int], float]:
+def theirs(peer: Path, model: str, threads: int, repack: int, rows: list[int]) -> dict[int, float]:
     output = ""
-    for tests in (f"-p 8,16 -n 0 -r {repeats(8)}", f"-p 512 -n 32 -r {repeats(512)}"):
-        flags = f"{tests} -t {threads} -rtr {repack} -o json".split()
+    for times in {repeats(each) for each in rows}:
+        prompts = ",".join(str(each) for each in rows if each > 1 and repeats(each) == times) or 0
+        tokens = TESTS[1].passes if 1 in rows and times == repeats(1) else 0
+        flags = f"-p {prompts} -n {tokens} -r {times} -t {threads} -rtr {repack} -o json".split()
         output += subprocess.run(
             [peer, "-m", model, *flags], capture_output=True, text=True, check=True
         ).stdout
     results = [json.loads(f"{{{part.partition('}')[0]}}}") for part in output.split("{")[1:]]
-    return {(each["n_prompt"] or 1, each["n_gen"] or 1): each["avg_ts"] for each in results}
+    return {each["n_prompt"] or 1: each["avg_ts"] for each in results}
 
 
 def main() -> None:
@@ -49,28 +63,29 @@ def main() -> None:
     parser.add_argument("peer", type=Path, help="ik_llama.cpp's llama-bench, compiled for this machine")
     parser.add_argument("models", nargs="+", help="GGUF files")
     parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--rows", type=int, nargs="+", choices=TESTS, default=[*TESTS])
     args = parser.parse_args()
 
     print("| File | Pass | spec, tokens/s | ik_llama.cpp | Ratio | Of bandwidth |\n|---|---|---|---|---|---|")
     for name in args.models:
         model = spec.load(name, spec_type="none").model
-        rates: dict[tuple[object, tuple[int, int]], list[float]] = defaultdict(list)
+        rates: dict[tuple[object, int], list[float]] = defaultdict(list)
         shares = []
         for _ in range(args.turns):
             for repack in (0, 1):
-                for test, rate in theirs(args.peer, name, model.backend.threads, repack).items():
-                    rates[repack, test].append(rate)
-            for test in TESTS.values():
-                rates["spec", test].append(ours(model, *test))
-                if test[0] == 1:
+                for rows, rate in theirs(args.peer, name, model.backend.threads, repack, args.rows).items():
+                    rates[repack, rows].append(rate)
+            for rows in args.rows:
+                rates["spec", rows].append(ours(model, rows, TESTS[rows].passes))
+                if rows == 1:
                     shares.append(
-                        rates["spec", test][-1] * bytes_per_token(model, 16) / read_bandwidth(model)
+                        rates["spec", rows][-1] * bytes_per_token(model, 16) / read_bandwidth(model)
                     )
-        for label, test in TESTS.items():
-            own, *peer = (statistics.median(rates[who, test]) for who in ("spec", 0, 1))
-            share = f"{statistics.median(shares):.0%}" if test[0] == 1 else ""
+        for rows in args.rows:
+            own, *peer = (statistics.median(rates[who, rows]) for who in ("spec", 0, 1))
+            share = f"{statistics.median(shares):.0%}" if rows == 1 else ""
             cells = f"{own:.1f} | {max(peer):.1f} | {own / max(peer):.2f}x | {share}"
-            print(f"| {Path(name).stem} | {label} | {cells} |", flush=True)
+            print(f"| {Path(name).stem} | {TESTS[rows].label} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

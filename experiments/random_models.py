@@ -1,16 +1,19 @@
 """Writes GGUFs of random weights in published models' layer shapes, with fewer layers, for timing."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gguf
 import numpy as np
 
+from spec.kernels.stored import TYPE_NAMES
 from spec.support.atomic import atomic_path
 
 Shapes = Iterator[tuple[str, tuple[int, ...]]]
+Layer = dict[str, tuple[int, ...]]  # the shape of each of its tensors
+RandomMatrix = Callable[[np.random.Generator, tuple[int, ...], float], np.ndarray]  # of some deviation
 
 
 class Outline(NamedTuple):
@@ -20,6 +23,7 @@ class Outline(NamedTuple):
     dense_width: int
     keys: dict[str, Any]  # other metadata, without the architecture's prefix
     vocabulary: int = 32000
+    change: Callable[[Layer], Layer] = dict  # from the layer that `keys` describe to the family's own
 
     def with_head(self, vocabulary: int) -> "Outline":
         """An MTP head counts as one more layer."""
@@ -76,9 +80,13 @@ MODELS = {
 # fmt: on
 
 
-def _mixer(architecture: str, index: int, width: int, keys: dict[str, Any], is_head: bool) -> Shapes:
-    heads, size = keys["attention.head_count"], keys["attention.key_length"]
-    if architecture == "deepseek2":
+def _is_hybrid(keys: dict[str, Any]) -> bool:
+    return "full_attention_interval" in keys
+
+
+def _mixer(index: int, width: int, keys: dict[str, Any], is_head: bool) -> Shapes:
+    heads, size, hybrid = keys["attention.head_count"], keys["attention.key_length"], _is_hybrid(keys)
+    if "attention.q_lora_rank" in keys:
         rank = keys["attention.q_lora_rank"]
         yield from {
             "attn_q_a": (rank, width),
@@ -88,7 +96,7 @@ def _mixer(architecture: str, index: int, width: int, keys: dict[str, Any], is_h
         yield from {"attn_kv_a_mqa": (576, width), "attn_kv_a_norm": (512,)}.items()
         yield from {"attn_k_b": (heads, 512, 128), "attn_v_b": (heads, 128, 512)}.items()
         yield "attn_output", (width, heads * 128)
-    elif architecture.startswith("qwen35") and not is_head and (index + 1) % keys["full_attention_interval"]:
+    elif hybrid and not is_head and (index + 1) % keys["full_attention_interval"]:
         inner, heads, size = (keys[f"ssm.{name}"] for name in ("inner_size", "time_step_rank", "state_size"))
         channels = inner + 2 * keys["ssm.group_count"] * size
         yield from {
@@ -103,8 +111,12 @@ def _mixer(architecture: str, index: int, width: int, keys: dict[str, Any], is_h
         }.items()
         yield from {"ssm_a": (heads,), "ssm_dt.bias": (heads,), "ssm_norm": (size,)}.items()
     else:
-        yield "attn_q", (heads * size * (2 if architecture.startswith("qwen35") else 1), width)
-        yield from ((f"attn_{part}", (keys["attention.head_count_kv"] * size, width)) for part in "kv")
+        key_heads, pattern = keys["attention.head_count_kv"], keys.get("attention.sliding_window_pattern")
+        if pattern:
+            key_heads, size = key_heads[index], keys["attention.key_length_swa"] if pattern[index] else size
+        yield "attn_q", (heads * size * (2 if hybrid else 1), width)
+        parts = "k" if pattern and not pattern[index] else "kv"  # such keys are their own values
+        yield from ((f"attn_{part}", (key_heads * size, width)) for part in parts)
         yield from ((f"attn_{part}_norm", (size,)) for part in "qk")
         yield "attn_output", (width, heads * size)
 
@@ -127,23 +139,25 @@ def _feed_forward(index: int, width: int, dense: int, keys: dict[str, Any]) -> S
 
 
 def shapes(outline: Outline) -> Shapes:
-    architecture, layers, width, dense, keys, vocabulary = outline
+    architecture, layers, width, dense, keys, vocabulary, change = outline
     if architecture == "dflash":  # it borrows its target's embedding and head
         yield from {"fc": (width, len(keys["target_layers"]) * width), "enc.output_norm": (width,)}.items()
     else:
         yield from ((part, (vocabulary, width)) for part in ("token_embd", "output"))
     yield "output_norm", (width,)
+    if "attention.sliding_window_pattern" in keys:
+        yield "rope_freqs", (keys["attention.key_length"] // 2,)
     for index in range(layers):
-        norms = ["attn_norm", "post_attention_norm" if architecture.startswith("qwen35") else "ffn_norm"]
+        norms = ["attn_norm", "post_attention_norm" if _is_hybrid(keys) else "ffn_norm"]
         is_head = index >= layers - keys.get("nextn_predict_layers", 0)
         parts = [
-            *_mixer(architecture, index, width, keys, is_head),
+            *_mixer(index, width, keys, is_head),
             *_feed_forward(index, width, dense, keys),
         ]
         if is_head:
             norms += ["nextn.enorm", "nextn.hnorm", "nextn.shared_head_norm"]
             parts.append(("nextn.eh_proj", (width, 2 * width)))
-        for part, shape in [*((norm, (width,)) for norm in norms), *parts]:
+        for part, shape in change(dict.fromkeys(norms, (width,)) | dict(parts)).items():
             yield f"blk.{index}.{part}", shape
 
 
@@ -156,7 +170,7 @@ def _random_q4_0(random: np.random.Generator, shape: tuple[int, ...], deviation:
 
 
 def tensor_name(part: str) -> str:
-    return part if part.endswith(("ssm_a", ".bias")) else f"{part}.weight"
+    return part if part.endswith(("ssm_a", ".bias", ".scale")) else f"{part}.weight"
 
 
 def deviation_of(part: str, shape: tuple[int, ...]) -> float:
@@ -167,6 +181,8 @@ def deviation_of(part: str, shape: tuple[int, ...]) -> float:
 
 def unquantized(part: str, shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray | None:
     """The values of a tensor that files keep in float32, or None for any other."""
+    if part.endswith(".bias") and "ssm" not in part:
+        return np.zeros(shape, np.float32)  # or they would steer every row to the same experts
     if len(shape) == 1:
         return np.full(shape, -0.1 if part.endswith("ssm_a") else 1, np.float32)
     if part.endswith(("gate_inp", "conv1d")):
@@ -175,7 +191,7 @@ def unquantized(part: str, shape: tuple[int, ...], random: np.random.Generator) 
 
 
 def metadata_of(outline: Outline) -> dict[str, Any]:
-    architecture, layers, width, dense, keys, _ = outline
+    architecture, layers, width, dense, keys, *_ = outline
     sizes = {"block_count": layers, "embedding_length": width, "feed_forward_length": dense}
     common = {"context_length": 32768, "rope.freq_base": 1e6, "attention.layer_norm_rms_epsilon": 1e-6}
     return {f"{architecture}.{key}": value for key, value in (sizes | common | keys).items()}
@@ -188,8 +204,9 @@ def vocabulary_of(size: int) -> tuple[list[str], list[int]]:
     return tokens + others, [2, 3, 3] + [6] * 256 + [1] * len(others)
 
 
-def write(outline: Outline, path: Path) -> None:
+def write(outline: Outline, path: Path, type_name: str = "Q4_0", matrix: RandomMatrix = _random_q4_0) -> None:
     writer, random = gguf.GGUFWriter(path, outline.architecture), np.random.default_rng(0)
+    type_id = next(number for number, name in TYPE_NAMES.items() if name == type_name)
     for key, value in metadata_of(outline).items():
         add = {
             int: writer.add_uint32,
@@ -207,8 +224,9 @@ def write(outline: Outline, path: Path) -> None:
         if (values := unquantized(part, shape, random)) is not None:
             writer.add_tensor(tensor_name(part), values)
         else:
-            data = _random_q4_0(random, shape, deviation_of(part, shape))
-            writer.add_tensor(tensor_name(part), data, raw_dtype=gguf.GGMLQuantizationType.Q4_0)
+            # Given unsigned bytes, the writer would look the type up, and it lacks ik_llama.cpp's.
+            data = matrix(random, shape, deviation_of(part, shape)).view(np.int8)
+            writer.add_tensor(tensor_name(part), data, raw_shape=shape, raw_dtype=type_id)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
