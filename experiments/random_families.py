@@ -88,7 +88,12 @@ def _gemma4_keys(heads: int, key_heads: int, full_key_heads: int) -> dict[str, A
 
 
 _SIGMOID = {"expert_gating_func": 2, "rope.dimension_count": 64}
-_GLM_EXPERTS = {"expert_shared_count": 1, "leading_dense_block_count": 1, "expert_weights_norm": True}
+_GLM_EXPERTS = {
+    "expert_shared_count": 1,
+    "leading_dense_block_count": 1,
+    "expert_weights_norm": True,
+    "expert_weights_scale": 1.0,
+}
 
 # The largest have 32 of their experts.
 # fmt: off
