@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -96,5 +97,14 @@ def run(arguments: Sequence[str]) -> int:
     return 0
 
 
+def _unwind(number: int, _frame: object) -> NoReturn:
+    """As Ctrl-C does, so that no half-written file stays."""
+    raise SystemExit(128 + number)
+
+
 def main() -> NoReturn:
+    for name in ("SIGTERM", "SIGHUP"):
+        # nohup has one ignored, and Windows lacks it.
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _unwind)
     sys.exit(run(sys.argv[1:]))

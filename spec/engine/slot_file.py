@@ -19,11 +19,9 @@ Version 1 is the same, with only "model", "name", "cache" and "tokens".
 """
 
 import contextlib
-import glob
 import json
 import logging
 import struct
-import time
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -36,7 +34,7 @@ from spec.drafters.model_drafter import ModelMemory
 from spec.engine.cached_text import CachedText
 from spec.engine.checkpoints import PINNED
 from spec.kernels.backend import Recurrent
-from spec.support.atomic import PARTIAL_SUFFIX, atomic_path
+from spec.support.atomic import atomic_path
 from spec.support.errors import SpecError
 from spec.target.files.model_file import fingerprint
 from spec.target.model import Model
@@ -151,7 +149,6 @@ class SlotFiles:
     def __init__(self, model: Model, drafters: Sequence[Drafter] = ()) -> None:
         self._model, self._drafters = model, {drafter.name: drafter for drafter in drafters}
         self._fingerprint = fingerprint(model.file)
-        self._made = time.time()
 
     def _parts(self, text: CachedText) -> Iterator[np.ndarray]:
         model, memories = self._model, text.model_memories()
@@ -174,11 +171,6 @@ class SlotFiles:
     def save(self, text: CachedText, path: Path) -> int:
         """Returns the bytes written."""
         _require_replaceable(path)
-        # What a process left when it was killed during a save.
-        for stale in path.parent.glob(f"{glob.escape(path.name[:100])}.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"):
-            with contextlib.suppress(OSError):
-                if stale.stat().st_mtime < self._made:
-                    stale.unlink()
         with atomic_path(path) as partial, partial.open("wb") as file:
             checksum = 0
             for part in self._parts(text):

@@ -1,20 +1,43 @@
 """Files that appear whole or not at all."""
 
 import contextlib
+import glob
 import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
-from spec.support.errors import SpecError, first_line
+from spec.support.errors import SpecError, WriteError, first_line
 
 PARTIAL_SUFFIX = ".partial"
+
+
+def _is_abandoned(partial: Path, writer: int) -> bool:
+    import psutil
+
+    try:
+        # A process that is younger than the file only has the writer's number. Start times are to a second.
+        return psutil.Process(writer).create_time() > partial.stat().st_mtime + 2
+    except (psutil.NoSuchProcess, OverflowError):
+        return True
+    except psutil.Error:
+        return False
+
+
+def _sweep(path: Path) -> None:
+    """Remove what killed processes left of this file. A partial file's name has its writer's number."""
+    start = f"{path.name[:100]}."
+    with contextlib.suppress(OSError):
+        for partial in path.parent.glob(f"{glob.escape(start)}{'[0-9a-f]' * 8}*{PARTIAL_SUFFIX}"):
+            if _is_abandoned(partial, int(partial.name[len(start) :][:8], 16)):
+                partial.unlink()
 
 
 @contextlib.contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary name beside `path`, which replaces `path` if the block succeeds."""
-    partial = path.with_name(f"{path.name[:100]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    _sweep(path)
+    partial = path.with_name(f"{path.name[:100]}.{os.getpid():08x}{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
     try:
         yield partial
         with partial.open("rb+") as file:
@@ -22,7 +45,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
         partial.replace(path)
     except OSError as error:
         reason = error.strerror or first_line(error)
-        raise SpecError(f"cannot write {path}: {reason}; check the folder and its free space") from error
+        raise WriteError(f"cannot write {path}: {reason}; check the folder and its free space") from error
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()

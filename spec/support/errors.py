@@ -22,13 +22,18 @@ class SettingError(SpecError):
 class ContextOverflowError(SpecError):
     """A prompt leaves no room for a reply."""
 
-    def __init__(self, prompt_tokens: int, context_size: int) -> None:
+    def __init__(self, prompt_tokens: int, context_size: int, message: str = "") -> None:
         super().__init__(
-            f"the prompt has {prompt_tokens} tokens, but the context holds {context_size} with the reply; "
+            message
+            or f"the prompt has {prompt_tokens} tokens, but the context holds {context_size} with the reply; "
             "shorten it, or raise the context size (-c) if the model allows"
         )
         self.prompt_tokens = prompt_tokens
         self.context_size = context_size
+
+
+class WriteError(SpecError):
+    """A file could not be written, which is no fault of its contents."""
 
 
 def unknown_choice(what: str, given: str, choices: Iterable[str]) -> SpecError:

@@ -1,21 +1,38 @@
-"""Progress bars, drawn on stderr when it is a terminal, and progress in words."""
+"""Progress bars, drawn on stderr when it is a terminal and otherwise logged, and progress in words."""
 
 import contextlib
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 
-from spec.support.text import printable
+from spec.support.text import byte_size, printable
+
+log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_REPORTS = 15
+_SECONDS_BETWEEN_LINES = 3
+
+
+def _logged_progress(label: str, total_bytes: int) -> Callable[[int], None]:
+    done, logged = 0, time.monotonic()
+
+    def advance(more: int) -> None:
+        nonlocal done, logged
+        done += more
+        if (now := time.monotonic()) - logged >= _SECONDS_BETWEEN_LINES:
+            logged = now
+            log.info("%s: %d%% of %s", label, 100 * done // max(total_bytes, 1), byte_size(total_bytes))
+
+    return advance
 
 
 @contextlib.contextmanager
 def progress_bar(label: str, total_bytes: int) -> Iterator[Callable[[int], None]]:
     """Yield a function that takes each number of bytes done."""
     if not sys.stderr.isatty():
-        yield lambda _: None
+        yield _logged_progress(label, total_bytes)
         return
 
     from rich.console import Console

@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+import sys
 
 import gguf
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from support import tiny
 
 from spec import SpecError
+from spec.support.atomic import atomic_path, write_text
 from spec.target.conversion import quantize
 
 
@@ -55,6 +58,11 @@ def test_a_changed_source_or_a_damaged_entry_is_converted_again(folder, draft_fo
     (entry,) = cache.glob("*.weights")
     os.truncate(entry, entry.stat().st_size // 2)
     assert weights(name) == first
+    facts, data = entry.stat(), bytearray(entry.read_bytes())
+    data[-100] ^= 1
+    entry.write_bytes(data)
+    os.utime(entry, ns=(facts.st_atime_ns, facts.st_mtime_ns))
+    assert weights(name) == first
     shutil.copy(draft_folder / "model.safetensors", tmp_path / "model")
     assert weights(name) == weights(f"{draft_folder}:Q4_0") != first
 
@@ -98,3 +106,25 @@ def test_the_older_cache_folder_is_still_read(folder, tmp_path, monkeypatch):
     assert not (tmp_path / "newer").exists()
     tiny.open_model(f"{folder}:Q8_0")
     assert len([*(tmp_path / "newer").glob("*.weights")]) == 1
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGKILL"])
+def test_a_signal_leaves_no_partial_file_for_good(tmp_path, name):
+    program = f"""
+import os, pathlib, signal
+from spec.cli import main
+from spec.support.atomic import atomic_path
+def write(_arguments):
+    with atomic_path(pathlib.Path({str(tmp_path / "out")!r})) as partial:
+        partial.touch()
+        os.kill(os.getpid(), signal.{name})
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+main.run = write
+main.main()
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode
+    assert len([*tmp_path.iterdir()]) == (name == "SIGKILL")
+    with atomic_path(tmp_path / "out") as ours:
+        ours.touch()
+        write_text(tmp_path / "out", "another thread's")
+        assert [*tmp_path.glob("*.partial")] == [ours]

@@ -10,9 +10,9 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
-from spec.support.atomic import PARTIAL_SUFFIX
 from spec.support.errors import SpecError, first_line
 from spec.target.conversion.quantize import quant_type, write_quantized
+from spec.target.conversion.seal import is_intact, seal
 from spec.target.conversion.shipped_head import is_head
 from spec.target.files.gguf_reader import read_gguf
 from spec.target.files.model_file import ModelFile
@@ -44,7 +44,11 @@ def _with_weights(model: ModelFile, path: Path) -> ModelFile | None:
         tensors = read_gguf(path).tensors
     except SpecError:
         return None
-    return replace(model, tensors=tensors) if tensors.keys() == model.tensors.keys() else None
+    return (
+        replace(model, tensors=tensors)
+        if tensors.keys() == model.tensors.keys() and is_intact(path)
+        else None
+    )
 
 
 def quantized(model: ModelFile, type_name: str) -> ModelFile:
@@ -58,13 +62,14 @@ def quantized(model: ModelFile, type_name: str) -> ModelFile:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
-            # Another process may have finished while we waited, or been killed half way.
+            # Another process may have finished while we waited.
             if cached := _with_weights(model, path):
                 return cached
-            for stale in path.parent.glob(f"{path.name}*{PARTIAL_SUFFIX}"):
-                stale.unlink()
+            if path.exists():
+                log.warning("%s is damaged, so it is made again", path)
             log.info("Quantizing %s to %s, once, into %s", model.name, type_name, path.parent)
             write_quantized(model, type_name, path, weights_only=True)
+            seal(path)
     except OSError as error:
         raise SpecError(
             f"cannot use {path.parent} ({first_line(error)}); set SPEC_CACHE to a writable folder"
