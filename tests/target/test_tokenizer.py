@@ -1,3 +1,5 @@
+import random
+
 import numpy as np
 import pytest
 import tokenizers
@@ -8,6 +10,7 @@ from support import tiny
 
 from spec import SpecError
 from spec.target.conversion.quantize import write_quantized
+from spec.target.tokenizer import chunks
 from spec.target.tokenizer.chat_template import ChatTemplate
 from spec.target.tokenizer.pretokenizers import FAMILIES
 from spec.target.tokenizer.tokenizer import Tokenizer
@@ -59,6 +62,22 @@ def test_control_tokens_can_be_kept_as_text(from_gguf, model):
         assert tiny.END not in plain
         assert tokenizer.decode(plain) == "<|im_end|>"
         assert tokenizer.encode("<|im_end|>") == [tiny.END]
+
+
+def test_a_long_text_is_encoded_in_chunks_to_the_same_tokens(from_gguf, model, monkeypatch):
+    pieces = [*"".join(tiny.CORPUS).split(" "), *[" "] * 30, "  ", "\n", "123", "'s"]
+    text = "".join(random.Random(0).choices(pieces, k=3000))
+    whole, lengths = from_gguf.encode(text), []
+    monkeypatch.setattr(chunks, "CHUNK", 200)
+    assert from_gguf.encode(text) == model.tokenizer.encode(text) == whole
+
+    def with_a_space_in_front(part):
+        lengths.append(len(part))
+        return [*map(ord, " " + part)]
+
+    assert chunks.in_chunks(with_a_space_in_front, text) == [*map(ord, " " + text)]
+    chunks.in_chunks(with_a_space_in_front, "a" * 9000)
+    assert max(lengths) < 600
 
 
 def test_a_lone_surrogate_is_refused(from_gguf):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from spec.support.errors import SpecError
 from spec.target.files.model_file import ModelFile, Settings
+from spec.target.tokenizer.chunks import in_chunks
 from spec.target.tokenizer.encoders import (
     Encoder,
     SentencePieceEncoder,
@@ -39,7 +40,7 @@ class _Markers:
         tokens = []
         for index, part in enumerate(self._patterns[parse_special].split(text)):
             if part:
-                tokens += [self._ids[part]] if index % 2 else encode_rest(part)
+                tokens += [self._ids[part]] if index % 2 else in_chunks(encode_rest, part)
         return tokens
 
 
