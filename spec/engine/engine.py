@@ -1,5 +1,6 @@
 """The one decode loop. Plain decoding is a round with an empty draft, and prompts share its pass."""
 
+import bisect
 import functools
 import logging
 import numbers
@@ -15,6 +16,7 @@ from spec.adaptive.controller import Controller, Lane, Round
 from spec.drafters.draft_tree import ROOT
 from spec.drafters.drafter import Drafter
 from spec.engine.drafting import Decoding, Drafting
+from spec.engine.fairness import LONGEST_TURN, PromptShare, repay, without_debtors
 from spec.engine.generation import Generation, Request
 from spec.engine.prompt_cache import DEFAULT_CHECKPOINTS, DEFAULT_MIN_STEP, CacheLimits, PromptCache
 from spec.engine.prompts import Prompt, encode_with_images
@@ -36,8 +38,6 @@ MAX_DRAFT = 256
 MAX_SLOTS = 256
 MAX_KEEP = 2**31 - 1
 PROMPT_ROWS = CPU_BATCH
-# Fewer while others decode, so that their tokens keep coming.
-_SHARED_PROMPT_ROWS = 64
 
 
 class Engine:
@@ -86,6 +86,7 @@ class Engine:
         self.on_round: Callable[[list[Generation], Round], None] = lambda _replies, _round: None
         self._clock = clock
         self._waiting: list[Generation] = []
+        self._starts, self._prompt_share = 0, PromptShare()
         self._lock = threading.RLock()
 
     @functools.cached_property
@@ -141,6 +142,8 @@ class Engine:
             _check_keep(request.keep)
         if request.slot is not None:
             check_number("slot", request.slot, 0, len(self.slots) - 1)
+        if self._rule and request.reasoning and request.reasoning.budget is not None:
+            raise SpecError("a budget for reasoning needs keyed verification; leave one of them out")
         names = [drafter.name for drafter in self.drafters]
         for name in set(request.drafters or ()).difference(names):
             raise unknown_choice("drafter", name, names or ["none"])
@@ -152,7 +155,8 @@ class Engine:
 
     def submit(self, generation: Generation) -> None:
         with self._lock:
-            self._waiting.append(generation)
+            generation.turn = self._starts + generation.request.behind
+            bisect.insort(self._waiting, generation, key=lambda each: each.turn)
 
     def clear_cache(self) -> None:
         """Forget earlier requests' text, so that the next one starts cold. The controller remembers."""
@@ -194,7 +198,7 @@ class Engine:
             return bool(active)
 
     def _admit(self) -> None:
-        """Start waiting requests in order of arrival. One that waits for a given slot holds up no other."""
+        """Start waiting requests in turn. One that waits for a given slot holds up no other."""
         for generation in self._waiting:
             if all(slot.busy for slot in self.slots):
                 break
@@ -208,7 +212,7 @@ class Engine:
         self._waiting = [each for each in self._waiting if each.slot is None and each.finish_reason is None]
 
     def _start(self, slot: Slot, generation: Generation) -> None:
-        slot.started = self._clock()
+        slot.started, self._starts = self._clock(), self._starts + 1
         self.prompt_cache.start(slot, generation)
         slot.generation, generation.slot = generation, slot.index
 
@@ -222,31 +226,36 @@ class Engine:
         generation.dropped += (length - keep) // 2
 
     def _round(self, active: list[Busy]) -> None:
-        decoding = [pair for pair in active if pair[1].tokens]
+        decoding = [pair for pair in without_debtors(active) if pair[1].tokens]
         reading = [pair for pair in active if not pair[1].tokens]
         for slot, generation in decoding:
             if not generation.remaining:
                 self._shift(slot, generation)
         for pair in reading:
             self.prompt_cache.catch_up(*pair)
-        budget = min(self.prompt_rows, _SHARED_PROMPT_ROWS) if decoding else self.prompt_rows
+        budget = self._prompt_share.rows(self.prompt_rows) if decoding else self.prompt_rows
         prompts = prompt_segments(self.model, reading, budget)
         if not decoding and not prompts:
             return
         sequences = [Decoding.of(generation, slot.memories, slot.state) for slot, generation in decoding]
-        round = self._drafting.propose(sequences, sum(len(segment.tokens) for _, segment in prompts))
+        prompt_rows = sum(len(segment.tokens) for _, segment in prompts)
+        # A pass that prompts only wait out counts as shared too, or costly drafters would delay them.
+        round = self._drafting.propose(sequences, prompt_rows if budget else len(reading))
         trees = [
             (pair, _tree_segment(pair[0], lane)) for pair, lane in zip(decoding, round.lanes, strict=True)
         ]
 
+        final_norm = {self.model.config.layers for (_, generation), _ in prompts if generation.pool}
         start = self._clock()
-        outputs = self.model.score([each for _, each in trees + prompts], self._drafting.taps)
+        outputs = self.model.score([each for _, each in trees + prompts], self._drafting.taps | final_norm)
         round.pass_seconds = self._clock() - start
 
         self._drafting.show(round, [output.scores for output in outputs[: len(trees)]])
         for index, ((slot, generation), segment) in enumerate(trees + prompts):
             if index >= len(trees):
                 kept = list(range(len(segment.tokens)))
+                if generation.pool:
+                    generation.pool.add(outputs[index].taps.select([*final_norm], kept).numpy())
                 self._finish_reading(slot, generation, outputs[index].scores)
             else:
                 kept = self._verify(generation, round.lanes[index], outputs[index].scores)
@@ -259,14 +268,16 @@ class Engine:
             self._drafting.deliver(
                 slot.memories, len(slot.state.tokens) + generation.dropped, outputs[index].taps, kept
             )
+        repay(active, round.pass_seconds, decoding)
         if decoding:
+            self._prompt_share.observe(round.pass_seconds, prompt_rows)
             self._drafting.observe(sequences, round)
             self.on_round([generation for _, generation in decoding], round)
 
     def _verify(self, generation: Generation, lane: Lane, scores: Scores) -> list[int]:
         """Sample at the root, and go on while the token drawn is a verified child. Returns the rows kept."""
         tree, row_of = lane.tree, _rows(lane)
-        path, accepted = [ROOT], list[int]()
+        path, accepted, start = [ROOT], list[int](), self._clock()
 
         def proposer(token: int) -> str | None:
             child = tree.children[path[-1]].get(token, -1)
@@ -280,10 +291,13 @@ class Engine:
                 child = tree.children[path[-1]].get(lane.emitted[-1], -1)
                 if child not in row_of or lane.emitted == ruled:
                     break
+                if not ruled and self._clock() - start > LONGEST_TURN:
+                    break
                 accepted.append(child)
                 path.append(child)
         except Exception as error:  # of this request's sampler alone
             generation.fail(error)
+        generation.debt += self._clock() - start
         lane.finished = generation.finish_reason in ("stop", "length")
         generation.statistics.add_round(tree, lane.chosen, accepted)
         return [row_of[node] for node in path[: max(1, len(lane.emitted))]]

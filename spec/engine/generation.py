@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from spec.engine.grammar.matcher import Constraint
+from spec.engine.pooling import Pool, Pooling
+from spec.engine.reasoning import Reasoning
 from spec.engine.reply_text import ReplyText
 from spec.engine.sampler import Sampler
 from spec.engine.sampling import Sampling
@@ -12,6 +14,7 @@ from spec.engine.statistics import Statistics
 from spec.engine.verification import ChainVerifier, Rule
 from spec.kernels.scores import Logits
 from spec.kernels.stored import Floats
+from spec.support.errors import SpecError
 from spec.target.tokenizer.vocabulary import Vocabulary
 from spec.target.vision.encoder import PlacedImage
 from spec.target.vision.places import ImagePlace
@@ -34,6 +37,13 @@ class Request:
     owner: str = ""  # drafters carry text over only between the requests of one owner
     images: Sequence[PlacedImage] = ()
     keep: int | None = None  # first tokens that a shift spares; -1 is the prompt, and None the engine's
+    behind: int = 0  # it waits for a slot as if it had come so many starts later
+    reasoning: Reasoning | None = None
+    ends: Collection[int] = ()  # tokens that end this reply, beside the vocabulary's
+    least_indent: int = 0  # a later line that is indented less ends the reply
+    line_seconds: float | None = None  # after so long, the next line break ends it
+    most_alternatives: int | None = None  # of all its tokens together
+    pooling: Pooling | None = None  # asks for the prompt's embedding
 
     @property
     def places(self) -> list[ImagePlace]:
@@ -72,11 +82,15 @@ class Generation:
         self.error: Exception | None = None
         self.slot: int | None = None  # set when it starts
         self.dropped = 0  # tokens that context shifts took out of the model's view
-        self._context_size = context_size
+        self.pool = Pool(request.pooling) if request.pooling else None
+        self.turn = 0  # its place in the queue
+        self.passed_over = 0  # passes in a row that read none of its prompt
+        self.debt = 0.0  # seconds that its sampler has taken beyond its share
+        self._context_size, self._alternatives = context_size, 0
         room = MAX_SHIFTED_REPLY if shifts else context_size - len(request.prompt)
         self.limit = room if (wanted := request.sampling.max_tokens) is None else min(room, wanted)
         self._vocabulary = vocabulary
-        self._text = ReplyText(request.sampling.stop)
+        self._text = ReplyText(request.sampling.stop, request.reasoning, request.least_indent)
         self._advance = advance
 
     @property
@@ -98,7 +112,8 @@ class Generation:
     def truncated(self) -> bool:
         """Whether the context became full, so that the reply ended or the context shifted."""
         return self.dropped > 0 or (
-            self.finish_reason == "length" and self.limit != self.request.sampling.max_tokens
+            self.finish_reason == "length"
+            and len(self.tokens) == self.limit != self.request.sampling.max_tokens
         )
 
     @property
@@ -112,22 +127,42 @@ class Generation:
 
         A token that the `verifier` has `ruled` on takes the draw's place.
         """
-        drawn = self.sampler.draw(logits)
-        token = drawn if ruled is None else ruled
-        self.sampler.accept(token)
-        ended, full = token in self._vocabulary.end_tokens, len(self.tokens) + 1 == self.limit
-        shown = token in self.request.shown or token in self._vocabulary.markup_tokens
+        request, thought = self.request, self._text.thought
+        imposed = thought.imposed(self._may_follow) if thought else None
+        if (token := imposed) is None:
+            drawn = self.sampler.draw(logits)
+            token = drawn if ruled is None else ruled
+        self.sampler.accept(token, was_drawn=imposed is None)
+        ended = token in self._vocabulary.end_tokens or token in request.ends
+        full = len(self.tokens) + 1 == self.limit
+        shown = token in request.shown or token in self._vocabulary.markup_tokens
         piece = b"" if ended and not shown else self._vocabulary.piece(token, shown)
+        if request.line_seconds is not None and b"\n" in piece:
+            full |= self.statistics.seconds > request.line_seconds
         text = self._text.add(piece, last=ended or full)
-        wanted = self.request.sampling.logprobs is not None
-        logprob, alternatives = self.sampler.log_probabilities(logits, token) if wanted else (None, ())
-        self.tokens.append(Token(token, text, proposers(token), logprob, alternatives))
+        self.tokens.append(Token(token, text, proposers(token), *self._log_probabilities(logits, token)))
         self.statistics.tokens += 1
         if ended or self._text.stopped_by is not None:
             self.finish_reason = "stop"
-        elif full:
+        elif full or self._text.outdented:
             self.finish_reason = "length"
         return token
+
+    def _may_follow(self, tokens: Sequence[int]) -> bool:
+        return not self._text.is_within_character and self.sampler.allows(tokens)
+
+    def _log_probabilities(
+        self, logits: Logits | Floats, token: int
+    ) -> tuple[float | None, tuple[tuple[int, float], ...]]:
+        if self.request.sampling.logprobs is None:
+            return None, ()
+        logprob, alternatives = self.sampler.log_probabilities(logits, token)
+        self._alternatives += len(alternatives)
+        if (most := self.request.most_alternatives) is not None and self._alternatives > most:
+            raise SpecError(
+                f"the reply has over {most} alternatives in all; ask for fewer, or for fewer tokens"
+            )
+        return logprob, alternatives
 
     def fail(self, error: Exception) -> None:
         if self.finish_reason is None:

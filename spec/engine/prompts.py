@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from spec.support.errors import SpecError
+from spec.support.errors import ContextOverflowError, SpecError
 from spec.target.model import Model
 from spec.target.tokenizer.chat_template import RESERVED_VARIABLES, Message
 from spec.target.vision.encoder import MARKER, ImageEncoder, PlacedImage
@@ -14,14 +14,21 @@ Prompt = str | Sequence[Message] | Sequence[int]
 
 # No real text averages this many. The limit saves tokenizing a huge file only to refuse it.
 _MOST_CHARACTERS_PER_TOKEN = 64
+_USUAL_CHARACTERS_PER_TOKEN = 4
+
+
+def require_short(text: str, context_size: int, most: int = 1 << 62) -> None:
+    if len(text) > min(max(context_size * _MOST_CHARACTERS_PER_TOKEN, 1 << 16), most):
+        raise ContextOverflowError(
+            max(len(text) // _USUAL_CHARACTERS_PER_TOKEN, context_size + 1),
+            context_size,
+            f"the prompt has {len(text)} characters, far more than a context of {context_size} tokens holds; "
+            "shorten it",
+        )
 
 
 def encode_text(model: Model, text: str, context_size: int, add_bos: bool = True) -> list[int]:
-    if len(text) > max(context_size * _MOST_CHARACTERS_PER_TOKEN, 1 << 16):
-        raise SpecError(
-            f"the prompt has {len(text)} characters, far more than a context of {context_size} tokens holds; "
-            "shorten it"
-        )
+    require_short(text, context_size)
     return model.tokenizer.encode(text, add_bos)
 
 

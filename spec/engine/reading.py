@@ -23,13 +23,17 @@ def _next_segment(model: Model, slot: Slot, generation: Generation, budget: int)
     return Segment(slot.state, request.prompt[first:end], scored=scored, certain=True, embedded=embedded)
 
 
+def _wait(pair: Busy) -> int:
+    """A short prompt goes first, but a long one counts as shorter with every pass that it misses."""
+    slot, generation = pair
+    return len(generation.request.prompt) - len(slot.state.tokens) >> 2 * generation.passed_over
+
+
 def prompt_segments(model: Model, reading: Sequence[Busy], budget: int) -> list[tuple[Busy, Segment]]:
     """The next rows of some prompts, as many as fit in `budget`."""
     chosen = []
-    # A short prompt should not wait for a long one.
-    for slot, generation in sorted(
-        reading, key=lambda pair: len(pair[1].request.prompt) - len(pair[0].state.tokens)
-    ):
+    for slot, generation in sorted(reading, key=_wait) if budget else ():
+        generation.passed_over = 0 if budget else generation.passed_over + 1
         try:
             segment = _next_segment(model, slot, generation, budget) if budget else None
         except Exception as error:  # of this request's image alone

@@ -175,12 +175,17 @@ class Sampler:
         self._drawn_from = candidates = self._feedback.steer(candidates) if self._feedback else candidates
         return self._noise.draw(self._index, candidates)
 
-    def accept(self, token: int) -> None:
-        """Follow the token that was last drawn."""
+    def allows(self, tokens: Sequence[int]) -> bool:
+        return not self._matcher or self._matcher.allows(tokens)
+
+    def accept(self, token: int, was_drawn: bool = True) -> None:
+        """Follow the token that was last drawn, or one that takes a draw's place."""
         self.text.append(token)
         if self._matcher:
             self._matcher.accept(token)
-        if self._feedback:
+        if not was_drawn:
+            self._drawn_from = Candidates.among({token: 0.0})
+        elif self._feedback:
             self._feedback.accept(token)
 
     def log_probabilities(

@@ -124,13 +124,21 @@ def _texts(name: str, value: object) -> tuple[str, ...]:
     return tuple(texts)
 
 
+def _usual_name(name: str) -> str:
+    spelling = name.strip().replace("-", "_")
+    return _SAMPLER_ALIASES.get(spelling, spelling)
+
+
+def is_sampler(name: str) -> bool:
+    return _usual_name(name) in _SAMPLER_LETTERS.values()
+
+
 def _sampler_names(value: object) -> tuple[str, ...]:
     """From a list, names between semicolons, or one letter for each, as llama.cpp takes them."""
     if isinstance(value, str):
         lettered = set(value) <= _SAMPLER_LETTERS.keys() and value not in (*SAMPLERS, *_SAMPLER_ALIASES)
         value = [_SAMPLER_LETTERS[letter] for letter in value] if lettered else value.split(";")
-    spellings = [name.strip().replace("-", "_") for name in _texts("samplers", value)]
-    names = tuple(_SAMPLER_ALIASES.get(name, name) for name in spellings)
+    names = tuple(map(_usual_name, _texts("samplers", value)))
     for name in set(names).difference(_SAMPLER_LETTERS.values()):
         raise SettingError("samplers", f"has no {name[:40]!r}; choose from {', '.join(SAMPLERS)}")
     return names

@@ -15,6 +15,7 @@ from spec import Engine, Sampling, SpecError
 from spec.engine.candidates import Candidates
 from spec.engine.grammar.gbnf import MAX_RULES
 from spec.engine.grammar.matcher import Matcher, constraint_of
+from spec.engine.grammar.schema import note_unenforced
 
 
 def follows(model, text, **settings):
@@ -156,11 +157,19 @@ def test_objects_are_closed_only_where_that_is_safe(model):
         assert follows(model, both, json_schema=schema)
 
 
+def test_a_keyword_that_cannot_be_enforced_is_named_and_costs_only_itself(model, caplog):
+    schema = {"items": {"type": "string", "pattern": "^(?=[Sx])", "maxLength": 3}, "uniqueItems": True}
+    note_unenforced.cache_clear()
+    assert follows(model, '["S\\u00e3o"]', json_schema=schema)
+    assert not follows(model, '["Sion"]', json_schema=schema)
+    assert ["uniqueItems" in caplog.text, "(?=[Sx])" in caplog.text] == [True, True]
+    assert follows(model, '{"k299":1}', json_schema={"properties": {f"k{i}": {} for i in range(300)}})
+
+
 @pytest.mark.parametrize(
     ("schema", "message"),
     [
         ({"type": "colour"}, "colour"),
-        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
         ({"$ref": "other.json"}, "other.json"),
         ({"const": {1, 2}}, "plain JSON"),
         ({"const": float("nan")}, "plain JSON"),

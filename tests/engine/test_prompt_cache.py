@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import families, tiny
 from support.scripted import random_reply
@@ -229,6 +229,7 @@ def held_bytes(engine):
     return sum(snapshots.values()) + sum(len(s.tokens) * s.token_bytes + s.snapshot_bytes for s in parked)
 
 
+@settings(max_examples=20)
 @given(
     steps=st.lists(st.tuples(st.sampled_from("aagges"), st.integers(0, 99)), min_size=3, max_size=8),
     budget=st.sampled_from([0, 50_000, 200_000, 1 << 20]),

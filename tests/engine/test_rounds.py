@@ -83,8 +83,9 @@ def test_a_long_prompt_is_read_in_chunks_while_others_decode(vocabulary):
     next(short)
     long = engine.stream(target.text[:300], max_tokens=1)
     engine.submit(long)
-    assert [next(short).id for _ in range(5)] == target.text[4:9]
-    assert [rows for _, rows in target.passes] == [3, 65, 65, 65, 65, 42]  # 3 are borrowed
+    assert [next(short).id for _ in range(9)] == target.text[4:13]
+    # Rows cost nothing here, so each pass takes more of them. One is timed alone, and 3 are borrowed.
+    assert [rows - 1 for _, rows in target.passes[1:]] == [16, 0, 20, 25, 31, 39, 49, 61, 56]
     assert long.ids == [target.text[300]]
 
 

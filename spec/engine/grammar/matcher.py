@@ -4,7 +4,7 @@ import functools
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -25,7 +25,9 @@ MAX_SECONDS_PER_TOKEN = 1.0
 _OPTIONS = '%llguidance {"no_forcing": true}\n'
 # GBNF's one-character lexemes make a mask visit many more parser items than llguidance expects.
 _ITEMS_PER_MASK = 1_000_000
-# Few, apart from one for each alternative, so that an ambiguous grammar fails before it is slow.
+# In prose, each of an agent's tools has a lexeme that waits for its call.
+_LEXER_FUEL = 5_000_000
+# Few, apart from some for each alternative and each property, so that an ambiguous grammar fails early.
 _ITEMS_PER_ROW = 1000
 # The compiler recurses along chains of rules and references, and a stack overflow there cannot be caught.
 _STACK_BYTES = 255 << 20
@@ -75,6 +77,12 @@ def _tokenizer(vocabulary: Vocabulary) -> LLTokenizer:
     return LLTokenizer(TokenizerWrapper(_Tokens(vocabulary)), eos_token=sorted(vocabulary.end_tokens))
 
 
+def prepare_for_grammars(vocabulary: Vocabulary) -> None:
+    """In the background. The first grammar would otherwise hold up every reply for a second or more."""
+    if vocabulary.end_tokens:
+        threading.Thread(target=_tokenizer, args=(vocabulary,), name="grammars").start()
+
+
 def _with_deep_stack(function: Callable[[], Result]) -> Result:
     results: list[Result] = []
     thread = threading.Thread(target=lambda: results.append(function()), daemon=True)
@@ -92,8 +100,13 @@ def _with_deep_stack(function: Callable[[], Result]) -> Result:
 def _compiled(lark: str, vocabulary: Vocabulary) -> LLMatcher:
     """Agents send the same tools with every request."""
     tokenizer, grammar = _tokenizer(vocabulary), LLMatcher.grammar_from_lark(_OPTIONS + lark)
-    row = _ITEMS_PER_ROW + 2 * lark.count("|")
-    limits = LLParserLimits(step_max_items=_ITEMS_PER_MASK, max_items_in_row=row, verbose_errors=False)
+    row = _ITEMS_PER_ROW + 2 * lark.count("|") + 4 * lark.count('":')
+    limits = LLParserLimits(
+        step_max_items=_ITEMS_PER_MASK,
+        step_lexer_fuel=_LEXER_FUEL,
+        max_items_in_row=row,
+        verbose_errors=False,
+    )
     return _with_deep_stack(lambda: LLMatcher(tokenizer, grammar, log_level=0, limits=limits))
 
 
@@ -112,7 +125,7 @@ def _problem(matcher: LLMatcher) -> str:
 class Matcher:
     def __init__(self, constraint: Constraint, vocabulary: Vocabulary) -> None:
         self._setting = constraint.setting
-        self._started = 0.0
+        self._started, self._spent = 0.0, 0.0  # seconds of this thread, the latter on the present token
         self._ends = sorted(vocabulary.end_tokens)
         if not self._ends:
             raise SpecError("this model has no token that ends a reply, so it cannot follow a grammar")
@@ -128,15 +141,18 @@ class Matcher:
         """The tokens that end a reply if nothing else may follow, and otherwise none."""
         return self._ends if self._matcher.is_stopped() else []
 
+    def allows(self, tokens: Sequence[int]) -> bool:
+        return self._matcher.validate_tokens(list(tokens)) == len(tokens)
+
     def first_allowed(self, tokens: Iterable[int], count: int) -> list[int]:
         """Up to `count`. Where most tokens are allowed a mask is slow, and trying the best few is quick."""
         self._started, found = time.thread_time(), []
         for token in tokens:
-            self._check()
             if self._matcher.validate_tokens([token]):
                 found.append(token)
-                if len(found) == count:
-                    break
+            self._check()
+            if len(found) == count:
+                break
         return found
 
     def allowed(self, candidates: Candidates) -> Candidates:
@@ -151,9 +167,12 @@ class Matcher:
             self._started = time.thread_time()
             self._matcher.consume_token(token)
             self._check()
+        self._spent = 0.0
 
     def _check(self) -> None:
         if self._matcher.is_error():
             raise SettingError(self._setting, f"cannot be followed further: {_problem(self._matcher)}")
-        if time.thread_time() - self._started > MAX_SECONDS_PER_TOKEN:
+        now = time.thread_time()
+        self._started, self._spent = now, self._spent + now - self._started
+        if self._spent > MAX_SECONDS_PER_TOKEN:
             raise SettingError(self._setting, "takes over a second for one token; make it less ambiguous")

@@ -127,10 +127,10 @@ class ImageEncoder:
         return runs
 
     def place(
-        self, tokens: Sequence[int], sources: Sequence[ImageSource], context_size: int
+        self, tokens: Sequence[int], sources: Sequence[ImageSource | None], context_size: int
     ) -> tuple[list[int], list[PlacedImage]]:
-        """The prompt with as many pads for each image as it has tokens."""
-        if len(sources) > MAX_IMAGES:
+        """The prompt with as many pads for each image as it has tokens. A place with None is only quoted."""
+        if sum(source is not None for source in sources) > MAX_IMAGES:
             raise SpecError(f"the prompt has over {MAX_IMAGES} images; send fewer")
         if len(runs := self._marked(tokens)) != len(sources):
             raise SpecError(
@@ -138,7 +138,8 @@ class ImageEncoder:
                 f"its text must hold {MARKER} once for each"
             )
         prompt, placed, done = list[int](), [], 0
-        for number, (run, source) in enumerate(zip(runs, sources, strict=True), 1):
+        given = [(run, source) for run, source in zip(runs, sources, strict=True) if source is not None]
+        for number, (run, source) in enumerate(given, 1):
             name = os.fspath(source) if isinstance(source, str | os.PathLike) else f"image {number}"
             pixels = decode(read_image(source, name), name, self.sizing)
             rows, columns = (length // self.sizing.side for length in pixels.shape[:2])
