@@ -1,12 +1,12 @@
 """From messages and tools to a prompt, through a model's own template."""
 
 import json
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from spec.chat import harmony
+from spec.chat.constraints import ReplyForm, reply_constraint
 from spec.chat.formats import (
     HARMONY,
     QWEN_JSON,
@@ -17,15 +17,13 @@ from spec.chat.formats import (
     detect_format,
     detect_thinking,
 )
-from spec.chat.history import with_one_call_each, with_past_ids
+from spec.chat.history import in_turns, with_one_call_each, with_past_ids
 from spec.chat.parser import ReplyParser
-from spec.chat.reply_grammar import ReplyGrammar
-from spec.engine.grammar.matcher import Constraint, Matcher, check_size
-from spec.support.errors import SettingError, SpecError
+from spec.engine.grammar.matcher import Constraint
+from spec.engine.reasoning import Reasoning
+from spec.support.errors import SpecError
 from spec.target.tokenizer.chat_template import ChatTemplate, Message
 from spec.target.tokenizer.tokenizer import Tokenizer
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -98,7 +96,7 @@ class ChatFormat:
             messages.insert(after_system, {"role": "system", "content": self._describe(conversation.tools)})
         if self.calls is HARMONY:
             messages, variables = harmony.adapted(messages, variables)
-        text = self.template.render(self._adapted(messages), conversation.prompts_reply, **variables)
+        text = self._render(messages, conversation.prompts_reply, variables)
 
         start, end, *_ = self.thinking
         opened = self.thinks and text.rstrip().endswith(start)
@@ -106,6 +104,16 @@ class ChatFormat:
         thinks = self.thinks and (self.calls is HARMONY or not text.rstrip().endswith(end))
         prefill = _prefill(started, self.thinking, opened, thinks) if started else ""
         return ChatPrompt(text + prefill, (text[text.rindex(start) :] if opened else "") + prefill, thinks)
+
+    def _render(self, messages: Sequence[Message], prompts_reply: bool, variables: Mapping[str, Any]) -> str:
+        """An agent that compacts its history leaves orders of roles that many templates refuse."""
+        try:
+            return self.template.render(self._adapted(messages), prompts_reply, **variables)
+        except SpecError as refusal:
+            try:
+                return self.template.render(in_turns(self._adapted(messages)), prompts_reply, **variables)
+            except SpecError:
+                raise refusal from None
 
     def for_history(self, reply: str) -> str:
         """A reply as a later prompt's content. Templates take out <think> themselves, but no other form."""
@@ -151,6 +159,20 @@ class ChatFormat:
         parser = harmony.HarmonyParser if self.calls is HARMONY else ReplyParser
         return parser(reasoning and prompt.thinks, self.calls, conversation.callable, self.thinking)
 
+    def reasoning(
+        self, conversation: Conversation, prompt: ChatPrompt, budget: int | None, last_words: str
+    ) -> Reasoning:
+        """What the engine needs to know where the reasoning is, and to close it after `budget` tokens."""
+
+        def watch() -> ReplyParser:
+            (parser := self.parser(conversation, prompt)).feed(prompt.lead)
+            return parser
+
+        _, end, _, answer, line_break = self.thinking
+        # Harmony's answer has a header, which would rule out a call.
+        closing = last_words + line_break + end + ("" if conversation.callable else answer)
+        return Reasoning(watch, end, budget, self._tokenizer.encode(closing, add_bos=False))
+
     def marker_tokens(self, conversation: Conversation) -> set[int]:
         """The control tokens that the parser has to see."""
         markers = [
@@ -166,33 +188,10 @@ class ChatFormat:
         """Reasoning is free, and so is text unless there is a `schema` or a call is required."""
         if schema is None and not conversation.callable:
             return None
-        if schema is not None:
-            alone = self._constraint(Conversation([]), prompt, schema, checked=True)
-            Matcher(alone._replace(lead=()), self._tokenizer.vocabulary)
-            if not conversation.callable:
-                return alone
-        constraint = self._constraint(conversation, prompt, schema, checked=True)
-        try:
-            Matcher(constraint._replace(lead=()), self._tokenizer.vocabulary)
-        except SettingError as error:
-            # One odd schema among an agent's many tools should not stop the agent.
-            log.warning("%s; the calls' form is enforced, but not their arguments' schemas", error)
-            return self._constraint(conversation, prompt, schema, checked=False)
-        return constraint
-
-    def _constraint(
-        self, conversation: Conversation, prompt: ChatPrompt, schema: Mapping[str, Any] | None, checked: bool
-    ) -> Constraint:
-        kind = harmony.HarmonyGrammar if self.calls is HARMONY else ReplyGrammar
-        grammar, answers = kind(self._tokenizer.vocabulary, self.thinking), []
-        if schema is not None and not conversation.must_call:
-            answers.append(grammar.json(schema))
-        if tools := conversation.callable:
-            or_text = schema is None and not conversation.must_call
-            answers.append(grammar.calls(self.calls, tools, conversation.several_calls, or_text, checked))
-        setting = "tools" if tools else "json_schema"
-        lark = check_size(setting, grammar.lark(prompt.thinks, f"({' | '.join(answers)})"))
-        return Constraint(lark, setting, tuple(self._tokenizer.encode(prompt.lead, add_bos=False)))
+        wishes = prompt.thinks, conversation.must_call, conversation.several_calls
+        form = ReplyForm(self._tokenizer.vocabulary, self.calls, self.thinking, *wishes)
+        lead = tuple(self._tokenizer.encode(prompt.lead, add_bos=False))
+        return reply_constraint(form, conversation.callable, schema)._replace(lead=lead)
 
 
 def _prefill(message: Message, thinking: Thinking, opened: bool, thinks: bool) -> str:

@@ -80,6 +80,8 @@ class CallFormat:
     # If its templates need ids of one form: that of a history's call, from its name and its number.
     past_id: Callable[[str, int], str] | None = None
     kind: str = ""  # a word and a marker before the head, in DeepSeek-V3 and R1
+    sign: str = ""  # a pattern: after the opener, it tells a call from a mention of the opener
+    bare_start: str = ""  # the start of a head, if that is a call at the start of a line, even with no opener
 
     @property
     def trigger(self) -> str:
@@ -135,6 +137,7 @@ QWEN_JSON = CallFormat(
     "<tool_call>",
     "</tool_call>",
     tail=_JSON_TAIL,
+    sign=rf'{GAP}\{{{GAP}"',
 )
 QWEN_XML = CallFormat(
     "Qwen XML",
@@ -143,6 +146,8 @@ QWEN_XML = CallFormat(
     "<tool_call>",
     "</tool_call>",
     arguments=Tags("<parameter=", (">",), "</parameter>", "</function>", "\n"),
+    sign=f"{GAP}<function=",
+    bare_start="<function=",
 )
 LLAMA = CallFormat(
     "Llama 3.1",
@@ -206,6 +211,7 @@ GEMMA = CallFormat(
     "<tool_call|>",
     arguments="quoted",
     name_end=r"\{",
+    sign="call:",
 )
 # Its calls are messages of their own, which harmony.py reads.
 HARMONY = CallFormat("Harmony", " to=functions.%s<|channel|>commentary json<|message|>%s", _NAME)

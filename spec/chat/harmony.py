@@ -12,7 +12,8 @@ from typing import Any
 
 from spec.chat.formats import HARMONY_THINKING, THINK_TAGS, CallFormat, Tool, literal_pattern
 from spec.chat.parser import Part, ReplyParser, Step
-from spec.chat.reply_grammar import ANY, TEXT, ReplyGrammar
+from spec.chat.reply_grammar import ReplyGrammar
+from spec.chat.rules import ANY
 from spec.target.tokenizer.chat_template import Message
 
 _CHANNEL, _MESSAGE, _END, _START, _CONSTRAIN = HARMONY_THINKING.tokens
@@ -55,7 +56,9 @@ class HarmonyParser(ReplyParser):
             elif f"{_CHANNEL}analysis" not in header[1]:
                 yield from self._until([_END], content)
             elif thinks:
+                self.is_reasoning = True
                 yield from self._until([_END], self._emitter("reasoning"))
+                self.is_reasoning = False
             else:
                 content(THINK_TAGS.start)
                 yield from self._until([_END], content)
@@ -67,30 +70,28 @@ class HarmonyParser(ReplyParser):
 class HarmonyGrammar(ReplyGrammar):
     def _message(self, channel: str) -> str:
         """One that another follows."""
-        header = self._marker(f"{_CHANNEL}{channel}{_MESSAGE}")
-        return f"{header} {self._through(ANY, TEXT, HARMONY_THINKING.end)}"
+        header = self._rules.sequence(f"{_CHANNEL}{channel}{_MESSAGE}")
+        return f"{header} {self._rules.sequence(ANY, HARMONY_THINKING.end, lazy=True)}"
 
-    def _thought(self) -> str:
-        return f"({self._message('analysis')})*"
+    def _thought(self, answer: str) -> str:
+        return f"({self._message('analysis')})* {answer}"
 
-    def json(self, schema: Mapping[str, Any]) -> str:
-        header = f"{self._marker(f'{_CHANNEL}final')} {self._content_type()} {self._marker(_MESSAGE)}"
-        return f"{header} {super().json(schema)}"
+    def json(self, expression: str) -> str:
+        return f"{self._rules.sequence(f'{_CHANNEL}final')} {self._header_end()} {super().json(expression)}"
 
-    def _content_type(self) -> str:
-        return f'(" json" | " "? {self._marker(f"{_CONSTRAIN}json")})?'
+    def _header_end(self) -> str:
+        marker = self._rules.sequence
+        return f'(" json" | " "? {marker(f"{_CONSTRAIN}json")})? {marker(_MESSAGE)}'
 
-    def calls(
-        self, calls: CallFormat, tools: Sequence[Tool], several: bool, or_text: bool, checked: bool
-    ) -> str:
+    def calls(self, calls: CallFormat, tools: Sequence[Tool], several: bool, or_text: bool) -> str:
         """A call ends the reply, so there is never more than one."""
-        channel = f"({self._marker(f'{_CHANNEL}commentary')} | {self._marker(f'{_CHANNEL}analysis')})"
+        marker = self._rules.sequence
+        channel = f"({marker(f'{_CHANNEL}commentary')} | {marker(f'{_CHANNEL}analysis')})"
 
         def call(tool: Tool) -> str:
             to = f"/ to=functions\\.{literal_pattern(tool.name)}/"
-            header = f"({to} {channel} | {channel} {to}) {self._content_type()} {self._marker(_MESSAGE)}"
-            return f"{header} {self._json_arguments(tool, checked)}"
+            return f"({to} {channel} | {channel} {to}) {self._header_end()} {self._arguments(tool)}"
 
-        one = self._rule(" | ".join(map(call, tools)))
-        answer = f"{self._marker(HARMONY_THINKING.answer)} {TEXT}"
+        one = self._rules.rule(" | ".join(map(call, tools)))
+        answer = f"{marker(HARMONY_THINKING.answer)} {marker(ANY)}"
         return f"({self._message('commentary')})? ({one} | {answer})" if or_text else one

@@ -1,10 +1,13 @@
-"""Rewrites a history's tool calls for templates that take only some forms of them."""
+"""Rewrites a history for templates that take only some forms of it."""
 
 import itertools
 from collections.abc import Sequence
 
 from spec.chat.formats import CallFormat
 from spec.target.tokenizer.chat_template import Message
+
+# For a turn that a template needs, and a history lacks.
+_FILLERS = {"user": "Continue.", "assistant": "Done."}
 
 
 def with_past_ids(messages: Sequence[Message], calls: CallFormat) -> list[Message]:
@@ -42,4 +45,30 @@ def with_one_call_each(messages: Sequence[Message]) -> list[Message]:
             if own := next((each for each in results if each.get("tool_call_id") == call.get("id")), None):
                 rewritten.append(results.pop(results.index(own)))
         rewritten += results
+    return rewritten
+
+
+def in_turns(messages: Sequence[Message]) -> list[Message]:
+    """After any system message, the user and the assistant take turns, and each result follows a call."""
+    rewritten = list[Message]()
+
+    def fill(role: str) -> None:
+        rewritten.append({"role": role, "content": _FILLERS[role]})
+
+    for message in messages:
+        last: Message = rewritten[-1] if rewritten else {"role": "system"}
+        role, awaits_result = message["role"], last["role"] == "tool" or bool(last.get("tool_calls"))
+        if role == "tool" and not awaits_result:
+            role, message = "user", {"role": "user", "content": f"A tool returned:\n{message['content']}"}
+        elif role not in ("user", "assistant", "tool") and (rewritten or role != "system"):
+            role, message = "user", {"role": "user", "content": message["content"]}
+        if role == "assistant" and last["role"] == "system":
+            fill("user")
+        elif role == "user" and awaits_result:
+            fill("assistant")
+        elif role == last["role"] != "tool" and rewritten and not awaits_result:
+            message = {**message, "content": f"{rewritten.pop()['content']}\n\n{message['content']}".strip()}
+        rewritten.append(message)
+    if all(each["role"] == "system" for each in rewritten):
+        fill("user")
     return rewritten

@@ -1,197 +1,122 @@
 """The grammar of a whole reply: its reasoning, then text, JSON or tool calls."""
 
 import json
-import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from spec.chat.formats import GAP, PYTHON_TAG, QUOTE, CallFormat, Tags, Thinking, Tool, literal_pattern
-from spec.chat.parameters import definitions, json_types, parameter_schemas
-from spec.engine.grammar.schema import json_expression
+from spec.chat.formats import GAP, PYTHON_TAG, CallFormat, Tags, Thinking, Tool, literal_pattern
+from spec.chat.rules import ANY, SPACE, Rules, Text, literal, pattern
+from spec.chat.schemas import parameters_of
+from spec.chat.tag_grammar import TagGrammar
+from spec.chat.value_grammar import ValueGrammar
 from spec.target.tokenizer.vocabulary import Vocabulary
 
-ANY = "(?s:.*)"
-TEXT = "/(?s:.+)/?"
-# A lexeme cannot be empty.
-_SOME_GAP = GAP.replace("{0,", "{1,")
-SPACE = f"/{_SOME_GAP}/?"
-_ANY_VALUE = "any_value"  # a rule that refers to itself
-_DEEPEST_SCHEMA = 8  # quoted arguments nested more deeply may hold anything
+_EARLIER_LINES = r"(?s:.*\n)?"
 
 
-def _text(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False) if text else ""
+class _Calls(NamedTuple):
+    """The ways into a run of calls, through its end."""
 
-
-def _arguments(tool: Tool, checked: bool) -> dict[str, Any]:
-    return {"type": "object", **(tool.parameters if checked else {})}
-
-
-def _whole_call(tool: Tool, checked: bool) -> dict[str, Any]:
-    properties = {"name": {"const": tool.name}, "parameters": _arguments(tool, checked)}
-    whole = {"type": "object", "properties": properties, "required": [*properties]}
-    return whole | (definitions(tool) if checked else {})
+    trigger: str
+    after_trigger: str
+    mention: Text  # what may follow the trigger in prose
+    untriggered: str  # some text, and then a call without its opening tag
 
 
 class ReplyGrammar:
     """Each method returns a Lark expression, and adds the rules that it needs."""
 
     def __init__(self, vocabulary: Vocabulary, thinking: Thinking) -> None:
-        self._control, self._thinking, self._needs_any_value = vocabulary.control, thinking, False
-        self._rules: dict[tuple[str, bool], str] = {}
+        self._rules, self._thinking = Rules(vocabulary.control, thinking.tokens), thinking
+        self._calls: _Calls | None = None
 
     def lark(self, thinks: bool, answer: str) -> str:
-        lines = [f"start: {self._thought() if thinks else ''} {answer}"]
-        lines += [self._any_value()] if self._needs_any_value else []
-        lines += (f"{name}{'[lazy]' if lazy else ''}: {body}" for (body, lazy), name in self._rules.items())
-        return "\n".join(lines)
+        return self._rules.lark(self._thought(self._rules.rule(answer)) if thinks else answer)
 
-    def _thought(self) -> str:
-        start, end, *_ = self._thinking
-        return f"({self._through(GAP, SPACE, start)} {self._through(ANY, TEXT, end)})?"
+    def _thought(self, answer: str) -> str:
+        rules, (start, end, *_) = self._rules, self._thinking
+        # A call ends the reasoning, though the model may still close it.
+        closing = f"({rules.sequence(SPACE, end)} {rules.sequence(SPACE)})?"
+        reasoning = self._prose(lambda text: f"{rules.sequence(text, end, lazy=True)} {answer}", closing)
+        return f"{rules.sequence(SPACE, start, lazy=True)} {reasoning} | {answer}"
 
-    def _rule(self, body: str, lazy: bool = False) -> str:
-        """A lazy lexeme ends as soon as it matches, and ends all that competed with it."""
-        return self._rules.setdefault((body, lazy), f"r{len(self._rules)}")
+    def _prose(self, ending: Callable[[Text], str], after_calls: str = "") -> str:
+        """Text that comes to its `ending`, or to calls."""
+        rules = self._rules
+        if not (calls := self._calls):
+            return ending(ANY)
 
-    def _pieces(self, marker: str) -> list[str]:
-        """A marker may be several control tokens, with text between them."""
-        tokens = "|".join(re.escape(each) for each in self._thinking.tokens if each in self._control)
-        return [*filter(None, re.split(f"({tokens})", marker))] if tokens else [marker]
+        def onwards(text: Text, triggered: str) -> str:
+            return f"{ending(text)} | {rules.sequence(text, calls.trigger, lazy=True)} {triggered}"
 
-    def _marker(self, text: str) -> str:
-        pieces = self._pieces(text)
-        return " ".join(
-            f"<[{self._control[each]}]>" if each in self._control else _text(each) for each in pieces
+        triggered = rules.named(
+            ("triggered", after_calls),
+            lambda name: f"{calls.after_trigger} {after_calls} | {onwards(calls.mention, name)}",
         )
+        untriggered = f" | {calls.untriggered} {after_calls}" if calls.untriggered else ""
+        return rules.rule(onwards(ANY, triggered) + untriggered)
 
-    def _through(self, pattern: str, expression: str, marker: str) -> str:
-        """Some text, given in both forms, and the marker that ends it."""
-        if self._pieces(marker)[0] in self._control:
-            return f"{expression} {self._marker(marker)}"
-        return self._rule(f"/{pattern}{literal_pattern(marker)}/", lazy=True)
+    def json(self, expression: str) -> str:
+        return f"{self._rules.sequence(SPACE)} {self._rules.rule(expression)}"
 
-    def json(self, schema: Mapping[str, Any]) -> str:
-        return f"{SPACE} {self._rule(json_expression(schema))}"
-
-    def calls(
-        self, calls: CallFormat, tools: Sequence[Tool], several: bool, or_text: bool, checked: bool
-    ) -> str:
-        """With `or_text`, any text, which calls may end. Unless `checked`, arguments may be any object."""
-        if not calls.opener and not or_text:
-            # As JSON, because a lexeme for the head would lose out to a schema's opening brace.
-            options = (self._rule(json_expression(_whole_call(t, checked), lenient=True)) for t in tools)
-            return f"{self._marker(PYTHON_TAG)}? {SPACE} ({' | '.join(options)})"
-        one = self._rule(" | ".join(self._call(calls, tool, checked) for tool in tools))
+    def calls(self, calls: CallFormat, tools: Sequence[Tool], several: bool, or_text: bool) -> str:
+        """With `or_text`, any text, which calls may end."""
+        rules = self._rules
         if not calls.opener:
-            return f"({self._marker(PYTHON_TAG)}? {one} | {TEXT})"
-        following = f"{SPACE} {self._marker(calls.opener)} {one}"
-        rest = following if calls.section[0] else one
-        rest += f" ({following})*" if several else ""
-        rest += f" {SPACE} {self._marker(calls.section[1])}"
+            return self._whole_reply_calls(calls, tools, or_text)
+        bodies = {tool.name: rules.rule(self._after_head(calls, tool)) for tool in tools}
+
+        def one(*lead: Text | str, lazy: bool = False) -> str:
+            kind = ["function", calls.kind] if calls.kind else []
+            heads = (rules.sequence(*lead, *kind, pattern(calls.head_for([n])), lazy=lazy) for n in bodies)
+            return rules.rule(" | ".join(map("{} {}".format, heads, bodies.values())))
+
+        opened = one(SPACE, calls.opener)
+        either = f"({opened} | {one()})" if calls.bare_start else opened
+        section_end = f"({rules.sequence(SPACE, calls.section[1])})?" if calls.section[1] else ""
+        rest = " ".join([f"{either}*" * several, section_end, rules.sequence(SPACE)])
+        after_trigger = f"{opened if calls.section[0] else one()} {rest}"
+        untriggered = f"{one(pattern(_EARLIER_LINES), lazy=True)} {rest}" if calls.bare_start else ""
+        self._calls = _Calls(calls.trigger, after_trigger, self._mention(calls, [*bodies]), untriggered)
         if or_text:
-            return f"({TEXT} | {self._through(ANY, TEXT, calls.trigger)} {rest})"
-        return f"{SPACE} {self._marker(calls.trigger)} {rest}"
+            return self._prose(rules.sequence)
+        triggered = f"{rules.sequence(SPACE, calls.trigger)} {after_trigger}"
+        return f"({triggered} | {one()} {rest})" if calls.bare_start else triggered
 
-    def _call(self, calls: CallFormat, tool: Tool, checked: bool) -> str:
-        kind = f'"function" {self._marker(calls.kind)}' if calls.kind else ""
-        head = self._rule(f"/{calls.head_for([tool.name])}/", lazy=not (calls.separator or calls.name_end))
-        if calls.own_id:
-            head += f" ({self._marker(calls.own_id)} /[0-9A-Za-z]{{1,64}}/)?"
-        if isinstance(tags := calls.arguments, Tags):
-            arguments = f"{self._parameters(tool, tags, checked)} {SPACE} {_text(tags.last)}"
-        elif calls.arguments == "quoted":
-            arguments = self._quoted_object(_arguments(tool, checked))
+    def _mention(self, calls: CallFormat, names: Sequence[str]) -> Text:
+        """Once the text after a trigger looks like a call, it must be one, to a known tool."""
+        if calls.section[0]:
+            sign = GAP + literal_pattern(calls.opener)
         else:
-            arguments = self._json_arguments(tool, checked)
-        tail = SPACE if calls.tail == GAP else f"{SPACE} /{calls.tail.removeprefix(GAP)}/"
-        return (
-            f"{kind} {head} {self._marker(calls.separator)} {arguments} {tail} {self._marker(calls.closer)}"
-        )
+            sign = calls.sign or rf"\w|{calls.head_for(names)}{calls.name_end}"
+        return self._rules.without(ANY, f"/({sign})(?s:.*)/")
 
-    def _json_arguments(self, tool: Tool, checked: bool) -> str:
-        return f"{SPACE} {self._rule(json_expression(_arguments(tool, checked), lenient=True))}"
+    def _whole_reply_calls(self, calls: CallFormat, tools: Sequence[Tool], or_text: bool) -> str:
+        rules, gap = self._rules, ValueGrammar(self._rules, {}, "json").gap
 
-    def _parameters(self, tool: Tool, tags: Tags, checked: bool) -> str:
-        """The required ones in order, and the others anywhere among them."""
-        schemas, required = parameter_schemas(tool), tool.parameters.get("required")
-        after_key = f" {SPACE} ".join(map(self._marker, tags.after_key))
+        def head(name: str) -> str:
+            if or_text:
+                return rules.sequence(pattern(calls.head_for([name])), lazy=True)
+            # One lexeme would outlast the opening brace of an answer under a schema, and end that path.
+            words = ["{", '"name"', ":", json.dumps(name, ensure_ascii=False), ",", '"parameters"', ":"]
+            return f"{rules.sequence(SPACE)} " + f" {gap} ".join(map(literal, words))
 
-        def element(key: str, schema: Mapping[str, Any]) -> str:
-            return self._rule(
-                f"{SPACE} {self._marker(tags.before_key)} {key} {after_key} {self._value(schema, tags)}"
+        one = rules.rule(" | ".join(f"{head(tool.name)} {self._after_head(calls, tool)}" for tool in tools))
+        call = f"({rules.sequence(PYTHON_TAG)})? {one}"
+        return f"({call} | {rules.sequence(ANY)})" if or_text else call
+
+    def _after_head(self, calls: CallFormat, tool: Tool) -> str:
+        rules = self._rules
+        if isinstance(tags := calls.arguments, Tags):
+            root = tool.parameters
+            return " | ".join(
+                TagGrammar(rules, calls, tags, root, each).arguments() for each in parameters_of(root)
             )
+        own_id = f"({rules.sequence(calls.own_id)} /[0-9A-Za-z]{{1,64}}/)?" if calls.own_id else ""
+        arguments, tail = self._arguments(tool, tags == "quoted"), pattern(calls.tail)
+        return f"{own_id} {rules.sequence(calls.separator)} {arguments} {rules.sequence(tail, calls.closer)}"
 
-        elements = {name: element(_text(name), schema if checked else {}) for name, schema in schemas.items()}
-        needed = [elements.pop(name) for name in schemas if isinstance(required, list) and name in required]
-        if "properties" not in tool.parameters or tool.parameters.get("additionalProperties"):
-            elements[""] = element(r'/[^<>"\n]{1,128}/', {})
-        others = f" {self._rule(' | '.join(elements.values()))}* " if elements else " "
-        return others.join(["", *needed, ""])
-
-    def _value(self, schema: Mapping[str, Any], tags: Tags) -> str:
-        types, values, end = json_types(schema), schema.get("enum"), self._marker(tags.end)
-        if "string" not in types:
-            return f"{SPACE} {self._rule(json_expression(schema, lenient=True))} {SPACE} {end}"
-        if types == {"string"} and isinstance(values, list) and values:
-            listed = (f"{_text(f'{tags.line_break}{value}{tags.line_break}')} {end}" for value in values)
-            return f"({' | '.join(listed)})"
-        return self._through(ANY, TEXT, tags.end)
-
-    def _quoted_object(self, schema: Mapping[str, Any], depth: int = 0) -> str:
-        """The template sorts keys, so the required ones come in that order, with the others anywhere."""
-        schemas, required = parameter_schemas(Tool("", "", schema)), schema.get("required")
-        members = {
-            name: f"{_text(name + ':')} {self._quoted_value(each, depth)}" for name, each in schemas.items()
-        }
-        needed = [
-            members.pop(name)
-            for name in sorted(schemas, key=str.lower)
-            if isinstance(required, list) and name in required
-        ]
-        if "properties" not in schema or schema.get("additionalProperties"):
-            members[""] = rf"/[^\[\]{{}},:<]{{1,128}}:/ {self._quoted_value({}, _DEEPEST_SCHEMA)}"
-        other = self._rule(" | ".join(members.values())) if members else ""
-        before, after = (f'({other} ",")*', f'("," {other})*') if other else ("", "")
-        if not needed:
-            return f'"{{" ({other} {after})? "}}"' if other else '"{" "}"'
-        return f'"{{" {before} ' + f' "," {before} '.join(needed) + f' {after} "}}"'
-
-    def _quoted_value(self, schema: Mapping[str, Any], depth: int) -> str:
-        types, values, options = json_types(schema), schema.get("enum"), []
-        if not schema or depth >= _DEEPEST_SCHEMA:
-            self._needs_any_value = True
-            return _ANY_VALUE
-        if (scalars := types - {"string", "array", "object"}) == types:
-            options.append(self._rule(json_expression(schema, lenient=True)))
-        elif scalars:
-            options.append(self._rule(json_expression({"type": sorted(scalars)}, lenient=True)))
-        if "null" in types:
-            options.append('"None"')  # as the template writes it
-        if types == {"string"} and isinstance(values, list) and values:
-            options += (
-                f"{self._marker(QUOTE)} {_text(str(value))} {self._marker(QUOTE)}" for value in values
-            )
-        elif "string" in types:
-            options.append(self._quoted_string())
-        if "array" in types:
-            item = self._quoted_value(
-                definitions(Tool("", "", schema)) | items
-                if isinstance(items := schema.get("items"), dict)
-                else {},
-                depth + 1,
-            )
-            options.append(f'"[" ({item} ("," {item})*)? "]"')
-        if "object" in types:
-            options.append(self._quoted_object(schema, depth + 1))
-        return self._rule(" | ".join(options))
-
-    def _quoted_string(self) -> str:
-        return f"{self._marker(QUOTE)} {self._through(ANY, TEXT, QUOTE)}"
-
-    def _any_value(self) -> str:
-        scalar = self._rule(json_expression({"type": ["number", "boolean", "null"]}))
-        array = f'"[" ({_ANY_VALUE} ("," {_ANY_VALUE})*)? "]"'
-        return (
-            f'{_ANY_VALUE}: {scalar} | "None" | {self._quoted_string()} | {array} | {self._quoted_object({})}'
-        )
+    def _arguments(self, tool: Tool, quoted: bool = False) -> str:
+        values = ValueGrammar(self._rules, tool.parameters, "quoted" if quoted else "json")
+        objects = self._rules.rule(" | ".join(map(values.members, parameters_of(tool.parameters))))
+        return objects if quoted else f"{self._rules.sequence(SPACE)} {objects}"

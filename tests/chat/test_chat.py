@@ -1,5 +1,6 @@
 """What a template writes for a message, the grammar must allow and the parser must read back."""
 
+import functools
 import json
 import random
 from dataclasses import replace
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 from gguf import TokenType
 from support import tiny
+from support.calls import random_call
 from support.chats import (
     ARGUMENTS,
     ASKED,
@@ -19,13 +21,14 @@ from support.chats import (
     parse_in_any_pieces,
     tokenizer_with,
 )
-from support.grammars import accepts
+from support.grammars import accepts, passes
 from support.templates import TEMPLATES
 
 from spec import Sampling, SpecError
 from spec.chat.conversation import ChatFormat, Conversation
 from spec.chat.formats import GEMMA, QWEN_JSON, QWEN_XML, THINK_TAGS, Tool, detect_format, detect_thinking
 from spec.chat.parser import ReplyParser
+from spec.engine.grammar.schema import note_unenforced
 from spec.engine.sampler import Sampler
 from spec.target.tokenizer.chat_template import ChatTemplate
 
@@ -104,6 +107,42 @@ def test_calls_are_allowed_and_read_back(chat, tokenizer, required):
     assert accepts(tokenizer, single, reply) != several
     plain = "Hm</think>No call." if prompt.lead else "No call."
     assert accepts(tokenizer, constraint, plain) != required
+
+
+def test_any_valid_call_passes_and_is_read_back(chat, tokenizer):
+    # Where tags are control tokens, a text cannot hold one.
+    tags = tokenizer.vocabulary.control.keys().isdisjoint(chat.calls.markers)
+    for seed in range(4):
+        choices = random.Random(f"{seed} {chat.calls.name} {len(tokenizer.vocabulary)} {tags}")
+        made = [random_call(choices, name, tags) for name in ("edit", "edit.all")]
+        tools, calls = [tool for tool, _ in made], [(tool.name, values) for tool, values in made]
+        for tool, values in made:
+            jsonschema.validate(values, tool.parameters)
+        calls, conversation = (
+            calls[: 1 + bool(chat.calls.opener)],
+            replace(ASKED, tools=tools, callable=tools),
+        )
+        prompt = chat.prompt(conversation)
+        reply = ("Hm" + chat.thinking.end) * bool(prompt.lead) + as_written(chat, "", calls)
+        assert passes(tokenizer, chat.constraint(conversation, prompt, None), reply), (tools, reply)
+        message = parse_in_any_pieces(
+            functools.partial(chat.parser, conversation, prompt), prompt.lead + reply
+        )
+        assert [(name, json.loads(text)) for name, text in message["calls"]] == calls
+
+
+def test_a_call_may_begin_in_reasoning_and_prose_may_mention_its_tag(chat, tokenizer):
+    prompt, (start, end, *_) = chat.prompt(ASKED), chat.thinking
+    constraint, call = chat.constraint(ASKED, prompt, None), as_written(chat, "", [("write", {"path": "a"})])
+    mention = f"See `{chat.calls.trigger}`, or {chat.calls.trigger} tags."
+    replies = {(f"{start}{mention}{end}" if prompt.thinks else "") + mention: []}
+    if prompt.thinks and chat.calls.opener:
+        replies |= {f"{start}{mention}\n{call}{closing}": ["write"] for closing in ("", f"\n{end}")}
+    for reply, called in replies.items():
+        assert passes(tokenizer, constraint, reply.removeprefix(prompt.lead.strip())), reply
+        message = parse_in_any_pieces(lambda: chat.parser(ASKED, prompt), reply)
+        assert [name for name, _ in message["calls"]] == called
+        assert (message["reasoning"], message["content"]) == (mention * prompt.thinks, mention * (not called))
 
 
 def test_random_draws_under_a_required_call_are_valid_calls(chat, tokenizer):
@@ -204,6 +243,7 @@ def test_a_template_without_tools_has_them_written_in(chatml):
 
 
 def test_an_unusable_tool_schema_costs_only_its_checks(chatml, model, caplog):
+    note_unenforced.cache_clear()
     tools = [Tool("odd", "", {"properties": {"a": {"type": "colour"}}})]
     conversation = Conversation(QUESTION, tools, tools, must_call=True)
     constraint = chatml.constraint(conversation, chatml.prompt(conversation), None)
@@ -247,6 +287,14 @@ def xml(body):
             '{"a":{"b":[1.5,null,"},"]},"c d":"x"}',
         ),
         (GEMMA, '<|tool_call>call:write{path:<|"|>half', "", "", '{"path":"half'),
+        (
+            QWEN_JSON,
+            '<tool_call>{"name":"write","arguments":{"T":[True,None,1e3]}}',
+            "",
+            "",
+            '{"T":[true,null,1e3]}',
+        ),
+        (QWEN_XML, xml("<parameter=path>\nwhole\n</parameter>\n<par"), "", "", '{"path": "whole"'),
         (QWEN_XML, xml("<parameter=path>\nhalf"), "", "", '{"path": "half'),
         (
             QWEN_XML,

@@ -20,3 +20,9 @@ def accepts(tokenizer, constraint, text):
 def forcing(text):
     """A grammar that makes any model write this text."""
     return "root ::= " + json.dumps(text, ensure_ascii=False)
+
+
+def passes(tokenizer, constraint, text):
+    """Like `accepts`, but by trying the tokens, which is quicker than masks."""
+    vocabulary = tokenizer.vocabulary
+    return Matcher(constraint, vocabulary).allows([*tokenizer.encode(text, add_bos=False), vocabulary.eos])
