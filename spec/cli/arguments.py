@@ -94,6 +94,8 @@ def from_command_line(
             value = remaining.popleft()
         if flag.value == ("required" if value is None else "none"):
             raise click.UsageError(f"{name} {'needs a' if value is None else 'takes no'} value", context)
+        for _ in range(min(flag.more_values, len(remaining))):
+            value = f"{value} {remaining.popleft()}"
         uses.append(Use(flag, name, value))
     return uses, words
 
@@ -146,8 +148,14 @@ def warn_of_no_effect(uses: Sequence[Use], unknown: Sequence[str] = ()) -> None:
 def print_verdicts(uses: Sequence[Use], unknown: Sequence[str], refusals: Sequence[str]) -> None:
     for use in uses:
         reason = use.flag.reason if use.verdict == use.flag.verdict else "this is what spec does anyway"
+        blamed = [
+            each for each in refusals if {*use.flag.names} & {*re.findall(r"[\w.-]+", each.partition(";")[0])}
+        ]
+        verdict, reason = (
+            ("refused", blamed[0]) if blamed and use.verdict == "honoured" else (use.verdict, reason)
+        )
         if use.name != "--dry-run":
-            print(one_line(f"{use.verdict:<10} {use.shown}: {reason}"))
+            print(one_line(f"{verdict:<10} {use.shown}: {reason}"))
     for name in unknown:
         print(one_line(f"{'no effect':<10} {name}: spec knows no such variable"))
     print("\nA real start would refuse:" if refusals else "\nA real start would accept these flags.")

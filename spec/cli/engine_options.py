@@ -46,7 +46,7 @@ def _speculation_types() -> Sequence[str]:
 
 # fmt: off
 TARGET_OPTIONS = [
-    Option(["-m", "--model", "-hf", "--hf-repo", "model"], metavar="MODEL", variables="MODEL HF_REPO",
+    Option(["-m", "--model", "-hf", "-hfr", "--hf-repo", "model"], metavar="MODEL", variables="MODEL HF_REPO",
            help="A GGUF file, Hugging Face folder or hub name. Add :Q4_0 or :Q8_0 to quantize safetensors. "
                 "Default: SmolLM2-1.7B-Instruct in Q4_0, drafted by SmolLM2-135M-Instruct."),
     Option(["-hff", "--hf-file"], metavar="FILE", variables="HF_FILE",
@@ -65,7 +65,8 @@ TARGET_OPTIONS = [
 ]
 
 SPECULATION_OPTIONS = [
-    Option(["-md", "--model-draft", "--spec-draft-model", "-hfd", "--hf-repo-draft", "draft"],
+    Option(["-md", "--model-draft", "--spec-draft-model", "-hfd", "--hf-repo-draft", "-hfrd",
+            "--spec-draft-hf", "draft"],
            metavar="MODEL", variables="SPEC_DRAFT_MODEL MODEL_DRAFT SPEC_DRAFT_HF_REPO",
            help="A small model with the same vocabulary, or a drafter that was trained for this target."),
     Option(["--spec-type"], multiple=True, callback=_without_tuning, is_eager=True, metavar="LIST",
@@ -168,7 +169,7 @@ CACHE_OPTIONS = [
     Option(["--cache-ram", "-cram"], type=int, metavar="MIB", variables="CACHE_RAM",
            help="The most memory for checkpoints and for texts that left their slots; -1 is no limit "
                 "(8192, or a quarter of the free memory)."),
-    Option(["--ctx-checkpoints", "-ctxcp", "--swa-checkpoints"], type=int, metavar="N",
+    Option(["--ctx-checkpoints", "-ctxcp", "-ctx-ckpt", "--swa-checkpoints"], type=int, metavar="N",
            variables="CTX_CHECKPOINTS",
            help="The most checkpoints of recurrent state or of a sliding window in one text (32)."),
     Option(["--checkpoint-min-step", "-cms"], type=int, metavar="N", variables="CHECKPOINT_MIN_SPACING_NT",

@@ -58,6 +58,7 @@ class Flag(NamedTuple):
     why_not: str = ""  # for a flag that is not honoured
     harmless: tuple[str, ...] = ()  # values at which a refused flag is accepted
     option: click.Option | None = None
+    more_values: int = 0  # after the first, of a flag that is not honoured
 
     @property
     def reason(self) -> str:
@@ -80,8 +81,8 @@ def honoured(option: click.Option, lenient: bool = True) -> Flag:
 def declared(table: dict[str, str], verdict: Verdict) -> Iterator[Flag]:
     """Read flags that are not honoured, from a text for each reason. A bar separates flags.
 
-    Each is its names, then N if it takes a value or [N] if it may, then @VARIABLE, then =values at which it
-    asks for nothing. A name after ! is the switch's opposite, which is harmless.
+    Each is its names, then N for each value or [N] for an optional one, then @VARIABLE, then =values at
+    which it asks for nothing. A name after ! is the switch's opposite, which is harmless.
     """
     for reason, text in table.items():
         for words in map(str.split, text.split("|")):
@@ -94,4 +95,5 @@ def declared(table: dict[str, str], verdict: Verdict) -> Iterator[Flag]:
                 verdict,
                 reason,
                 tuple(marked["="]),
+                more_values=max(words.count("N") - 1, 0),
             )

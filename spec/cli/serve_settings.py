@@ -75,9 +75,10 @@ def problems(values: Values) -> Iterator[str]:
             values["reasoning_format"] not in (None, "auto", "deepseek", "none"),
             "--reasoning-format must be deepseek, auto or none",
         ),
+        ((values["reasoning_budget"] or 0) < -1, "--reasoning-budget must be -1 or more"),
         (
-            values["reasoning_budget"] not in (None, -1, 0),
-            "--reasoning-budget must be -1 or 0: reasoning cannot be cut short",
+            values["cors_credentials"] and "*" in (values["cors_origins"] or ["*"]),
+            "--cors-credentials would let any page use a browser's login; name the pages with --cors-origins",
         ),
         (
             bool(values["ssl_key_file"]) != bool(values["ssl_cert_file"]),
@@ -104,6 +105,8 @@ def _template_variables(values: Values) -> dict[str, Any]:
     variables: dict[str, Any] = {}
     if (preserve := values["reasoning_preserve"]) is not None:
         variables |= {name: keeping == preserve for name, keeping in _PRESERVING.items()}
+    if (effort := values["reasoning_effort"]) not in (None, "default"):
+        variables |= {"reasoning_effort": effort} | ({"enable_thinking": False} if effort == "none" else {})
     no_budget = {"reasoning": "off"} if values["reasoning_budget"] == 0 else {}
     return variables | template_variables({**values, **no_budget})
 
@@ -111,7 +114,8 @@ def _template_variables(values: Values) -> dict[str, Any]:
 def server_settings(values: Values) -> ServerSettings:
     keys = _listed(",".join(values["api_key"]))
     if (path := values["api_key_file"]) is not None:
-        if not (filed := _listed(read_text(path).replace("\r", "\n"), "\n")):
+        lines = _listed(read_text(path).replace("\r", "\n"), "\n")
+        if not (filed := [line for line in lines if not line.startswith("#")]):
             raise SpecError(f"{path} holds no key; put one on each line")
         keys += filed
     template = CHATML if values["chat_template"] == "chatml" else values["chat_template"]
@@ -140,6 +144,12 @@ def serving_engine(values: Values, settings: ServerSettings) -> Engine:
     slots, context = _slots_and_context(values)
     # A context beyond the model's is no error here, so it is only planned for.
     placement = placement_from(values, context=context)
+    if values["load_mode"] in ("none", "mlock", "dio") and values["mmap"] is None:
+        values = {**values, "mmap": False}
+    if "mlock" in (values["load_mode"] or ""):
+        log.warning("--load-mode %s does not lock memory here", values["load_mode"])
+    if not settings.embeddings and (settings.pooling or values["embd_normalize"] is not None):
+        log.warning("--pooling and --embd-normalize have no effect without --embeddings")
     engine = engine_for(settings_from(values, slots=slots, context_size=None, placement=placement))
     if context and context > engine.context_size:
         log.warning(
@@ -153,6 +163,8 @@ def serving_engine(values: Values, settings: ServerSettings) -> Engine:
     template = settings.chat_template or engine.model.file.metadata.text("tokenizer.chat_template", "")
     if values["reasoning_preserve"] is not None and not any(name in template for name in _PRESERVING):
         log.warning("--reasoning-preserve has no effect: this chat template has no setting for it")
+    if values["reasoning_effort"] not in (None, "default", "none") and "reasoning_effort" not in template:
+        log.warning("--reasoning-effort has no effect: this chat template has no setting for it")
     if (size := engine.slots[0].state.snapshot_bytes) > engine.prompt_cache.budget:
         log.warning(
             "a checkpoint takes %s, which is over --cache-ram; most prompts will be read from the start",

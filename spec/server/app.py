@@ -22,13 +22,16 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from spec.server import status
 from spec.server.errors import HttpError, describe_error, unsupported
 from spec.server.generating import Generating
+from spec.server.pacing import to_json
 from spec.server.protocols.anthropic import CountTokens, Messages
 from spec.server.protocols.chat import ApplyTemplate, ChatCompletion
 from spec.server.protocols.completions import TextCompletion
+from spec.server.protocols.embeddings import Embedding, OpenAiEmbedding
+from spec.server.protocols.infill import Infill
 from spec.server.protocols.native import Completion
 from spec.server.protocols.responses import Responses
 from spec.server.protocols.tokens import Detokenize, Tokenize
-from spec.server.replies import Reply, Writer, json_response
+from spec.server.replies import Answer, Reply, Writer, json_response, large_json_response
 from spec.server.service import Service
 from spec.server.settings import MAX_BODY_BYTES, ServerSettings
 from spec.server.slot_actions import act_on_slot
@@ -44,15 +47,17 @@ _POSTS: dict[Any, tuple[str, ...]] = {
     ChatCompletion: ("/v1/chat/completions", "/chat/completions"),
     Messages: ("/v1/messages",),
     Responses: ("/v1/responses", "/responses"),
+    Infill: ("/infill",),
+    Embedding: ("/embedding", "/embeddings"),
+    OpenAiEmbedding: ("/v1/embeddings",),
     CountTokens: ("/v1/messages/count_tokens",),
     ApplyTemplate: ("/apply-template",),
     Tokenize: ("/tokenize",),
     Detokenize: ("/detokenize",),
 }
+_POST_ONLY = (*_POSTS[Infill], *_POSTS[Embedding], *_POSTS[OpenAiEmbedding])  # GET gives 501, and not 405
 _LACKING = {
-    "embeddings": ("/embedding", "/embeddings", "/v1/embeddings"),
     "reranking": ("/rerank", "/reranking", "/v1/rerank", "/v1/reranking"),
-    "infilling": ("/infill",),
     "LoRA adapters": ("/lora-adapters",),
     "transcription": ("/v1/audio/transcriptions",),
 }
@@ -84,6 +89,14 @@ def _error_response(request: Request, error: Exception) -> Response:
     details = describe_error(error)
     level = logging.WARNING if request.method == "POST" else logging.DEBUG
     log.log(level, "%s gave %d: %s", request.scope["path"][:100], details["code"], details["message"])
+    if "n_ctx" in details and request.headers.get("originator", "").startswith("codex"):
+        # Codex compacts only after a stream that fails with this code.
+        failure = {
+            "status": "failed",
+            "error": {"code": "context_length_exceeded", "message": details["message"]},
+        }
+        event = to_json({"type": "response.failed", "sequence_number": 0, "response": failure})
+        return Response(f"event: response.failed\ndata: {event}\n\n", media_type="text/event-stream")
     kind = {"type": "error"} if "/v1/messages" in request.scope["path"] else {}
     headers = {"retry-after": "1"} if details["code"] == 503 else None
     return json_response({**kind, "error": details}, details["code"], headers)
@@ -133,6 +146,7 @@ class Application:
             routes(["/slots"], ["GET"], self._slots),
             routes(["/slots/{id}"], ["POST"], self._slot_action),
             *(routes(paths, ["POST"], self._answerer(body)) for body, paths in _POSTS.items()),
+            routes(_POST_ONLY, ["GET"], _refuser("GET on this route", "use POST")),
             *(routes(paths, ["GET", "POST"], _refuser(what)) for what, paths in _LACKING.items()),
             *(
                 routes([path], ["GET"], _file(*file), public=True)
@@ -145,9 +159,10 @@ class Application:
         )
         return CORSMiddleware(
             app,
-            allow_origins=["*"],
-            allow_methods=["GET", "POST"],
-            allow_headers=["*"],
+            allow_origins=self._settings.cors_origins,
+            allow_methods=self._settings.cors_methods,
+            allow_headers=self._settings.cors_headers,
+            allow_credentials=self._settings.cors_credentials,
             expose_headers=[IGNORED_HEADER],
         )
 
@@ -217,7 +232,8 @@ class Application:
                 service.worker.require_room(1)
             # Templates, tokenizers and grammars take long enough to stall other clients' streams.
             result, ignored = await asyncio.to_thread(prepare, service, data, request.state.owner)
-            response = Reply(result) if isinstance(result, Writer) else json_response(result)
+            has_tasks = isinstance(result, Writer | Answer)
+            response = Reply(result) if has_tasks else await large_json_response(service, result)
             self._report_ignored(ignored, response)
             return response
 
@@ -229,12 +245,12 @@ class Application:
             response.headers[IGNORED_HEADER] = ", ".join(names)
         if (new := set(names) - self._reported) and len(self._reported) < 1000:
             self._reported |= new
-            log.warning("these fields of a request have no effect here: %s", ", ".join(sorted(new)))
+            log.warning("these parts of a request have no effect here: %s", ", ".join(sorted(new)))
 
 
-def _refuser(what: str) -> Handler:
+def _refuser(what: str, cure: str = "use llama-server for this route") -> Handler:
     async def handle(request: Request) -> Response:
-        raise unsupported(what, "use llama-server for this route")
+        raise unsupported(what, cure)
 
     return handle
 

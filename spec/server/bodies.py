@@ -21,6 +21,15 @@ def whole_if_exact(value: Any) -> Any:
 Integer = Annotated[int, BeforeValidator(whole_if_exact)]
 Object = dict[str, Any]
 
+# An escaped backslash, a whole pair, or half of one.
+_SURROGATES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
+
+
+def read_json(data: bytes, partial: bool = False) -> Any:
+    """JavaScript cuts texts within emoji. The halves that it leaves become replacement characters."""
+    whole = _SURROGATES.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
+    return pydantic_core.from_json(whole, allow_inf_nan=False, allow_partial=partial)
+
 
 class Fields(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(strict=True, extra="allow", protected_namespaces=())
@@ -42,7 +51,7 @@ class Body(Fields):
     @classmethod
     def parse(cls, data: bytes, owner: str = "") -> Self:
         try:
-            values = pydantic_core.from_json(data.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+            values = read_json(data.removeprefix(b"\xef\xbb\xbf"))
         except ValueError as error:
             if "recursion" in str(error):
                 raise SpecError(f"the body is nested over {MAX_NESTING} deep; flatten it") from error
@@ -65,7 +74,7 @@ class Body(Fields):
 
 
 def check_text_size(field: str, value: Any) -> None:
-    """Of a text, or of those in nested lists. Tokenizing takes a hundred times a text's size in memory."""
+    """Of a text, or of those in nested lists."""
 
     def size(item: Any) -> int:
         return len(item) if isinstance(item, str) else sum(map(size, item)) if isinstance(item, list) else 1

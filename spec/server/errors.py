@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from spec.support.errors import ContextOverflowError, SpecError, first_line
+from spec.support.errors import ContextOverflowError, SpecError, WriteError, first_line
 from spec.support.plugins import blame
 
 log = logging.getLogger(__name__)
@@ -33,6 +33,8 @@ def describe_error(error: Exception) -> dict[str, Any]:
     """The object under "error"."""
     if isinstance(error, MemoryError):
         error = HttpError(503, "the server is out of memory; shorten the prompt, or try again later")
+    elif isinstance(error, WriteError):
+        error = HttpError(500, str(error))
     elif not isinstance(error, SpecError) and (blamed := blame(error)):
         log.error("%s", blamed)
         error = HttpError(500, "a plug-in failed; the server's log has the details")
@@ -42,6 +44,13 @@ def describe_error(error: Exception) -> dict[str, Any]:
     status = error.status if isinstance(error, HttpError) else 400
     details = {"code": status, "message": str(error), "type": _TYPES.get(status, "invalid_request_error")}
     if isinstance(error, ContextOverflowError):
-        sizes = {"n_prompt_tokens": error.prompt_tokens, "n_ctx": error.context_size}
-        return details | sizes | {"type": "exceed_context_size_error"}
+        tokens, context = error.prompt_tokens, error.context_size
+        # Agents look for the words of llama-server, Anthropic or OpenAI before they compact a history.
+        message = (
+            f"the request exceeds the available context size: {error} (prompt is too long: {tokens} tokens > "
+            f"{context} maximum; context_length_exceeded: this model's maximum context length is "
+            f"{context} tokens)"
+        )
+        sizes = {"n_prompt_tokens": tokens, "n_ctx": context}
+        return details | sizes | {"type": "exceed_context_size_error", "message": message}
     return details

@@ -9,11 +9,11 @@ from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 
 from spec.engine.engine import MAX_DRAFT
 from spec.engine.generation import MAX_SHIFTED_REPLY, Request
-from spec.engine.sampling import MAX_LOGPROBS, Sampling
+from spec.engine.sampling import MAX_LOGPROBS, Sampling, is_sampler
 from spec.loading.speculation import speculation_types
 from spec.server.bodies import Body, Integer, Object, check_text_size, whole_if_exact
 from spec.server.service import Service
-from spec.server.settings import MAX_CHOICES, MAX_REPLIES
+from spec.server.settings import MAX_ALTERNATIVES, MAX_CHOICES, MAX_REPLIES
 from spec.server.worker import Task
 from spec.support.errors import SettingError, SpecError
 from spec.support.ranges import check_number
@@ -51,6 +51,8 @@ class Generating(Body):
     timings_per_token: bool = False
     return_progress: bool = False
     return_sources: bool = False
+    n_indent: Annotated[Integer, Field(ge=0, le=4096)] = 0
+    t_max_predict_ms: Annotated[float, Field(le=2**31)] = 0
     speculative: Object = {}
     draft_max: Annotated[Integer, Field(ge=0, le=MAX_DRAFT)] | None = _either("speculative.n_max")
     draft_types: Texts | None = _either("speculative.types", "speculative.type")
@@ -59,8 +61,6 @@ class Generating(Body):
         "lora": ([],),
         "tfs_z": (1,),
         "top_a": (0,),
-        "n_indent": (0,),
-        "t_max_predict_ms": (0, -1),
         "grammar_lazy": (False,),
         "grammar_triggers": ([],),
         "banned_strings": ([],),
@@ -76,7 +76,14 @@ class Generating(Body):
 
     def ignored(self) -> Iterator[str]:
         yield from (name for name in super().ignored() if name not in _PASSED_ON)
+        yield from (f"samplers.{name}" for name in self._foreign_samplers())
         yield from (f"speculative.{name}" for name in self.speculative.keys() - {"n_max", "type", "types"})
+
+    def _foreign_samplers(self) -> list[str]:
+        """Clients list every sampler that any server has had."""
+        names = (self.model_extra or {}).get("samplers")
+        listed = names if isinstance(names, list) else []
+        return [name for name in listed if isinstance(name, str) and not is_sampler(name)]
 
     def sampling(self, service: Service, **overrides: Any) -> Sampling:
         """llama.cpp's ways of saying "off" and "the default" are translated."""
@@ -91,6 +98,8 @@ class Generating(Body):
             del given["grammar"]
         if "grammar" in given or "json_schema" in given or "json_schema" in overrides:
             given = {"grammar": None, "json_schema": None} | given
+        if foreign := {*self._foreign_samplers()}:
+            given["samplers"] = [each for each in given["samplers"] if str(each) not in foreign]
         if "logit_bias" in given:
             given["logit_bias"] = _biases(given["logit_bias"], service)
         if self.stop is not None:
@@ -123,10 +132,15 @@ class Generating(Body):
             shown={*more.pop("shown", ()), *(control[text] for text in preserved)},
             owner=self._owner,
             keep=self.n_keep,
+            least_indent=self.n_indent,
+            line_seconds=self.t_max_predict_ms / 1e3 if self.t_max_predict_ms > 0 else None,
+            most_alternatives=MAX_ALTERNATIVES // (len(prompts) * choices),
             **more,
         )
         requests = (dataclasses.replace(request, prompt=p, choice=c) for p in prompts for c in range(choices))
-        return [Task(engine.prepare(each), index) for index, each in enumerate(requests)]
+        return [
+            Task(engine.prepare(dataclasses.replace(each, behind=i)), i) for i, each in enumerate(requests)
+        ]
 
     def _drafters(self, service: Service) -> set[str] | None:
         if self.draft_types is None:

@@ -1,13 +1,16 @@
 """A server's life: it listens at once, loads its model, serves, and drains."""
 
+import asyncio
 import contextlib
 import ipaddress
 import logging
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 
 import uvicorn
 
@@ -22,6 +25,29 @@ log = logging.getLogger(__name__)
 # Longer than clients keep an idle connection, so that they never reuse one as we close it.
 _KEEP_ALIVE_SECONDS = 120
 _LAST_WORDS_SECONDS = 5
+_STALLED_SECONDS = 1.5
+# The engine asks for the interpreter after each operation, and may wait this long for another thread.
+_SWITCH_SECONDS = 0.0001
+
+
+class _Http(uvicorn.Server):
+    """While it drains, it drops the clients that have stopped reading."""
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        dropping = asyncio.create_task(self._drop_stalled())
+        await super().shutdown(sockets)
+        dropping.cancel()
+
+    async def _drop_stalled(self) -> None:
+        earlier: dict[Any, int] = {}
+        while True:
+            transports = (connection.transport for connection in self.server_state.connections)
+            unsent = {transport: transport.get_write_buffer_size() for transport in transports}
+            for transport, size in unsent.items():
+                if 0 < earlier.get(transport, 0) <= size:
+                    transport.abort()
+            earlier = unsent
+            await asyncio.sleep(_STALLED_SECONDS)
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -71,7 +97,7 @@ class Server:
             log.warning("%s", warning)
         host = f"[{address}]" if ":" in address else address
         self.url = f"http{'s' if config.is_ssl else ''}://{host}:{port}{settings.api_prefix}"
-        self._http = uvicorn.Server(config)
+        self._http = _Http(config)
         self._thread = threading.Thread(target=self._http.run, args=([listener],), name="http", daemon=True)
         self._thread.start()
 
@@ -97,6 +123,8 @@ def serve(settings: ServerSettings, load: Callable[[], Engine]) -> None:
     server, signals = Server(settings), list[int]()
     with contextlib.ExitStack() as stack:
         stack.callback(server.close)
+        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(_SWITCH_SECONDS)
         # While loading, SIGTERM unwinds as Ctrl-C does, so that no half-written file stays.
         stack.callback(
             signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -58,6 +58,10 @@ class TimingLog:
             return
         who = f"id {generation.slot:2} | task {task.number} |"
         if not task.progress.finished:
+            read, total = task.progress.read, len(generation.request.prompt)
+            if now["prompt_ms"] // _PROGRESS_MS > before.timings.get("prompt_ms", 0) // _PROGRESS_MS:
+                message = "slot update_slots: %s prompt processing progress, n_tokens = %d, progress = %.2f"
+                log.info(message, who, read, read / total)
             if now["predicted_ms"] // _PROGRESS_MS > before.timings.get("predicted_ms", 0) // _PROGRESS_MS:
                 rate = now["predicted_per_second"]
                 log.info(

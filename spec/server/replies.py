@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-import json
+import itertools
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -15,6 +15,7 @@ from spec.engine.generation import Token
 from spec.server.bodies import Object
 from spec.server.errors import describe_error
 from spec.server.generating import Generating
+from spec.server.pacing import json_pieces, paced, to_json
 from spec.server.service import Service
 from spec.server.worker import Progress, Task
 
@@ -29,17 +30,28 @@ _STREAM_HEADERS = {
 Event = Object | str
 
 
-def to_json(value: Any) -> str:
-    # Escaped to ASCII, because some clients split a stream at Unicode's other line breaks too.
-    return json.dumps(value, separators=(",", ":"))
-
-
 def json_response(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(to_json(value), status, headers, "application/json")
 
 
 def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(12)
+
+
+async def large_json_response(
+    service: Service, value: Any, headers: Mapping[str, str] | None = None
+) -> Response:
+    """The `value` may hold listings."""
+    pieces = [piece async for piece in paced(json_pieces(value), service.worker.is_busy)]
+    return Response(b"".join(pieces), 200, headers, "application/json")
+
+
+class Answer(NamedTuple):
+    """Tasks, and what to send once they are done."""
+
+    service: Service
+    tasks: Sequence[Task]
+    whole: Callable[[], Any]
 
 
 class Writer(ABC):
@@ -73,10 +85,10 @@ class Writer(ABC):
     def error(self, details: Object) -> Event:
         return {"error": details}
 
-    def frame(self, event: Event) -> str:
-        if isinstance(event, str):
-            return f"data: {event}\n\n"
-        return (f"event: {event['type']}\n" if self.named_events else "") + f"data: {to_json(event)}\n\n"
+    def frame(self, event: Event) -> Iterator[str]:
+        yield f"event: {event['type']}\ndata: " if self.named_events and isinstance(event, dict) else "data: "
+        yield from [event] if isinstance(event, str) else json_pieces(event)
+        yield "\n\n"
 
     def events(self, task: Task, before: Progress, now: Progress) -> Iterator[Event]:
         prompt_size, timings = len(task.generation.request.prompt), now.timings
@@ -99,7 +111,7 @@ class Writer(ABC):
 class Reply(Response):
     """Nothing is sent until there is something to say, so that an early error gets its own status."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Writer | Answer) -> None:
         super().__init__()
         self._writer = writer
         self._changed = asyncio.Event()
@@ -107,6 +119,7 @@ class Reply(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         writer, loop = self._writer, asyncio.get_running_loop()
+        streamer = writer if isinstance(writer, Writer) and writer.body.stream else None
         del self.headers["content-length"]
 
         def wake() -> None:
@@ -119,11 +132,11 @@ class Reply(Response):
 
         for task in writer.tasks:
             task.on_finish = wake
-            if writer.body.stream:
+            if streamer:
                 task.on_progress = wake
         writer.service.worker.submit(writer.tasks)
         sending = asyncio.create_task(
-            self._stream(send) if writer.body.stream else self._whole(scope, receive, send)
+            self._stream(streamer, send) if streamer else self._whole(scope, receive, send)
         )
         watching = asyncio.create_task(disconnect())
         try:
@@ -150,33 +163,36 @@ class Reply(Response):
     async def _whole(self, scope: Scope, receive: Receive, send: Send) -> None:
         while not all(each.finished for each in await self._next_progress()):
             pass
-        await json_response(self._writer.whole(), headers=self.headers)(scope, receive, send)
+        response = await large_json_response(self._writer.service, self._writer.whole(), self.headers)
+        await response(scope, receive, send)
 
-    async def _stream(self, send: Send) -> None:
-        writer, clock = self._writer, asyncio.get_running_loop().time
+    async def _stream(self, writer: Writer, send: Send) -> None:
+        clock = asyncio.get_running_loop().time
         sent, finished, last_write = [Progress({})] * len(writer.tasks), False, clock()
         while not finished:
+            unsent = b""  # a turn may end within an event, which an error must not follow
             try:
                 progress = await self._next_progress(_PING_SECONDS)
-                events = [
-                    event
-                    for step in zip(writer.tasks, sent, progress, strict=True)
-                    for event in writer.events(*step)
-                ]
+                steps = (writer.events(*step) for step in zip(writer.tasks, sent, progress, strict=True))
                 sent, finished = progress, all(each.finished for each in progress)
-                events += writer.end() if finished else ()
+                events = itertools.chain(*steps, writer.end() if finished else ())
+                pieces = (piece for event in events for piece in writer.frame(event))
+                # Mostly one write for each round.
+                async for data in paced(pieces, writer.service.worker.is_busy):
+                    whole, gap, unsent = (unsent + data).rpartition(b"\n\n")
+                    if gap or clock() - last_write >= _PING_SECONDS:
+                        await self._write(send, whole + gap or b": ping\n\n")
+                        last_write = clock()
             except Exception as error:
                 if not self._streaming:
                     raise
-                events, finished = [writer.error(describe_error(error))], True
-            if events or finished or clock() - last_write >= _PING_SECONDS:
-                # One write for each round.
-                await self._write(send, "".join(map(writer.frame, events)) or ": ping\n\n", finished)
-                last_write = clock()
+                await self._write(send, "".join(writer.frame(writer.error(describe_error(error)))).encode())
+                break
+        await self._write(send, b"", last=True)
 
-    async def _write(self, send: Send, text: str, last: bool) -> None:
+    async def _write(self, send: Send, data: bytes, last: bool = False) -> None:
         if not self._streaming:
             self._streaming = True
             self.headers.update(_STREAM_HEADERS)
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        await send({"type": "http.response.body", "body": text.encode(), "more_body": not last})
+        await send({"type": "http.response.body", "body": data, "more_body": not last})

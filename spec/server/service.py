@@ -1,12 +1,14 @@
 """What the routes share once the model is loaded."""
 
 import dataclasses
+import functools
 import logging
 import time
 from pathlib import Path
 
 from spec.chat.conversation import ChatFormat
 from spec.engine.engine import Engine
+from spec.engine.grammar.matcher import prepare_for_grammars
 from spec.engine.slot_file import SlotFiles
 from spec.server.logs import TimingLog
 from spec.server.metrics import Totals
@@ -27,6 +29,7 @@ class Service:
         }
         self.settings = dataclasses.replace(settings, sampling=settings.sampling.replace(**own))
         self.model = model = engine.model
+        self.piece = functools.cache(functools.partial(model.vocabulary.piece, special=True))
         name = model.file.name
         self.alias = (
             settings.aliases[0] if settings.aliases else Path(name).name if Path(name).exists() else name
@@ -40,6 +43,7 @@ class Service:
             )
         self.chat = ChatFormat(ChatTemplate(source or CHATML, model.vocabulary), model.tokenizer)
         self.slot_files = SlotFiles(model, engine.drafters) if settings.slot_save_path else None
+        prepare_for_grammars(model.vocabulary)
         self.totals = Totals()
         timing_log = TimingLog(lambda: self.worker.explanation)
         self.worker: Worker = Worker(engine, settings.max_queue, [self.totals, timing_log])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from spec.engine.pooling import Pooling
 from spec.engine.sampling import Sampling
 
 MAX_BODY_BYTES = 64 << 20
@@ -12,6 +13,7 @@ MAX_TEXT_CHARACTERS = 8 << 20  # to tokenize, in one request
 MAX_NESTING = 200  # of JSON; the parser's own limit
 MAX_CHOICES = 128
 MAX_REPLIES = 512  # prompts times choices, in one request
+MAX_ALTERNATIVES = 1 << 21  # tokens times the log-probabilities of each, in one request
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +23,10 @@ class ServerSettings:
     api_prefix: str = ""
     api_keys: Sequence[str] = ()
     share_ngrams: bool = False  # between the keys
+    cors_origins: Sequence[str] = ("*",)
+    cors_methods: Sequence[str] = ("GET", "POST")
+    cors_headers: Sequence[str] = ("*",)
+    cors_credentials: bool = False
     ssl_key_file: str | None = None
     ssl_cert_file: str | None = None
     timeout: int = 600  # seconds, for receiving a request and for draining
@@ -35,6 +41,12 @@ class ServerSettings:
     template_variables: Mapping[str, Any] = field(default_factory=dict)
     prefill_assistant: bool = True
     reasoning_format: str = "deepseek"
+    reasoning_budget: int = -1  # tokens; -1 is no limit
+    reasoning_budget_message: str = ""
+    spm_infill: bool = False  # the suffix comes before the prefix
+    embeddings: bool = False
+    pooling: Pooling | None = None
+    embd_normalize: int = 2
 
     slot_save_path: Path | None = None
     metrics: bool = False

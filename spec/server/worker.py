@@ -72,6 +72,9 @@ class Worker:
     def waiting(self) -> int:
         return sum(task.generation.slot is None for task in self._tasks)
 
+    def is_busy(self) -> bool:
+        return bool(self._tasks)
+
     def require_room(self, replies: int) -> None:
         if len(self._tasks) + replies > self._capacity:
             limit = self._capacity - len(self.engine.slots)

@@ -45,7 +45,7 @@ def test_a_dry_run_gives_each_flags_verdict(cli, monkeypatch):
         ("honoured ", "--context-shift off"),
         ("honoured ", "-fit on"),
         ("refused  ", "--lora a.gguf"),
-        ("honoured ", "--top-p 7"),
+        ("refused  ", "--top-p 7"),
         ("no effect", "LLAMA_ARG_TYPO"),
     ]
     assert [line.split()[0] for line in refusals.strip().splitlines()] == ["--lora", "--top-p"]
@@ -76,13 +76,20 @@ def test_a_bad_start_ends_in_one_line(cli, gguf_file, line, words):
     assert words in cli("serve", "-m", gguf_file, "--port", 0, "-lv", 1, *line.split()).error
 
 
+def test_the_peers_newer_flags_are_known(cli):
+    line = "-khad -lm mlock --reasoning-effort low --cors-origins a,b --spec-replace a b --pooling mean"
+    verdicts = [row.split()[0] for row in cli("serve", *line.split(), "--dry-run").out.splitlines()[:6]]
+    assert verdicts == ["no", "honoured", "honoured", "honoured", "refused", "honoured"]
+    assert cli("serve", "--version").out == cli("--version").out
+
+
 def test_a_port_in_use_is_found_before_the_model_loads(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "cannot listen" in cli("serve", "-m", "absent.gguf", "--port", taken.getsockname()[1]).error
 
 
 def test_flags_reach_the_server_and_its_log(gguf_file, tmp_path):
-    (tmp_path / "keys").write_bytes(b"\xef\xbb\xbfone\r\n\r\ntwo\r\n")
+    (tmp_path / "keys").write_bytes(b"\xef\xbb\xbf# old\r\none\r\n\r\ntwo\r\n")
     (tmp_path / "template").write_text("{{ greeting }} {{ enable_thinking }} {{ messages[-1].content }}")
     flags = (
         "-c 400 -np 2 -ngl 99 -n 30 --temp 0 -sp --api-key-file keys --chat-template-file template -rea off"
@@ -102,6 +109,7 @@ def test_flags_reach_the_server_and_its_log(gguf_file, tmp_path):
         )
         assert post(api, "/completion", prompt="a", grammar=forcing("a"))["content"] == "a<|im_end|>"
         assert post(api, "/completion", prompt="a b " * 9, ignore_eos=True)["tokens_predicted"] == 30
+        assert api.get("/props", headers={"x-api-key": "# old"}).status_code == 401
         assert (api.get("/").status_code, api.get("/metrics").status_code) == (404, 501)
     log = (tmp_path / "log").read_text()
     assert log == (tmp_path / "copy").read_text()

@@ -10,6 +10,8 @@ import pytest
 from support.serving import busy_slots, client, events, post, serving, serving_process, wait_for
 
 from spec import Drafter, Engine
+from spec.server import logs
+from spec.support import progress
 
 ENDLESS = {"prompt": [5], "ignore_eos": True}
 SHORT = {"prompt": [20, 30, 40], "n_predict": 40, "ignore_eos": True, "seed": 1}
@@ -163,3 +165,14 @@ def test_sigterm_drains_and_a_second_cuts_short(long_file, tmp_path):
         assert process.wait(20) == 0
         with pytest.raises(httpx.TransportError):
             api.get("/health")
+
+
+def test_a_long_load_and_a_long_prompt_log_their_progress(make_engine, monkeypatch, caplog):
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr(logs, "_PROGRESS_MS", 1e-6)
+    with caplog.at_level("INFO", "spec"), progress.progress_bar("Loading", 400) as advance:
+        advance(100)
+        with serving(make_engine()) as api:
+            post(api, "/completion", prompt=[7] * 1024, n_predict=1)
+    assert "Loading: 25%" in caplog.text
+    assert "n_tokens = 256, progress = 0.25" in caplog.text

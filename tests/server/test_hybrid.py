@@ -7,6 +7,7 @@ from support.families import picture
 from support.serving import events, post, serving
 
 from spec import Engine
+from spec.target.vision.encoder import MARKER
 
 CHAT = "/v1/chat/completions"
 GREEDY = {"temperature": 0, "max_tokens": 8, "ignore_eos": True}
@@ -54,7 +55,7 @@ def test_each_format_takes_an_inline_image(api, hybrid):
         ("picture.png", "not valid base64"),
         ("data:image/png;base64,é", "not valid base64"),
         ("data:image/png;base64,AAAA", "is not a PNG"),
-        (None, "without its data"),
+        (None, "has no data"),
     ],
 )
 def test_a_bad_image_is_a_400(api, url, words):
@@ -76,3 +77,15 @@ def test_responses_say_what_was_reused_even_after_a_restore(api):
     assert list(report(5).values())[:3] == [size, size - 1, 1]
     changed = report(6)
     assert changed["reason"] == f"the image at token {changed['reused']} has changed"
+
+
+def test_a_history_may_quote_an_images_marker_and_hold_a_bad_image(api):
+    earlier = [*with_image("AAAA"), {"role": "assistant", "content": MARKER}]
+    response = api.post(CHAT, json={"messages": [*earlier, *with_image(encoded(7))], **GREEDY})
+    assert (response.status_code, response.headers["x-spec-ignored"]) == (200, "content.image")
+    changed = post(api, CHAT, messages=[*earlier, *with_image(encoded(8))], **GREEDY)["prompt_cache"]
+    before_image = post(api, "/apply-template", messages=[*earlier, *with_image(encoded(8))])[
+        "prompt"
+    ].rpartition(MARKER)[0]
+    place = len(post(api, "/tokenize", content=before_image)["tokens"]) + 1
+    assert changed["reason"].startswith(f"the image at token {place} has changed")

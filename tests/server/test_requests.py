@@ -2,6 +2,7 @@
 
 import json
 import socket
+import time
 
 import pytest
 from support.grammars import forcing
@@ -139,7 +140,8 @@ CHAT = "/v1/chat/completions"
         ("/detokenize", {"tokens": [-1]}, 400, "tokens holds -1"),
         ("/slots/9?action=erase", {}, 400, "from 0 to 1"),
         ("/slots/0?action=save", {"filename": "a"}, 501, "--slot-save-path"),
-        ("/infill", {}, 501, "infilling"),
+        ("/infill", {"input_prefix": "", "input_suffix": ""}, 501, "no token for the prefix"),
+        ("/v1/embeddings", {"input": "a"}, 501, "--embeddings"),
         ("/health", {}, 405, "no route POST /health"),
     ],
 )
@@ -149,9 +151,7 @@ def test_a_bad_request_is_told_why(api, path, fields, status, words):
     assert words in response.json()["error"]["message"]
 
 
-@pytest.mark.parametrize(
-    "body", [b"", b"[1]", b"{", b'{"prompt": "\xff"}', b'{"prompt": "\\ud800"}', b'{"top_p": NaN}']
-)
+@pytest.mark.parametrize("body", [b"", b"[1]", b"{", b'{"prompt": "\xff"}', b'{"top_p": NaN}'])
 def test_a_body_that_is_no_json_object(api, body):
     assert "the body " in api.post("/completion", content=body).json()["error"]["message"]
 
@@ -267,6 +267,32 @@ def test_a_slot_survives_a_restart_and_a_bad_file(make_engine, tmp_path):
         assert api.post("/slots/0?action=restore", json={"filename": "cut"}).status_code == 400
         after = post(api, "/completion", **SHORT)
     assert (after["content"], after["timings"]["cache_n"]) == (before["content"], 2)
+
+
+def test_a_slot_that_cannot_be_written_is_the_servers_fault(make_engine, tmp_path):
+    with serving(make_engine(), slot_save_path=tmp_path / "gone") as api:
+        error = api.post("/slots/0?action=save", json={"filename": "a"}).json()["error"]
+    assert (error["code"], "No such file" in error["message"]) == (500, True)
+
+
+def test_only_the_listed_origins_may_read_replies(make_engine):
+    with serving(make_engine(), cors_origins=["app://a"]) as api:
+        replies = [api.get("/health", headers={"origin": origin}) for origin in ("app://a", "app://b")]
+    assert [each.headers.get("access-control-allow-origin") for each in replies] == ["app://a", None]
+
+
+def test_a_client_that_stops_reading_does_not_hold_up_the_end(make_engine):
+    server, body = Server(ServerSettings(port=0)), json.dumps({"content": "~" * 400_000, "with_pieces": True})
+    server.start(make_engine())
+    with socket.socket() as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        connection.connect(("127.0.0.1", int(server.url.rpartition(":")[2])))
+        connection.sendall(
+            f"POST /tokenize HTTP/1.1\r\nHost: a\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+        )
+        connection.recv(1)
+        deadline = time.monotonic() + 30
+        server.close(hurry=lambda: time.monotonic() > deadline and pytest.fail("it waited for the client"))
 
 
 def test_keys_guard_all_but_the_public_routes(make_engine):

@@ -8,6 +8,7 @@ import sys
 import time
 
 import httpx
+import numpy as np
 
 from spec.server.listener import Server
 from spec.server.settings import ServerSettings
@@ -63,3 +64,24 @@ def events(api, path, **body):
 
 def busy_slots(api):
     return sum(slot["is_processing"] for slot in api.get("/slots").json())
+
+
+def reciting(engine, reply_to):
+    """Makes the model want to write `reply_to(prompt)` and end. Any grammar may still force it elsewhere."""
+    prepare, model = engine.prepare, engine.model
+
+    def prepare_reciter(request):
+        generation = prepare(request)
+        text = reply_to(model.tokenizer.decode(request.prompt, special=True))
+        wanted, draw = iter(model.tokenizer.encode(text, add_bos=False)), generation.sampler.draw
+
+        def draw_wanted(_logits):
+            logits = np.zeros(len(model.vocabulary), np.float32)
+            logits[next(wanted, model.vocabulary.eos)] = 100
+            return draw(logits)
+
+        generation.sampler.draw = draw_wanted
+        return generation
+
+    engine.prepare = prepare_reciter
+    return engine

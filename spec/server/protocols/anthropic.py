@@ -1,9 +1,7 @@
 """Anthropic's `/v1/messages`, and its token count."""
 
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Literal
-
-from pydantic import BeforeValidator
+from typing import Literal
 
 from spec.chat.conversation import Conversation
 from spec.chat.formats import Tool
@@ -16,16 +14,16 @@ from spec.server.protocols.chat_common import (
     Chatting,
     OutputFormat,
     ToolName,
+    effort_variables,
     past_call,
     read_arguments,
     with_tools,
 )
-from spec.server.protocols.content import Content, ContentPart, as_parts, content_of, text_of
+from spec.server.protocols.content import Content, Contents, as_parts, text_at
 from spec.server.replies import Event, Writer, new_id
 from spec.server.service import Service
 from spec.server.worker import Task
 
-_NOT_TEXT = ("thinking", "redacted_thinking", "tool_use", "tool_result")
 # block kind -> (the type of its deltas, their key)
 _DELTAS = {
     "reasoning": ("thinking_delta", "thinking"),
@@ -34,34 +32,37 @@ _DELTAS = {
 }
 
 
-class _Part(ContentPart):
-    thinking: str = ""
-    id: str = ""
-    name: str = ""
-    input: Object = {}
-    tool_use_id: str = ""
-    content: Content = []
-    is_error: bool = False
-
-
 class _Message(Fields):
     role: Literal["user", "assistant", "system"]
-    content: Annotated[list[_Part], BeforeValidator(as_parts)]
+    content: Content = []
 
-    def plain(self, where: str) -> Iterator[Object]:
+    def plain(self, contents: Contents) -> Iterator[Object]:
         """Tools' results become messages of their own, before the rest."""
-        results = [part for part in self.content if part.type == "tool_result"]
-        for part in results:
-            result = content_of("tool", part.content, where)
-            text = ("Error: " if part.is_error else "") + result["content"]
-            yield result | {"tool_call_id": part.tool_use_id, "content": text}
-        message = content_of(self.role, [p for p in self.content if p.type not in _NOT_TEXT], where)
-        if reasoning := "".join(part.thinking for part in self.content):
-            message["reasoning_content"] = reasoning
-        if calls := [past_call(p.id, p.name, p.input, where) for p in self.content if p.type == "tool_use"]:
-            message["tool_calls"] = calls
-        if len(results) < len(self.content) or not results:
-            yield message
+        rest, calls, reasoning, results = [], [], "", 0
+        for part in self.content:
+            match text_at(part, "type"):
+                case "tool_result":
+                    results, content = results + 1, part.get("content")
+                    text = "Error: " * bool(part.get("is_error")) + contents.text_of(as_parts(content or ""))
+                    yield {
+                        "role": "tool",
+                        "tool_call_id": text_at(part, "tool_use_id") or "",
+                        "content": text,
+                    }
+                case "tool_use":
+                    calls.append(
+                        past_call(text_at(part, "id") or "", text_at(part, "name") or "", part.get("input"))
+                    )
+                case "thinking":
+                    reasoning += text_at(part, "thinking") or ""
+                case "redacted_thinking":
+                    contents.leave_out(part["type"])
+                case _:
+                    rest.append(part)
+        optional = {"reasoning_content": reasoning, "tool_calls": calls}
+        if results < len(self.content) or not results:
+            message = {"role": self.role, "content": contents.text_of(rest)}
+            yield message | {key: value for key, value in optional.items() if value}
 
 
 class _Tool(Fields):
@@ -78,10 +79,12 @@ class _ToolChoice(Fields):
 
 class _Thinking(Fields):
     type: str
+    budget_tokens: int = -1  # read as the request's budget
 
 
 class _OutputConfig(Fields):
     format: OutputFormat = OutputFormat()
+    effort: str | None = None
 
 
 class Messages(Chatting):
@@ -99,13 +102,10 @@ class Messages(Chatting):
             yield from (f"{name}.{key}" for key in (part and part.model_extra) or ())
 
     def conversation(self) -> Conversation:
-        messages = [
-            each
-            for i, message in enumerate(self.messages)
-            for each in message.plain(f"messages[{i}].content")
-        ]
+        messages = [each for message in self.messages for each in message.plain(self._contents)]
         if self.system and messages:
-            messages.insert(0, {"role": "system", "content": text_of(self.system, "system")})
+            messages.insert(0, {"role": "system", "content": self._contents.text_of(self.system)})
+        thinking = {"enable_thinking": self.thinking.type != "disabled"} if self.thinking else {}
         choice = self.tool_choice
         return with_tools(
             messages,
@@ -113,7 +113,7 @@ class Messages(Chatting):
             "required" if choice.type in ("any", "tool") else choice.type,
             [choice.name] if choice.type == "tool" else [],
             several_calls=not choice.disable_parallel_tool_use,
-            variables={"enable_thinking": self.thinking.type != "disabled"} if self.thinking else {},
+            variables=effort_variables(self.output_config.effort) | thinking,
         )
 
     def answer(self, service: Service) -> Writer | Object:

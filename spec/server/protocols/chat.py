@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
+from pydantic import AliasChoices, AliasPath, BeforeValidator, Field, model_validator
 
 from spec.chat.conversation import Conversation
 from spec.chat.formats import Tool
@@ -17,10 +17,11 @@ from spec.server.protocols.chat_common import (
     OutputFormat,
     ToolName,
     effort_variables,
+    free_form_tool,
     past_call,
     with_tools,
 )
-from spec.server.protocols.content import Content, content_of
+from spec.server.protocols.content import Content, Contents, text_at
 from spec.server.protocols.openai_common import ChoicesWriter, StreamOptions
 from spec.server.protocols.tokens import probabilities
 from spec.server.replies import Event, Writer
@@ -29,6 +30,7 @@ from spec.server.worker import Task
 from spec.support.errors import SettingError
 
 _KEYS = {"reasoning": "reasoning_content", "content": "content"}
+_ROLES = {"developer": "system", "function": "tool"}
 
 
 class Function(Fields):
@@ -37,55 +39,95 @@ class Function(Fields):
     parameters: Object = {"type": "object", "properties": {}}
 
 
+class _Custom(Fields):
+    name: ToolName
+    description: str = ""
+    format: Object = {}
+
+
 class _Declaration(Fields):
-    type: Literal["function"] = "function"
-    function: Function
+    type: str = "function"
+    function: Function | None = None
+    custom: _Custom | None = None
+
+    def tools(self, where: str) -> Iterator[Tool]:
+        if self.function:
+            yield Tool(self.function.name, self.function.description, self.function.parameters)
+        elif self.custom:
+            yield free_form_tool(self.custom.name, self.custom.description, self.custom.format)
+        elif self.type in ("function", "custom"):
+            raise SettingError(f"{where}.{self.type}", "is required")
 
 
-class _CalledFunction(Fields):
-    name: str
+class _Called(Fields):
+    name: str = ""
     arguments: Any = ""
+    input: Any = None  # of a custom tool
 
 
 class _Call(Fields):
     id: str = ""
-    function: _CalledFunction
+    function: _Called = Field(_Called(), validation_alias=AliasChoices("function", "custom"))
+
+    def plain(self) -> Object:
+        called = self.function
+        return past_call(
+            self.id, called.name, called.arguments if called.input is None else {"input": called.input}
+        )
 
 
 class _Message(Fields):
     role: str
     content: Content | None = None
-    reasoning_content: str = Field("", validation_alias=AliasChoices("reasoning_content", "reasoning"))
+    reasoning_content: Any = Field("", validation_alias=AliasChoices("reasoning_content", "reasoning"))
+    refusal: str = ""
     tool_calls: list[_Call] = []
+    function_call: _Called | None = None
     tool_call_id: str = ""
     name: str = ""
 
-    def plain(self, where: str) -> Object:
-        if self.content is None and not (
-            self.role == "assistant" and (self.tool_calls or self.reasoning_content)
-        ):
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_empty(cls, values: Any) -> Any:
+        is_null = isinstance(values, dict) and values.get("content", "") is None
+        return values | {"content": ""} if is_null else values
+
+    def plain(self, contents: Contents, where: str) -> Object:
+        role = _ROLES.get(self.role, self.role)
+        if self.content is None and role not in ("assistant", "tool"):
             raise SettingError(f"{where}.content", "is required")
-        calls = [
-            past_call(each.id, each.function.name, each.function.arguments, where) for each in self.tool_calls
-        ]
-        optional = self.model_dump(include={"reasoning_content", "tool_call_id", "name"}) | {
-            "tool_calls": calls
+        calls = [*self.tool_calls, *([_Call(function=self.function_call)] if self.function_call else [])]
+        optional = {
+            "reasoning_content": contents.text_of([self.reasoning_content]),
+            "tool_call_id": self.tool_call_id,
+            "name": self.name,
+            "tool_calls": [call.plain() for call in calls],
         }
-        return {
-            **content_of(
-                "system" if self.role == "developer" else self.role, self.content or [], f"{where}.content"
-            ),
-            **{key: value for key, value in optional.items() if value},
-        }
+        message = {"role": role, "content": contents.text_of(self.content or []) or self.refusal}
+        return message | {key: value for key, value in optional.items() if value}
 
 
 class ToolChoice(Fields):
-    type: Literal["auto", "none", "required", "function"]
-    name: str = Field(default="", validation_alias=AliasChoices("name", AliasPath("function", "name")))
+    type: Literal["auto", "none", "required", "function", "custom", "allowed_tools"]
+    name: str = Field(
+        default="",
+        validation_alias=AliasChoices("name", AliasPath("function", "name"), AliasPath("custom", "name")),
+    )
+    mode: Literal["auto", "required"] = Field(
+        default="auto", validation_alias=AliasChoices("mode", AliasPath("allowed_tools", "mode"))
+    )
+    tools: list[Object] = Field(
+        default=[], validation_alias=AliasChoices("tools", AliasPath("allowed_tools", "tools"))
+    )
 
     def applied(self, messages: list[Object], tools: list[Tool], **more: Any) -> Conversation:
-        if self.type == "function":
+        if self.type in ("function", "custom"):
             return with_tools(messages, tools, "required", [self.name], several_calls=False, **more)
+        if self.type == "allowed_tools":
+            names = [
+                *filter(None, (text_at(each, "name", "function.name", "custom.name") for each in self.tools))
+            ]
+            return with_tools(messages, tools, self.mode if names else "none", names, **more)
         return with_tools(messages, tools, self.type, **more)
 
 
@@ -105,13 +147,14 @@ class ChatCompletion(Chatting):
     top_logprobs: Annotated[Integer, Field(ge=0, le=MAX_LOGPROBS)] = 0
     stream_options: StreamOptions = StreamOptions()
 
+    def ignored(self) -> Iterator[str]:
+        yield from super().ignored()
+        yield from (f"tools.{each.type}" for each in self.tools if not (each.function or each.custom))
+
     def conversation(self) -> Conversation:
         return self.tool_choice.applied(
-            [message.plain(f"messages[{index}]") for index, message in enumerate(self.messages)],
-            [
-                Tool(each.function.name, each.function.description, each.function.parameters)
-                for each in self.tools
-            ],
+            [each.plain(self._contents, f"messages[{index}]") for index, each in enumerate(self.messages)],
+            [tool for index, each in enumerate(self.tools) for tool in each.tools(f"tools[{index}]")],
             variables=effort_variables(self.reasoning_effort),
             prompts_reply=self.add_generation_prompt,
         )

@@ -1,45 +1,56 @@
 """What the three chat formats share: from a conversation to blocks of reasoning, text and calls."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, NamedTuple
 
-import pydantic_core
-from pydantic import Field
+from pydantic import AliasChoices, AliasPath, Field, PrivateAttr
 
-from spec.chat.conversation import Conversation
+from spec.chat.conversation import ChatPrompt, Conversation
 from spec.chat.formats import Tool
 from spec.chat.parser import Part, ReplyParser
-from spec.engine.prompts import encode_text
-from spec.server.bodies import Fields, Object, check_text_size
-from spec.server.errors import unsupported
+from spec.engine.prompts import encode_text, require_short
+from spec.server.bodies import Fields, Integer, Object, check_text_size, read_json
 from spec.server.generating import Generating
-from spec.server.protocols.content import image_bytes
+from spec.server.protocols.content import Contents, text_at
 from spec.server.replies import new_id
 from spec.server.service import Service
+from spec.server.settings import MAX_TEXT_CHARACTERS
 from spec.server.worker import Task
 from spec.support.errors import SettingError
 from spec.target.vision.encoder import PlacedImage
 
 _LARGEST_COUNT = 1 << 18  # of tokens with images, whose pixels are all held at once
 ToolName = Annotated[str, Field(pattern=r"^[\w.:/@ -]{1,128}$")]
+# Claude Code starts its system prompt with this, and changes it with every request.
+_BILLING_STAMP = re.compile(r"\A\s*x-anthropic-billing-header:(?: *\w+=[^;\s]*;?)*\s*")
 
 
 def read_arguments(text: str) -> Object | None:
     """A call that was cut short keeps the arguments that it completed."""
     try:
-        value = pydantic_core.from_json(text.strip() or "{}", allow_inf_nan=False, allow_partial=True)
+        value = read_json(text.strip().encode() or b"{}", partial=True)
     except ValueError:
         return None
     return value if isinstance(value, dict) else None
 
 
-def past_call(call_id: str, name: str, arguments: Any, where: str) -> Object:
+def past_call(call_id: str, name: str, arguments: Any) -> Object:
+    """Templates need an object, so any other arguments are shown as its one member."""
     values = read_arguments(arguments) if isinstance(arguments, str) else arguments
     if not isinstance(values, dict):
-        raise SettingError(where, "has a call whose arguments are not a JSON object")
+        values = {} if arguments is None else {"arguments": arguments}
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": values}}
+
+
+def free_form_tool(name: str, description: str, form: Object) -> Tool:
+    """OpenAI's custom tools take a text. The model is shown its grammar, but is not held to it."""
+    text = {"type": "string"}
+    if definition := text_at(form, "definition", "grammar.definition"):
+        text["description"] = f"It follows this grammar:\n{definition}"
+    return Tool(name, description, {"type": "object", "properties": {"input": text}, "required": ["input"]})
 
 
 @dataclass
@@ -62,7 +73,7 @@ class Blocks:
 
     def __init__(self, parser: ReplyParser, lead: str, repeats_lead: bool) -> None:
         self.all: list[Block] = []
-        self._parser = parser
+        self._parser, self.reasoning_tokens = parser, 0
         self._waiting = [
             part for part in parser.feed(lead) if repeats_lead or part.kind in ("call", "arguments")
         ]
@@ -72,6 +83,8 @@ class Blocks:
         return [block for block in self.all if block.kind == "call"]
 
     def feed(self, text: str, last: bool = False) -> Iterator[Change]:
+        """The text of one token, or all of it."""
+        self.reasoning_tokens += self._parser.is_reasoning and not last
         parts, self._waiting = self._waiting + self._parser.feed(text, last), []
         for part in parts:
             yield from self._add(part)
@@ -98,9 +111,22 @@ class Chatting(Generating):
     chat_template_kwargs: Object = {}
     reasoning_format: Literal["auto", "deepseek", "none"] | None = None
     parallel_tool_calls: bool = True
+    reasoning_budget: Annotated[Integer, Field(ge=-1)] = Field(
+        -1,
+        validation_alias=AliasChoices(
+            "reasoning_budget_tokens", "thinking_budget_tokens", AliasPath("thinking", "budget_tokens")
+        ),
+    )
+    reasoning_budget_message: str | None = None
+
+    _contents: Contents = PrivateAttr(default_factory=Contents)
 
     @abstractmethod
     def conversation(self) -> Conversation: ...
+
+    def ignored(self) -> Iterator[str]:
+        yield from self._contents.left_out
+        yield from super().ignored()
 
     def _settled(self, service: Service) -> Conversation:
         conversation, settings = self.conversation(), service.settings
@@ -108,48 +134,70 @@ class Chatting(Generating):
         for name in variables.keys() & {"messages", "tools", "add_generation_prompt", "self"}:
             raise SettingError("chat_template_kwargs", f"cannot set {name}; use the request's own field")
         # As in llama-server, a model thinks unless it is told not to, whatever its template assumes.
-        if not isinstance(variables.setdefault("enable_thinking", True), bool):
+        if not isinstance(variables.setdefault("enable_thinking", self._budget(service) != 0), bool):
             raise SettingError("chat_template_kwargs.enable_thinking", "must be true or false")
-        several = conversation.several_calls and self.parallel_tool_calls
+        messages = self._contents.with_usable_images(conversation.messages, service.model.vision)
+        for message in messages:
+            if message["role"] == "system":
+                message["content"] = _BILLING_STAMP.sub("", message["content"])
         return replace(
-            conversation, variables=variables, continues=settings.prefill_assistant, several_calls=several
+            conversation,
+            messages=messages,
+            variables=variables,
+            continues=settings.prefill_assistant,
+            several_calls=conversation.several_calls and self.parallel_tool_calls,
         )
+
+    def _budget(self, service: Service) -> int | None:
+        budget = service.settings.reasoning_budget if self.reasoning_budget < 0 else self.reasoning_budget
+        return None if budget < 0 else budget
+
+    def _encoded(
+        self, service: Service, prompt: ChatPrompt, context_size: int
+    ) -> tuple[list[int], list[PlacedImage]]:
+        require_short(prompt.text, context_size, MAX_TEXT_CHARACTERS)
+        text, images = self._contents.placed(prompt.text)
+        tokens, encoder = encode_text(service.model, text, context_size), service.model.vision
+        return encoder.place(tokens, images, context_size) if encoder and any(images) else (tokens, [])
 
     def prompt_text(self, service: Service) -> str:
         text = service.chat.prompt(self._settled(service)).text
         check_text_size("the prompt", text)
-        return text
+        return self._contents.placed(text)[0]
 
     def prompt_size(self, service: Service) -> int:
         """In tokens, even if they would not fit."""
-        return len(_encoded(service, self.conversation(), self.prompt_text(service), _LARGEST_COUNT)[0])
+        return len(self._encoded(service, service.chat.prompt(self._settled(service)), _LARGEST_COUNT)[0])
 
     def start(
         self, service: Service, repeats_lead: bool, **overrides: Any
     ) -> tuple[list[Task], list[Blocks]]:
         """A GBNF grammar covers the whole reply. A schema covers what follows the reasoning."""
-        chat, conversation, sampling = (
-            service.chat,
-            self._settled(service),
-            self.sampling(service, **overrides),
-        )
+        chat, conversation = service.chat, self._settled(service)
+        sampling, budget = self.sampling(service, **overrides), self._budget(service)
         if sampling.grammar is not None and conversation.must_call:
             raise SettingError("grammar", "cannot be combined with a tool_choice that requires a call")
         prompt = chat.prompt(conversation)
-        check_text_size("the prompt", prompt.text)
-        tokens, images = _encoded(service, conversation, prompt.text, service.engine.context_size)
+        tokens, images = self._encoded(service, prompt, service.engine.context_size)
         constraint = None if sampling.grammar else chat.constraint(conversation, prompt, sampling.json_schema)
+        reasoning, last_words = None, self.reasoning_budget_message
+        if prompt.thinks and (sampling.stop or budget is not None):
+            last_words = service.settings.reasoning_budget_message if last_words is None else last_words
+            check_text_size("reasoning_budget_message", last_words)
+            reasoning = chat.reasoning(conversation, prompt, budget, last_words)
+        shown = chat.marker_tokens(conversation)
         tasks = self.tasks(
             service,
             [tokens],
             sampling,
             images=images,
             constraint=constraint,
-            shown=chat.marker_tokens(conversation),
+            shown=shown,
+            reasoning=reasoning,
         )
-        reasoning = (self.reasoning_format or service.settings.reasoning_format) != "none"
+        apart = (self.reasoning_format or service.settings.reasoning_format) != "none"
         return tasks, [
-            Blocks(chat.parser(conversation, prompt, reasoning), prompt.lead, repeats_lead) for _ in tasks
+            Blocks(chat.parser(conversation, prompt, apart), prompt.lead, repeats_lead) for _ in tasks
         ]
 
     def require_one_reply(self) -> None:
@@ -158,17 +206,6 @@ class Chatting(Generating):
         asked |= {"return_sources": self.return_sources, "timings_per_token": self.timings_per_token}
         for name in filter(asked.get, asked):
             raise SettingError(name, "has no place in this route's replies; use /v1/chat/completions")
-
-
-def _encoded(
-    service: Service, conversation: Conversation, text: str, context_size: int
-) -> tuple[list[int], list[PlacedImage]]:
-    tokens = encode_text(service.model, text, context_size)
-    if not (inline := [image for message in conversation.messages for image in message.get("images", ())]):
-        return tokens, []
-    if not (encoder := service.model.vision):
-        raise unsupported("image_url content without a projector", "start it with --mmproj, or send text")
-    return encoder.place(tokens, [image_bytes(each, i) for i, each in enumerate(inline, 1)], context_size)
 
 
 def with_tools(

@@ -8,6 +8,7 @@ from spec.engine.generation import Token
 from spec.server.bodies import Integer, Object
 from spec.server.errors import unsupported
 from spec.server.generating import Generating
+from spec.server.pacing import Listing
 from spec.server.protocols.openai_common import ChoicesWriter, StreamOptions
 from spec.server.protocols.tokens import probabilities, read_prompts, spell
 from spec.server.replies import Event, Writer
@@ -50,11 +51,11 @@ class _Writer(ChoicesWriter):
             # llama-server's clients read `content`, and OpenAI's the other four.
             logprobs = {
                 "content": steps,
-                "tokens": [step["token"] for step in steps],
+                "tokens": [spell(self.service, [token.id]) for token in tokens],
                 "token_logprobs": [token.logprob for token in tokens],
-                "top_logprobs": [
+                "top_logprobs": Listing(
                     {spell(self.service, [t]): p for t, p in each.alternatives[::-1]} for each in tokens
-                ],
+                ),
                 "text_offset": offsets,
             }
         return {"text": lead + "".join(token.text for token in tokens), "logprobs": logprobs}

@@ -18,12 +18,12 @@ class Completion(Generating):
     response_fields: list[str] = []
 
     def answer(self, service: Service) -> Writer:
-        return _Writer(
+        return CompletionWriter(
             service, self, self.tasks(service, read_prompts(service, self.prompt), self.sampling(service))
         )
 
 
-class _Writer(Writer):
+class CompletionWriter(Writer):
     body: Completion
 
     def __init__(self, *arguments: Any) -> None:
@@ -84,7 +84,7 @@ class _Writer(Writer):
 
 def _selected(result: Object, paths: list[str]) -> Iterator[tuple[str, Any]]:
     """Paths are like `generation_settings/seed`."""
-    for path in paths:
+    for path in dict.fromkeys(paths):
         value: Any = result
         for key in path.split("/"):
             value = value.get(key) if isinstance(value, dict) else None

@@ -3,12 +3,11 @@
 import itertools
 import time
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
 from spec.chat.conversation import Conversation
-from spec.chat.formats import Tool
 from spec.engine.generation import Token
 from spec.server.bodies import Fields, Object
 from spec.server.protocols.chat import AnyToolChoice, ToolChoice
@@ -18,11 +17,12 @@ from spec.server.protocols.chat_common import (
     Change,
     Chatting,
     OutputFormat,
-    ToolName,
     effort_variables,
     past_call,
+    read_arguments,
 )
-from spec.server.protocols.content import Content, content_of, text_of
+from spec.server.protocols.content import Contents, as_parts, text_at
+from spec.server.protocols.response_tools import Declaration, Offer, full_name, hosted, offers
 from spec.server.replies import Event, Writer, new_id
 from spec.server.service import Service
 from spec.server.worker import Task
@@ -36,46 +36,35 @@ _KINDS = {
 }
 
 
-class _Item(Fields):
-    type: Literal["message", "reasoning", "function_call", "function_call_output"] = "message"
-    role: Literal["user", "assistant", "system", "developer"] | None = None
-    content: Content = []
-    summary: Content = []
-    call_id: str = ""
-    name: str = ""
-    arguments: Any = ""
-    output: Content = []
+def _add_item(item: Object, messages: list[Object], contents: Contents, where: str) -> None:
+    """One turn of the assistant arrives as several items."""
 
-    def add_to(self, messages: list[Object], where: str) -> None:
-        """One turn of the assistant arrives as several items."""
-        if self.type == "function_call_output":
-            messages.append(content_of("tool", self.output, where) | {"tool_call_id": self.call_id})
-            return
-        if self.type == "message" and self.role != "assistant":
-            if self.role is None:
-                raise SettingError(f"{where}.role", "is required")
-            messages.append(
-                content_of("system" if self.role == "developer" else self.role, self.content, where)
-            )
-            return
-        text = text_of(self.content or self.summary, where)
+    def text(*keys: str) -> str:
+        return contents.text_of(as_parts(next(filter(None, map(item.get, keys)), "")))
+
+    def turn() -> Object:
         if not messages or messages[-1]["role"] != "assistant":
             messages.append({"role": "assistant", "content": ""})
-        turn = messages[-1]
-        if self.type == "function_call":
-            turn.setdefault("tool_calls", []).append(
-                past_call(self.call_id, self.name, self.arguments, where)
-            )
-        else:
-            key = "content" if self.type == "message" else "reasoning_content"
-            turn[key] = turn.get(key, "") + text
+        return messages[-1]
 
-
-class _Tool(Fields):
-    type: str
-    name: ToolName | None = None
-    description: str = ""
-    parameters: Object = {"type": "object", "properties": {}}
+    kind, role, call_id = (text_at(item, key) or "" for key in ("type", "role", "call_id"))
+    match kind or ("message" if role or "content" in item else "item_reference"):
+        case "message" if role == "assistant":
+            turn()["content"] += text("content")
+        case "message" if role in ("user", "system", "developer"):
+            messages.append({"role": "user" if role == "user" else "system", "content": text("content")})
+        case "message":
+            raise SettingError(f"{where}.role", "must be user, assistant, system or developer")
+        case "reasoning":
+            turn()["reasoning_content"] = turn().get("reasoning_content", "") + text("content", "summary")
+        case "function_call" | "custom_tool_call":
+            name = full_name(text_at(item, "namespace") or "", text_at(item, "name") or "")
+            arguments = item.get("arguments") if kind == "function_call" else {"input": item.get("input", "")}
+            turn().setdefault("tool_calls", []).append(past_call(call_id, name, arguments))
+        case "function_call_output" | "custom_tool_call_output":
+            messages.append({"role": "tool", "content": text("output"), "tool_call_id": call_id})
+        case other:
+            contents.leave_out(other)
 
 
 class _Text(Fields):
@@ -91,16 +80,16 @@ def _as_items(value: Any) -> Any:
 
 
 class Responses(Chatting):
-    input: Annotated[list[_Item], BeforeValidator(_as_items)]
+    input: Annotated[list[Object], BeforeValidator(_as_items)]
     instructions: str = ""
-    tools: list[_Tool] = []
+    tools: list[Declaration] = []
     tool_choice: AnyToolChoice = ToolChoice(type="auto")
     text: _Text = _Text()
     reasoning: _Reasoning = _Reasoning()
 
     def ignored(self) -> Iterator[str]:
         yield from super().ignored()
-        yield from (f"tools.{tool.name or tool.type}" for tool in self.tools if tool.type != "function")
+        yield from (f"tools.{name}" for name in hosted(self.tools))
         for name, part in (("text", self.text), ("reasoning", self.reasoning)):
             yield from (f"{name}.{key}" for key in part.model_extra or ())
 
@@ -111,10 +100,8 @@ class Responses(Chatting):
             [{"role": "system", "content": self.instructions}] if self.instructions else []
         )
         for index, item in enumerate(self.input):
-            item.add_to(messages, f"input[{index}]")
-        tools = [Tool(t.name or "", t.description, t.parameters) for t in self.tools if t.type == "function"]
-        if not all(tool.name for tool in tools):
-            raise SettingError("tools", "has a function without a name")
+            _add_item(item, messages, self._contents, f"input[{index}]")
+        tools = [offer.tool for offer in offers(self.tools)]
         return self.tool_choice.applied(messages, tools, variables=effort_variables(self.reasoning.effort))
 
     def answer(self, service: Service) -> Writer:
@@ -130,15 +117,17 @@ def _part(block: Block) -> Object:
     return {"type": _KINDS[block.kind][1], "text": block.text} | annotations
 
 
-def _item(block: Block, status: str) -> Object:
-    item = {"id": _KINDS[block.kind][0] + block.id, "status": status}
-    if block.kind == "call":
-        return item | {
-            "type": "function_call",
-            "call_id": f"call_{block.id}",
-            "name": block.name,
-            "arguments": block.text,
-        }
+def _custom_input(block: Block) -> str:
+    return text_at(read_arguments(block.text), "input") or ""
+
+
+def _item(block: Block, status: str, offer: Offer | None) -> Object:
+    item: Object = {"id": _KINDS[block.kind][0] + block.id, "status": status}
+    if offer:
+        item |= {"call_id": f"call_{block.id}", **offer.names}
+        if offer.is_custom:
+            return item | {"type": "custom_tool_call", "input": _custom_input(block)}
+        return item | {"type": "function_call", "arguments": block.text}
     content = {"content": [] if status == "in_progress" else [_part(block)]}
     if block.kind == "reasoning":
         return {**item, "type": "reasoning", "summary": [], **content}
@@ -153,6 +142,7 @@ class _Writer(Writer):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._numbers = itertools.count()
+        self._offers = {offer.tool.name: offer for offer in offers(self.body.tools)}
         choice = self.body.tool_choice
         self._started = {
             "id": new_id("resp_"),
@@ -164,14 +154,17 @@ class _Writer(Writer):
             "error": None,
             "incomplete_details": None,
             "tools": [tool.model_dump(exclude_unset=True) for tool in self.body.tools],
-            "tool_choice": {"type": "function", "name": choice.name}
-            if choice.type == "function"
+            "tool_choice": choice.model_dump(exclude_unset=True)
+            if choice.name or choice.tools
             else choice.type,
             "parallel_tool_calls": self.body.parallel_tool_calls,
         }
 
     def _event(self, name: str, /, **fields: Any) -> Object:
         return {"type": f"response.{name}", "sequence_number": next(self._numbers), **fields}
+
+    def _item(self, block: Block, status: str) -> Object:
+        return _item(block, status, self._offers.get(block.name))
 
     def _status(self, task: Task) -> str:
         return "incomplete" if task.generation.finish_reason == "length" else "completed"
@@ -182,11 +175,12 @@ class _Writer(Writer):
         return self._started | {
             "status": status,
             "incomplete_details": {"reason": "max_output_tokens"} if status == "incomplete" else None,
-            "output": [_item(block, status if block is blocks[-1] else "completed") for block in blocks],
+            "output": [self._item(block, status if block is blocks[-1] else "completed") for block in blocks],
             "usage": {
                 "input_tokens": prompt,
                 "input_tokens_details": {"cached_tokens": timings["cache_n"]},
                 "output_tokens": task.progress.tokens,
+                "output_tokens_details": {"reasoning_tokens": self.blocks.reasoning_tokens},
                 "total_tokens": prompt + task.progress.tokens,
             },
             **task.progress.report,
@@ -200,9 +194,17 @@ class _Writer(Writer):
                 place["content_index"] = 0
             more: Object = {"logprobs": []} if block.kind == "content" else {}
             if what == "open":
-                yield self._event("output_item.added", output_index=index, item=_item(block, "in_progress"))
+                yield self._event(
+                    "output_item.added", output_index=index, item=self._item(block, "in_progress")
+                )
                 if has_parts:
                     yield self._event("content_part.added", **place, part=_part(block))
+            elif (offer := self._offers.get(block.name)) and offer.is_custom:
+                # Its text is a member of the arguments, so it is sent once they are whole.
+                if what == "close":
+                    yield self._event("custom_tool_call_input.delta", **place, delta=_custom_input(block))
+                    yield self._event("custom_tool_call_input.done", **place, input=_custom_input(block))
+                    yield self._event("output_item.done", output_index=index, item=self._item(block, status))
             elif what == "add":
                 yield self._event(f"{name}.delta", **place, delta=text, **more)
             else:
@@ -210,11 +212,13 @@ class _Writer(Writer):
                 yield self._event(f"{name}.done", **place, **whole, **more)
                 if has_parts:
                     yield self._event("content_part.done", **place, part=_part(block))
-                yield self._event("output_item.done", output_index=index, item=_item(block, status))
+                yield self._event("output_item.done", output_index=index, item=self._item(block, status))
 
     def whole(self) -> Object:
         (task,) = self.tasks
-        list(self.blocks.feed(task.generation.text, last=True))
+        for token in task.generation.tokens:
+            list(self.blocks.feed(token.text))
+        list(self.blocks.feed("", last=True))
         return self._response(task)
 
     def begin(self, task: Task) -> Iterator[Event]:
