@@ -32,10 +32,16 @@ def seconds(model: Model, state: SequenceState, rows: int) -> float:
 
 def filled(model: Model, length: int) -> SequenceState:
     seconds(model, state := model.new_state(), 64)
-    for layer, size in enumerate(state.cache.seat_bytes):
-        state.cache.read_layer(layer, entries := np.empty((64, size), np.uint8))
-        state.cache.write_layer(layer, np.resize(entries, (length, entries.shape[1])))
-    state.tokens = [0] * length
+    samples = [np.empty((64, size), np.uint8) for size in state.cache.seat_bytes]
+    for layer, entries in enumerate(samples):
+        state.cache.read_layer(layer, entries)
+    # A pass of one row after each piece lets sliding layers release their seats, as they do in a real text.
+    while (first := len(state.tokens)) < length:
+        count = min(PROMPT_ROWS, length - first)
+        for layer, size in enumerate(state.cache.seat_bytes):
+            state.cache.write_layer(layer, np.resize(samples[layer], (count, size)), first)
+        state.tokens += [0] * count
+        seconds(model, state, 1)
     return state
 
 

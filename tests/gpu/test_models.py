@@ -140,7 +140,9 @@ def test_a_split_models_replayed_passes_have_the_bits_of_launched_ones(family, g
 
 
 @pytest.mark.skipif(not INTERPRETED, reason="a tape stands in for graphs under the interpreter only")
-@pytest.mark.parametrize(("dspark", "on_cpu"), [(False, "token_embd"), (True, None)])
+@pytest.mark.parametrize(
+    ("dspark", "on_cpu"), [pytest.param(False, "token_embd", marks=pytest.mark.slow), (True, None)]
+)
 def test_a_block_drafter_is_replayed_and_its_taps_stay_on_the_gpu(
     backend, reference, tmp_path, dspark, on_cpu
 ):
@@ -227,7 +229,7 @@ def test_a_failed_self_check_names_the_kernel_and_falls_back(gguf_file, monkeypa
     ("name", "drafter", "placement"),
     [
         ("qwen35", "small", {"gpu_layers": 3}),
-        ("qwen35moe", "block", {"n_cpu_moe": 2}),
+        pytest.param("qwen35moe", "block", {"n_cpu_moe": 2}, marks=pytest.mark.slow),
         ("deepseek2", "block", {"gpu_layers": 2, "override_tensor": ["exps=CPU"]}),
         ("qwen3moe", "block", {}),
     ],
