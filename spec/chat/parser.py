@@ -210,7 +210,8 @@ class ReplyParser:
     def _tagged_arguments(self, tool: Tool, calls: CallFormat, tags: Tags) -> Step[bool]:
         """If the reply is cut short, so is the JSON: a client must not take half a value for a whole one."""
         emit, comma = self._emitter("arguments"), ""
-        unused = dict.fromkeys(name for each in parameters_of(tool.parameters) for name in each.named)
+        shapes = parameters_of(tool.parameters)
+        unused = dict.fromkeys(name for each in shapes for name in each.named)
         after_key = r"\s*".join(map(re.escape, tags.after_key))
         last = re.escape(tags.last) or f"(?={re.escape(calls.closer)})"
         element = re.compile(rf"\s*(?:{re.escape(tags.before_key)}([^\n]+?){after_key}|{last})")
@@ -218,7 +219,7 @@ class ReplyParser:
         while (found := (yield from self._match(element))) and found[1]:
             emit(f"{comma}{_dumps(found[1])}: ")
             unused.pop(found[1], None)
-            comma, options, pieces = ", ", parameter_options(tool.parameters, found[1]), list[str]()
+            comma, options, pieces = ", ", parameter_options(tool.parameters, shapes, found[1]), list[str]()
             types = {name for each in options for name in types_of(each)}
             if streamed := types == {"string"}:
                 emit('"')

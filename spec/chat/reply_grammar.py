@@ -26,8 +26,8 @@ class _Calls(NamedTuple):
 class ReplyGrammar:
     """Each method returns a Lark expression, and adds the rules that it needs."""
 
-    def __init__(self, vocabulary: Vocabulary, thinking: Thinking) -> None:
-        self._rules, self._thinking = Rules(vocabulary.control, thinking.tokens), thinking
+    def __init__(self, vocabulary: Vocabulary, thinking: Thinking, deadline: float) -> None:
+        self._rules, self._thinking = Rules(vocabulary.control, thinking.tokens, deadline), thinking
         self._calls: _Calls | None = None
 
     def lark(self, thinks: bool, answer: str) -> str:

@@ -7,10 +7,12 @@ other paths from that point must too: `sequence` joins all the text between cont
 import itertools
 import json
 import re
+import time
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import NamedTuple
 
 from spec.chat.formats import GAP
+from spec.support.errors import SettingError
 
 MOST_BITS = 64  # in a rule's parameter, which remembers the members that an object has had
 
@@ -34,9 +36,12 @@ ANY, SPACE = pattern("(?s:.*)"), pattern(GAP)
 
 
 class Rules:
-    def __init__(self, control: Mapping[str, int], splitters: Collection[str]) -> None:
-        """The `splitters` are control tokens that may stand within a longer marker."""
-        self.control = control
+    def __init__(self, control: Mapping[str, int], splitters: Collection[str], deadline: float) -> None:
+        """The `splitters` are control tokens that may stand within a longer marker.
+
+        The `deadline` is in this thread's time.
+        """
+        self.control, self._deadline = control, deadline
         self._splitter = "|".join(re.escape(each) for each in splitters if each in control) or "(?!)"
         self._names: dict[Hashable, str] = {}
         self._lines: list[str] = []
@@ -47,6 +52,8 @@ class Rules:
     def named(self, key: Hashable, body: Callable[[str], str], prefix: str = "r", suffix: str = "") -> str:
         """Made once for each `key`. Its `body` is given its name, and may ask for the same key again."""
         if key not in self._names:
+            if time.thread_time() > self._deadline:
+                raise SettingError("tools", "takes too long to turn into a grammar")
             name = self._names[key] = f"{prefix}{len(self._names)}"
             text = body(name)
             self._lines.append(f"{name}{suffix}: {text}")

@@ -29,7 +29,7 @@ TYPE_NAMES = {
 }
 _COMBINING = ("$ref", "allOf", "anyOf", "oneOf")
 # Beyond these, a part of a schema allows anything.
-_MOST_VISITS, _MOST_ALTERNATIVES, _LONGEST_CHAIN = 2048, 1024, 32
+_MOST_STEPS, _LONGEST_CHAIN = 4096, 32
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 
 
@@ -99,12 +99,13 @@ def _both(first: Schema, second: Schema) -> Schema | None:
 
 def alternatives(schema: object, root: Mapping[str, Any]) -> list[Schema]:
     """Plain schemas, one of which a value must fit."""
-    visits = itertools.count()
+    steps = 0
 
     def expand(each: Any, depth: int) -> list[Schema]:
+        nonlocal steps
         if each is False:
             return []
-        if not isinstance(each, Mapping) or depth > _LONGEST_CHAIN or next(visits) > _MOST_VISITS:
+        if not isinstance(each, Mapping) or depth > _LONGEST_CHAIN or (steps := steps + 1) > _MOST_STEPS:
             return [{}]
         groups = [[part] for part in listed(each.get("allOf"))]
         groups += filter(None, (listed(each.get("anyOf")), listed(each.get("oneOf"))))
@@ -112,7 +113,7 @@ def alternatives(schema: object, root: Mapping[str, Any]) -> list[Schema]:
         found = [{key: value for key, value in each.items() if key not in _COMBINING}]
         for group in groups:
             options = [option for part in group for option in expand(part, depth + 1)]
-            if len(found) * len(options) <= _MOST_ALTERNATIVES:
+            if (steps := steps + len(found) * len(options)) <= _MOST_STEPS:
                 joined = itertools.starmap(_both, itertools.product(found, options))
                 found = [both for both in joined if both is not None]
         return [*found, {"type": "null"}] if each.get("nullable") is True else found
@@ -163,8 +164,7 @@ def unnamed_schema(members: Members) -> Any:
     return {"anyOf": schemas} if schemas else False
 
 
-def parameter_options(root: Mapping[str, Any], name: str) -> list[Schema]:
-    shapes = parameters_of(root)
+def parameter_options(root: Mapping[str, Any], shapes: list[Members], name: str) -> list[Schema]:
     schemas = [each.named[name] for each in shapes if name in each.named] or map(unnamed_schema, shapes)
     return alternatives({"anyOf": list(schemas)}, root) or [{}]
 

@@ -71,10 +71,10 @@ class ValueGrammar:
     def _forms(self, schema: Schema, depth: int) -> list[str]:
         """Of all its types but objects."""
         if values := values_of(schema):
-            return [self._constant(value) for value in values]
+            return [self._constant(value, depth) for value in values]
         types, schema = types_of(schema), enforceable(schema)
         words = [*[True, False] * ("boolean" in types), *[None] * ("null" in types)]
-        forms = [self._constant(word) for word in words]
+        forms = [self._spellings(word) for word in words]
         if "integer" in types:
             forms.append(self._scalar("number" if "number" in types else "integer", schema, NUMBER_KEYWORDS))
         if "string" in types:
@@ -102,11 +102,14 @@ class ValueGrammar:
             texts.append(repr(value))
         return f"({' | '.join(map(literal, dict.fromkeys(texts)))})"
 
-    def _constant(self, value: object) -> str:
+    def _constant(self, value: object, depth: int) -> str:
         if isinstance(value, list):
-            return f'"[" {self.gap} {self._comma.join(map(self._constant, value))} {self.gap} "]"'
+            items = self._comma.join(self.value({"const": each}, depth) for each in value)
+            return f'"[" {self.gap} {items} {self.gap} "]"'
         if isinstance(value, dict):
-            return self.members(Members({k: {"const": v} for k, v in value.items()}, len(value), {}, False))
+            return self.members(
+                Members({k: {"const": v} for k, v in value.items()}, len(value), {}, False), depth
+            )
         if isinstance(value, str) and self._spelling == "quoted":
             return " ".join([self._rules.sequence(QUOTE), literal(value), self._rules.sequence(QUOTE)])
         return self._spellings(value)

@@ -1,5 +1,6 @@
 """Calls as models really write them, and schemas as clients really send them."""
 
+import functools
 import json
 
 import pytest
@@ -111,6 +112,14 @@ def test_a_schema_keeps_what_can_be_kept_and_so_do_the_others(read, parameters, 
         return read("Qwen JSON", QWEN_JSON.write([(name, arguments)]), parameters, schema(n=COUNT))
 
     assert [call("f", good), call("f", bad), call("g", {"n": "x"})] == [[good], None, None]
+
+
+def test_schemas_that_would_take_for_ever_are_cut_short(read):
+    deep = functools.reduce(lambda inner, _: {"a": [inner]}, range(90), 1)
+    either = {"anyOf": [{"minimum": 1}, {"maximum": 0}]}
+    parameters = schema(v={"const": deep}, n={"allOf": [COUNT, *[either] * 500]})
+    arguments = {"v": deep, "n": 1}
+    assert read("Qwen JSON", QWEN_JSON.write([("f", arguments)]), parameters) == [arguments]
 
 
 def test_a_compacted_history_is_put_in_turns():
