@@ -258,7 +258,7 @@ class Engine:
                     generation.pool.add(outputs[index].taps.select([*final_norm], kept).numpy())
                 self._finish_reading(slot, generation, outputs[index].scores)
             else:
-                kept = self._verify(generation, round.lanes[index], outputs[index].scores)
+                kept = self._verify(generation, round.lanes[index], outputs[index].scores, len(active) > 1)
                 if not segment.certain:
                     # Replaying recurrent layers is part of what a draft costs.
                     start = self._clock()
@@ -274,7 +274,7 @@ class Engine:
             self._drafting.observe(sequences, round)
             self.on_round([generation for _, generation in decoding], round)
 
-    def _verify(self, generation: Generation, lane: Lane, scores: Scores) -> list[int]:
+    def _verify(self, generation: Generation, lane: Lane, scores: Scores, others_wait: bool) -> list[int]:
         """Sample at the root, and go on while the token drawn is a verified child. Returns the rows kept."""
         tree, row_of = lane.tree, _rows(lane)
         path, accepted, start = [ROOT], list[int](), self._clock()
@@ -291,7 +291,7 @@ class Engine:
                 child = tree.children[path[-1]].get(lane.emitted[-1], -1)
                 if child not in row_of or lane.emitted == ruled:
                     break
-                if not ruled and self._clock() - start > LONGEST_TURN:
+                if others_wait and not ruled and self._clock() - start > LONGEST_TURN:
                     break
                 accepted.append(child)
                 path.append(child)

@@ -9,7 +9,7 @@ _FIRST_ROWS, _FEWEST_ROWS = 16, 4
 # A pass that also reads prompts may take this many times as long as one that does not.
 _SLOWEST_PASS = 2.0
 _PASSES_BETWEEN_PROBES = 12
-# What a reply's sampler may always take in a round, and after how much its round is cut short.
+# What a reply's sampler may always take in a round, and how far ahead of the others it may get.
 _FREE_SECONDS, LONGEST_TURN = 0.002, 0.05
 
 
@@ -38,11 +38,11 @@ class PromptShare:
 
 
 def without_debtors(active: Sequence[Busy]) -> list[Busy]:
-    """A reply whose sampler took more than its share sits out, for as long as others can use the time."""
+    """A reply whose sampler took more than its share sits out, while others can use the time."""
     if (least := min(generation.debt for _, generation in active)) > 0:
         for _, generation in active:
             generation.debt -= least
-    return [pair for pair in active if pair[1].debt <= 0]
+    return [pair for pair in active if pair[1].debt <= LONGEST_TURN]
 
 
 def repay(active: Sequence[Busy], pass_seconds: float, sampled: Sequence[Busy]) -> None:

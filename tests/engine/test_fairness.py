@@ -20,6 +20,16 @@ def start(engine, prompt=PROMPT, tokens=1000, **more):
     return generation
 
 
+def slow_down(generation, model, seconds):
+    draw = generation.sampler.draw
+
+    def slow_draw(logits):
+        model.clock.now += seconds
+        return draw(logits)
+
+    generation.sampler.draw = slow_draw
+
+
 def seconds_per_token(engine, model, generation):
     began = model.clock.now
     while not generation.finish_reason:
@@ -38,16 +48,18 @@ def test_a_long_prompt_and_a_reply_both_go_on(scripted):
 def test_a_slow_sampler_sits_out(scripted):
     engine = scripted.engine(slots=2)
     reply, slow = start(engine, tokens=200), start(engine)
-    draw = slow.sampler.draw
-
-    def slow_draw(logits):
-        scripted.clock.now += 0.3
-        return draw(logits)
-
-    slow.sampler.draw = slow_draw
+    slow_down(slow, scripted, 0.3)
     assert seconds_per_token(engine, scripted, reply) < 2 * 0.024
     assert len(slow.tokens) > 5
     assert seconds_per_token(engine, scripted, slow) < 0.33
+
+
+def test_samplers_that_are_all_slow_still_share_their_passes(scripted):
+    engine = scripted.engine(slots=3)
+    for seconds in (0.03, 0.0301, 0.0302):
+        slow_down(reply := start(engine, tokens=50), scripted, seconds)
+    seconds_per_token(engine, scripted, reply)
+    assert len(scripted.passes) == 50
 
 
 def test_a_long_prompt_is_read_among_endless_short_ones(scripted):
