@@ -44,6 +44,7 @@ PDF = {"type": "document", "source": {"type": "base64", "data": "JVBERi0="}}
 NOTES = {"type": "document", "title": "Notes", "source": {"type": "text", "data": "Tides."}}
 PICTURE = {"type": "image", "source": {"type": "url", "url": "picture.png"}}
 PATCH = {"type": "custom_tool_call", "call_id": "1", "name": "patch", "input": "+ x"}
+SHELL = {"type": "shell_call", "call_id": "1", "action": {"commands": ["ls"]}}
 FOUND = {"type": "function_call", "call_id": "1", "namespace": "notes", "name": "find", "arguments": "[1]"}
 
 
@@ -64,6 +65,12 @@ FOUND = {"type": "function_call", "call_id": "1", "namespace": "notes", "name": 
             {"input": [PATCH, {"type": "compaction"}]},
             "<parameter=input>\n+ x",
             "content.compaction",
+        ),
+        (
+            RESPONSES,
+            {"input": [HI, SHELL, SHELL | {"type": "shell_call_output", "output": "a.txt"}]},
+            "a.txt",
+            None,
         ),
         (RESPONSES, {"input": [HI, FOUND, {"id": "x"}]}, "<function=notes__find>", "content.item_reference"),
     ],

@@ -14,7 +14,6 @@ from spec.server.protocols.chat_common import (
     Chatting,
     OutputFormat,
     ToolName,
-    effort_variables,
     past_call,
     read_arguments,
     with_tools,
@@ -106,6 +105,7 @@ class Messages(Chatting):
         if self.system and messages:
             messages.insert(0, {"role": "system", "content": self._contents.text_of(self.system)})
         thinking = {"enable_thinking": self.thinking.type != "disabled"} if self.thinking else {}
+        effort = {"reasoning_effort": self.output_config.effort} if self.output_config.effort else {}
         choice = self.tool_choice
         return with_tools(
             messages,
@@ -113,7 +113,7 @@ class Messages(Chatting):
             "required" if choice.type in ("any", "tool") else choice.type,
             [choice.name] if choice.type == "tool" else [],
             several_calls=not choice.disable_parallel_tool_use,
-            variables=effort_variables(self.output_config.effort) | thinking,
+            variables=effort | thinking,
         )
 
     def answer(self, service: Service) -> Writer | Object:

@@ -114,7 +114,10 @@ class Chatting(Generating):
     reasoning_budget: Annotated[Integer, Field(ge=-1)] = Field(
         -1,
         validation_alias=AliasChoices(
-            "reasoning_budget_tokens", "thinking_budget_tokens", AliasPath("thinking", "budget_tokens")
+            "reasoning_budget_tokens",
+            "thinking_budget_tokens",
+            "reasoning_budget",
+            AliasPath("thinking", "budget_tokens"),
         ),
     )
     reasoning_budget_message: str | None = None

@@ -61,7 +61,12 @@ def _add_item(item: Object, messages: list[Object], contents: Contents, where: s
             name = full_name(text_at(item, "namespace") or "", text_at(item, "name") or "")
             arguments = item.get("arguments") if kind == "function_call" else {"input": item.get("input", "")}
             turn().setdefault("tool_calls", []).append(past_call(call_id, name, arguments))
-        case "function_call_output" | "custom_tool_call_output":
+        case other if other.endswith("_call") and call_id:  # of a tool that the client has built in
+            arguments = item.get("action") or item.get("operation") or item.get("arguments")
+            turn().setdefault("tool_calls", []).append(
+                past_call(call_id, other.removesuffix("_call"), arguments)
+            )
+        case other if other.endswith("_output") and ("output" in item or other == "function_call_output"):
             messages.append({"role": "tool", "content": text("output"), "tool_call_id": call_id})
         case other:
             contents.leave_out(other)
