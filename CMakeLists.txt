@@ -9,8 +9,10 @@ option(SPEC_CHECK "Build the stand-alone check of the kernels, and not the Pytho
 find_package(Threads REQUIRED)
 add_library(kernels OBJECT
   kernels/attention.cpp
+  kernels/attention_jobs.cpp
   kernels/bandwidth.cpp
   kernels/batch.cpp
+  kernels/cache_entry.cpp
   kernels/convolution.cpp
   kernels/delta_net.cpp
   kernels/dispatch.cpp

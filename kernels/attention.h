@@ -34,14 +34,9 @@ class Attention {
   void inject(const Rows& keys_and_values, const Batch& batch) const;
 
  private:
-  struct Job;
+  class Pass;
   Rows with_spanning_norms(const Rows& qkv) const;
   void reserve(const Rows& rows, int heads, const Batch& batch) const;
-  void store_all(const Rows& rows, const Batch& batch) const;
-  std::vector<Job> plan(const Batch& batch) const;
-  void position_head(const float* head, const std::optional<Norm>& norm, const Rotations& rotations, int row, float* out) const;
-  void store(const Rows& rows, const Rotations& rotations, const Batch::Sequence& sequence, int kv_head, float* scratch) const;
-  void attend(const Rows& qkv, const Batch& batch, const Rotations& rotations, const Job& job, float* scratch, Rows& out) const;
 
   std::shared_ptr<Device> device_;
   int layer_;

@@ -22,9 +22,6 @@ struct Batch {
     std::shared_ptr<KvCache> cache;
     int first_row, rows, committed, first_seat;
     std::optional<RecurrentWalk> walk;
-
-    // The extra line keeps the queries' scores out of each other's cache sets.
-    int score_stride() const { return static_cast<int>(round_up(first_seat + rows, kPagePositions)) + 16; }
   };
   struct Context {
     int direct;  // as in Query

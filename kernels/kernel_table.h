@@ -4,51 +4,13 @@
 // and static functions, since the linker would be free to pick their copy of anything shared.
 #pragma once
 
+#include "attention_task.h"
 #include "half.h"
 #include "tile_format.h"
 
 namespace spec {
 
-constexpr int kPagePositions = 64;
 constexpr int kScanValues = 64;
-constexpr int kStrip = 16;  // floats in a cache line, and in the widest vector
-
-// One query head of one row. Its context is cache seats [0, direct), then the seats in `tail`.
-// It sees that context from the position `first` on.
-struct Query {
-  int first, direct;
-  int tail_length;
-  const int* tail;
-  const float* sink = nullptr;  // a score that takes part in the softmax, and has no value
-};
-
-// One head's key or value at one position: some float16 numbers, and then some bytes.
-// With 16 bits, the numbers are the entry. With 8 or 4, each is the scale of a block of 32 codes,
-// which are signed bytes, or nibbles plus 8 with codes i and i + 16 in one byte.
-struct EntryLayout {
-  int bits, halves, codes;
-  int bytes = 2 * halves + codes;
-};
-
-// Queries that read the same key/value head. A page holds, for each such head, the keys transposed
-// (numbers [halves][64], then bytes [codes][64]), and then the values' entries one after another.
-// A latent cache has values only, which are their own keys.
-struct AttentionTask {
-  const uint8_t* const* pages;
-  size_t head_offset;
-  EntryLayout keys, values;
-  int head_size;
-  int padded_size;  // head_size rounded up to 32
-  int count;
-  const Query* queries;
-  const float* vectors;  // already scaled: [count][padded_size], or if latent [count / kStrip][head_size][kStrip]
-  float* scores;         // scratch, [count][score_stride]
-  int score_stride;      // past every seat's page
-  float* page;           // scratch, [64 * (padded_size + kStrip)]
-  float* output;         // [count][padded_size]
-  int first_seat = 0;    // a page's start, at or before every query's `first` and `direct`
-  float soft_cap = 0;    // scores become cap * tanh(score / cap); 0 leaves them
-};
 
 // One row's visit to kStrip columns of a delta net's matrix, [size][kStrip].
 // The matrix first takes an earlier row's update, decay * matrix + old_key x change.
@@ -88,12 +50,13 @@ struct KernelTable {
   void (*convolve)(const float* const* inputs, const float* weights, int filter_size, int size, float* out);
   void (*delta_step)(const DeltaStep& step);
   void (*to_halves)(const float* x, int size, Half* out);
-  void (*attend)(const AttentionTask& task);
-  // Latent attention's three stages, each over a range: of seats from a page's start, of queries, and of
-  // output columns in multiples of 32.
-  void (*score_latent)(const AttentionTask& task, int first, int end);
-  void (*weigh)(const AttentionTask& task, int first, int end);
-  void (*blend)(const AttentionTask& task, int first, int end);
+  // These two take whole blocks of 32, and return the step of their codes.
+  Half (*round_entry)(const Half* values, int size, int16_t* codes);
+  float (*round_query)(const float* values, int size, int16_t* codes);
+  // Writes each query's result for a chunk of positions: `width` sums, and then their Softmax.
+  void (*attend)(const AttentionTask& task, int chunk, float* out);
+  // Adds one such result to another.
+  void (*merge_chunk)(float* sums, const float* added, int width);
   // The start of the first run of kScanValues that may hold a value over `floor`, or of the short last run.
   int64_t (*skip_below)(const float* values, int64_t first, int64_t size, float floor);
   // Reads a multiple of 256 bytes as fast as it can, and returns something that depends on them all.

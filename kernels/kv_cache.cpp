@@ -1,73 +1,50 @@
 #include "kv_cache.h"
 
 #include <algorithm>
-#include <cmath>
+
+#include "cache_entry.h"
 
 namespace spec {
-
-namespace {
-
-constexpr int kLargestHead = 4096;
-
-EntryLayout entry_layout(int bits, int size) {
-  require(bits == 16 || bits == 8 || bits == 4, "a cache holds 16, 8 or 4 bits");
-  const int blocks = (size + kBlockInputs - 1) / kBlockInputs;
-  return bits == 16 ? EntryLayout{bits, size, 0} : EntryLayout{bits, blocks, blocks * 4 * bits};
-}
-
-// Rounds a block as GGUF's Q8_0 or Q4_0 does, and returns its scale.
-Half round_block(const float* x, int bits, uint8_t* codes) {
-  float extreme = 0, poison = 0;
-  for (int i = 0; i < kBlockInputs; i++) {
-    if (std::fabs(x[i]) > std::fabs(extreme)) extreme = x[i];
-    poison += 0 * x[i];
-  }
-  const float scale = (bits == 8 ? std::fabs(extreme) / 127 : extreme / -8) + poison;
-  const bool usable = std::fabs(scale) > 1e-30f;
-  const float inverse = usable ? 1 / scale : 0;
-  const auto scaled = [&](int i) { return usable ? x[i] * inverse : 0; };
-  const auto nibble = [&](int i) { return std::min(15, static_cast<int>(scaled(i) + 8.5f)); };
-  for (int i = 0; i < 4 * bits; i++)
-    codes[i] = bits == 8 ? static_cast<int>(scaled(i) + std::copysign(0.5f, scaled(i))) : nibble(i) | nibble(i + 16) << 4;
-  return to_half(scale);
-}
-
-}  // namespace
 
 CacheLayer::CacheLayer(const CacheShape& shape, size_t offset) : offset(offset) {
   const auto [count, size, key_bits, value_bits, sliding] = shape;
   slides = sliding;
   require(count > 0 && size > 0 && size <= kLargestHead, "a cache's size is out of range");
   heads = count, head_size = size, padded_size = static_cast<int>(round_up(size, kBlockInputs));
-  keys = key_bits ? entry_layout(key_bits, head_size) : EntryLayout{0, 0, 0};
+  keys = key_bits ? entry_layout(key_bits, padded_size) : EntryLayout{0, 0};
   values = entry_layout(value_bits, padded_size);
 }
 
-uint8_t* CacheLayer::value_at(int head, int seat) const {
-  return pages[seat / kPagePositions] + head_offset(head) + keys.bytes * kPagePositions + seat % kPagePositions * values.bytes;
-}
-
 template <class Visit>
-void CacheLayer::for_key(int head, int seat, const Visit& visit) const {
-  uint8_t* page = pages[seat / kPagePositions] + head_offset(head);
-  const int within = seat % kPagePositions, halves = keys.halves, bytes = keys.bytes;
-  for (int i = 0; i < halves; i++) visit(2 * i, reinterpret_cast<Half*>(page) + i * kPagePositions + within);
-  for (int i = 2 * halves; i < bytes; i++) visit(i, page + i * kPagePositions + within);
+void CacheLayer::for_entry(Side side, int head, int seat, const Visit& visit) const {
+  const int within = seat % kPagePositions, scales = layout(side).scales, bytes = layout(side).code_bytes;
+  uint8_t* part = pages[seat / kPagePositions] + head_offset(head) + (side == Side::Value ? keys.bytes * kPagePositions : 0);
+  for (int i = 0; i < scales; i++) visit(2 * i, part + 2 * (i * kPagePositions + within), Half{});
+  uint8_t* codes = part + 2 * scales * kPagePositions;
+  const auto visit_key = [&](auto pair) {
+    uint8_t* first = codes + within / kStrip * kStrip * bytes + within % kStrip * sizeof pair;
+    for (int at = 0; at < bytes; at += sizeof pair) visit(2 * scales + at, first + at * kStrip, pair);
+  };
+  const auto visit_value = [&](auto unit) {
+    uint8_t* first = codes + (within / 2 * 2 * kStrip + within % 2) * sizeof unit;
+    for (int at = 0; at < bytes; at += kStrip * sizeof unit)
+      for (size_t i = 0; i < kStrip * sizeof unit; i += sizeof unit) visit(2 * scales + at + i, first + at * kPagePositions + 2 * i, unit);
+  };
+  if (layout(side).bits == 16) side == Side::Key ? visit_key(uint32_t{}) : visit_value(uint16_t{});
+  else side == Side::Key ? visit_key(uint16_t{}) : visit_value(uint8_t{});
 }
 
-void CacheLayer::put_key(int head, int seat, const uint8_t* entry) const {
-  for_key(head, seat, [entry](int offset, auto* place) { std::memcpy(place, entry + offset, sizeof *place); });
+void CacheLayer::put(Side side, int head, int seat, const uint8_t* entry) const {
+  for_entry(side, head, seat, [entry](size_t at, uint8_t* place, auto unit) { std::memcpy(place, entry + at, sizeof unit); });
 }
 
-void CacheLayer::get_key(int head, int seat, uint8_t* entry) const {
-  for_key(head, seat, [entry](int offset, auto* place) { std::memcpy(entry + offset, place, sizeof *place); });
+void CacheLayer::get(Side side, int head, int seat, uint8_t* entry) const {
+  for_entry(side, head, seat, [entry](size_t at, const uint8_t* place, auto unit) { std::memcpy(entry + at, place, sizeof unit); });
 }
 
 void CacheLayer::move(int head, int from, int to) const {
-  uint8_t key[2 * kLargestHead];
-  get_key(head, from, key);
-  put_key(head, to, key);
-  std::copy_n(value_at(head, from), values.bytes, value_at(head, to));
+  Entry entry;
+  for (const Side side : {Side::Key, Side::Value}) get(side, head, from, entry.bytes), put(side, head, to, entry.bytes);
 }
 
 KvCache::KvCache(std::shared_ptr<Device> device, std::vector<CacheShape> shapes)
@@ -162,34 +139,29 @@ std::unique_ptr<KvCache> KvCache::fork(int seats) {
   return copy;
 }
 
-void KvCache::encode(const EntryLayout& layout, int size, const float* head, uint8_t* entry) const {
-  Half* halves = reinterpret_cast<Half*>(entry);
-  if (layout.bits == 16) return device->kernels.to_halves(head, size, halves);
-  for (int block = 0; block < layout.halves; block++) {
-    float padded[kBlockInputs] = {};
-    std::copy_n(head + block * kBlockInputs, std::min(kBlockInputs, size - block * kBlockInputs), padded);
-    halves[block] = round_block(padded, layout.bits, entry + 2 * layout.halves + block * 4 * layout.bits);
-  }
-}
-
-void KvCache::decode(const EntryLayout& layout, int size, const uint8_t* entry, float* head) const {
-  const Half* halves = reinterpret_cast<const Half*>(entry);
-  const uint8_t* codes = entry + 2 * layout.halves;
-  for (int i = 0; i < size; i++) {
-    const int block = i / kBlockInputs;
-    if (layout.bits == 16) head[i] = to_float(halves[i]);
-    else if (layout.bits == 8) head[i] = to_float(halves[block]) * static_cast<int8_t>(codes[i]);
-    else head[i] = to_float(halves[block]) * ((codes[block * 16 + i % 16] >> (i & 16) / 4 & 15) - 8);
-  }
-}
-
-void KvCache::write(int index, int head, int seat, const float* key, const float* value, uint8_t* scratch) {
+void KvCache::write(int index, int head, int seat, const float* key, const float* value) {
   const CacheLayer& layer = layers_[index];
-  if (!layer.latent()) {
-    encode(layer.keys, layer.head_size, key, scratch);
-    layer.put_key(head, seat, scratch);
+  Entry entry;
+  for (const Side side : {Side::Key, Side::Value}) {
+    if (side == Side::Key && layer.latent()) continue;
+    entry.encode(device->kernels, layer.layout(side), layer.head_size, side == Side::Key ? key : value);
+    layer.put(side, head, seat, entry.bytes);
   }
-  encode(layer.values, layer.head_size, value, layer.value_at(head, seat));
+}
+
+template <class Visit>
+void KvCache::for_saved(const CacheLayer& layer, int first, int seats, const Visit& visit) const {
+  const int first_page = first / kPagePositions, end = first + seats;
+  device->pool.run((end + kPagePositions - 1) / kPagePositions - first_page, [&](int task, int) {
+    const int start = (first_page + task) * kPagePositions;
+    for (int head = 0; head < layer.heads; head++) {
+      for (int seat = std::max(first, start); seat < std::min(end, start + kPagePositions); seat++) {
+        const size_t at = (seat - first) * layer.seat_bytes(), key = layer.saved_bytes(Side::Key);
+        if (!layer.latent()) visit(Side::Key, head, seat, at + head * key);
+        visit(Side::Value, head, seat, at + layer.heads * key + head * layer.saved_bytes(Side::Value));
+      }
+    }
+  });
 }
 
 void KvCache::read_layer(int index, int first, int seats, uint8_t* out) {
@@ -197,10 +169,11 @@ void KvCache::read_layer(int index, int first, int seats, uint8_t* out) {
   const CacheLayer& own = layer(index);
   require(first >= 0 && int64_t{first} + seats <= capacity(), "the entries are outside the cache");
   reserve(index, first, first + seats);
-  for (int seat = first; seat < first + seats; seat++) {
-    for (int head = 0; head < own.heads; head++, out += own.keys.bytes) own.get_key(head, seat, out);
-    for (int head = 0; head < own.heads; head++) out = std::copy_n(own.value_at(head, seat), own.value_bytes(), out);
-  }
+  for_saved(own, first, seats, [&](Side side, int head, int seat, size_t at) {
+    Entry entry;
+    own.get(side, head, seat, entry.bytes);
+    entry.save(device->kernels, own.layout(side), own.head_size, out + at);
+  });
 }
 
 void KvCache::write_layer(int index, int first, int seats, const uint8_t* entries) {
@@ -209,11 +182,11 @@ void KvCache::write_layer(int index, int first, int seats, const uint8_t* entrie
   require(first >= 0 && first < 1 << 30, "the entries are outside the cache");
   reserve(index, first, first + seats);
   own_pages_from(first);
-  for (int seat = first; seat < first + seats; seat++) {
-    for (int head = 0; head < own.heads; head++, entries += own.keys.bytes) own.put_key(head, seat, entries);
-    for (int head = 0; head < own.heads; head++, entries += own.value_bytes())
-      std::copy_n(entries, own.value_bytes(), own.value_at(head, seat));
-  }
+  for_saved(own, first, seats, [&](Side side, int head, int seat, size_t at) {
+    Entry entry;
+    entry.restore(device->kernels, own.layout(side), own.head_size, entries + at);
+    own.put(side, head, seat, entry.bytes);
+  });
 }
 
 void KvCache::drop(int first, int count, int seats, const std::vector<Rope>& ropes) {
@@ -231,18 +204,17 @@ void KvCache::drop(int first, int count, int seats, const std::vector<Rope>& rop
   own_pages_from(first);
   for_heads([&](int index, int head) {
     const CacheLayer& layer = layers_[index];
-    const EntryLayout& layout = layer.latent() ? layer.values : layer.keys;
-    alignas(Half) uint8_t copy[2 * kLargestHead];
+    const Side side = layer.latent() ? Side::Value : Side::Key;
+    Entry entry;
     float key[kLargestHead];
     for (int seat = first; seat < seats - count; seat++) {
       layer.move(head, seat + count, seat);
       if (!back[index].rope.pairs()) continue;
-      layer.get_key(head, seat, copy);
-      uint8_t* entry = layer.latent() ? layer.value_at(head, seat) : copy;
-      decode(layout, layer.head_size, entry, key);
+      layer.get(side, head, seat, entry.bytes);
+      entry.decode(layer.layout(side), layer.head_size, key);
       back[index].apply(0, key);
-      encode(layout, layer.head_size, key, entry);
-      layer.put_key(head, seat, copy);
+      entry.encode(device->kernels, layer.layout(side), layer.head_size, key);
+      layer.put(side, head, seat, entry.bytes);
     }
   });
 }

@@ -14,22 +14,23 @@ namespace spec {
 // With no key bits it is latent: a value is its own key.
 using CacheShape = std::tuple<int, int, int, int, bool>;
 
-// One layer's part of a cache's pages. AttentionTask describes the layout.
+enum class Side { Key, Value };
+
+// One layer's part of a cache's pages. attention_task.h describes the layout.
 struct CacheLayer {
   CacheLayer(const CacheShape& shape, size_t offset);
 
   bool latent() const { return keys.bits == 0; }
+  const EntryLayout& layout(Side side) const { return side == Side::Key ? keys : values; }
   size_t head_offset(int head) const { return static_cast<size_t>(head) * (keys.bytes + values.bytes) * kPagePositions; }
   size_t page_bytes() const { return head_offset(heads); }
-  int value_bytes() const { return values.bits == 16 ? 2 * head_size : values.bytes; }  // without padding
-  size_t seat_bytes() const { return static_cast<size_t>(heads) * (keys.bytes + value_bytes()); }
+  // Outside the cache, 16 bits are plain float16 numbers with no padding.
+  size_t saved_bytes(Side side) const { return layout(side).bits == 16 ? 2 * head_size : layout(side).bytes; }
+  size_t seat_bytes() const { return heads * (saved_bytes(Side::Key) + saved_bytes(Side::Value)); }
 
-  uint8_t* value_at(int head, int seat) const;
-  // Calls visit(offset in the entry, its place in the page) for each number and byte of a key.
-  template <class Visit>
-  void for_key(int head, int seat, const Visit& visit) const;
-  void put_key(int head, int seat, const uint8_t* entry) const;
-  void get_key(int head, int seat, uint8_t* entry) const;
+  // An entry is its scales and then its codes.
+  void put(Side side, int head, int seat, const uint8_t* entry) const;
+  void get(Side side, int head, int seat, uint8_t* entry) const;
   void move(int head, int from, int to) const;
 
   int heads, head_size, padded_size;
@@ -37,6 +38,11 @@ struct CacheLayer {
   bool slides;
   size_t offset;  // in a page of its set
   std::vector<uint8_t*> pages;
+
+ private:
+  // Calls visit(offset in the entry, place in the page, a number of the type that is there) for all of an entry.
+  template <class Visit>
+  void for_entry(Side side, int head, int seat, const Visit& visit) const;
 };
 
 // One sequence's keys and values in pages that are added as it grows. Layers that slide have pages of their own.
@@ -47,7 +53,7 @@ class KvCache {
 
   // The caller holds the device's mutex for these.
   void reserve(int layer, int first, int end);
-  void write(int layer, int head, int seat, const float* key, const float* value, uint8_t* scratch);
+  void write(int layer, int head, int seat, const float* key, const float* value);
   const CacheLayer& layer(int index) const;
 
   // Moves seat first + path[i] to first + i, and frees the pages well past those.
@@ -81,8 +87,9 @@ class KvCache {
   // Calls visit(layer's index, head) for each head of each layer, on the pool's threads.
   template <class Visit>
   void for_heads(const Visit& visit) const;
-  void encode(const EntryLayout& layout, int size, const float* head, uint8_t* entry) const;
-  void decode(const EntryLayout& layout, int size, const uint8_t* entry, float* head) const;
+  // Calls visit(side, head, seat, offset in the saved seats) for each entry of some seats, on the pool's threads.
+  template <class Visit>
+  void for_saved(const CacheLayer& layer, int first, int seats, const Visit& visit) const;
 
   std::vector<CacheShape> shapes_;
   std::vector<CacheLayer> layers_;

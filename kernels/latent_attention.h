@@ -12,14 +12,9 @@ class LatentAttention {
   Rows apply(const Rows& queries, const Rows& entries, const Batch& batch) const;
 
  private:
-  struct Job;
+  class Pass;
   int size() const { return rank() + 2 * rope_.pairs(); }
   int rank() const { return static_cast<int>(norm_.weight.size()); }
-  std::vector<Job> plan(const Batch& batch) const;
-  void store(const Rows& entries, const Batch& batch) const;
-  AttentionTask start(const Rows& queries, const Batch& batch, Job& job, float* scratch) const;
-  void finish(const Job& job, const AttentionTask& task, int first, int end, Rows& out) const;
-  void run_together(const Rows& queries, const Batch& batch, std::vector<Job>& jobs, Rows& out) const;
 
   std::shared_ptr<Device> device_;
   int layer_, heads_;

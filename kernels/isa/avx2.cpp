@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kLanes = 8;
 // Of 16 registers, 4 hold sums, and most of a block's weights wait in L1.
-constexpr int kWeightVectors = 2, kDotRows = 2, kFloatSums = 12;
+constexpr int kWeightVectors = 2, kDotRows = 2, kFloatSums = 12, kPairRows = 6;
 constexpr ptrdiff_t kPrefetchBytes = 1024, kBusyPrefetchBytes = 2048;  // the best on Zen 3
 constexpr int kLateRows = 4;
 
@@ -20,7 +20,19 @@ SPEC_INLINE void prefetch(const void* p, ptrdiff_t bytes) {
   _mm_prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(p) + bytes), _MM_HINT_T1);
 }
 
-SPEC_INLINE Words load_words(const uint8_t* p) { return _mm256_loadu_si256(reinterpret_cast<const Words*>(p)); }
+SPEC_INLINE Words load_words(const void* p) { return _mm256_loadu_si256(static_cast<const Words*>(p)); }
+SPEC_INLINE void store_words(void* p, Words a) { _mm256_storeu_si256(static_cast<Words*>(p), a); }
+SPEC_INLINE void load_columns(const void* p, size_t stride, Words* out) {
+  const auto at = [&](int row) { return load_128(static_cast<const uint8_t*>(p) + row * stride); };
+  const auto rows = [&](int row) { return _mm256_inserti128_si256(_mm256_castsi128_si256(at(row)), at(row + 4), 1); };
+  const Words a = rows(0), b = rows(1), c = rows(2), d = rows(3);
+  const Words low_ab = _mm256_unpacklo_epi32(a, b), high_ab = _mm256_unpackhi_epi32(a, b);
+  const Words low_cd = _mm256_unpacklo_epi32(c, d), high_cd = _mm256_unpackhi_epi32(c, d);
+  out[0] = _mm256_unpacklo_epi64(low_ab, low_cd), out[1] = _mm256_unpackhi_epi64(low_ab, low_cd);
+  out[2] = _mm256_unpacklo_epi64(high_ab, high_cd), out[3] = _mm256_unpackhi_epi64(high_ab, high_cd);
+}
+SPEC_INLINE Words to_high_bytes(const uint8_t* p) { return _mm256_slli_epi16(_mm256_cvtepu8_epi16(load_128(p)), 8); }
+SPEC_INLINE Words scale_shorts(Words a, Words b) { return _mm256_mulhrs_epi16(a, b); }
 SPEC_INLINE Words widen(const uint8_t* p) { return _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(p))); }
 SPEC_INLINE Words widen(const uint16_t* p) { return _mm256_cvtepu16_epi32(load_128(p)); }
 SPEC_INLINE Words look_up(const uint8_t* table, Words codes) {
@@ -50,8 +62,10 @@ SPEC_INLINE Words round_to_words(Floats a) { return _mm256_cvtps_epi32(a); }
 SPEC_INLINE Words as_words(Floats a) { return _mm256_castps_si256(a); }
 SPEC_INLINE Floats as_floats(Words a) { return _mm256_castsi256_ps(a); }
 SPEC_INLINE Floats to_floats(Words a) { return _mm256_cvtepi32_ps(a); }
+SPEC_INLINE __m128i to_shorts(Words a) { return _mm_packs_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1)); }
+SPEC_INLINE void store_shorts(int16_t* p, Words a) { _mm_storeu_si128(reinterpret_cast<__m128i*>(p), to_shorts(a)); }
 SPEC_INLINE void store_bytes(int8_t* p, Words a) {
-  const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1));
+  const __m128i shorts = to_shorts(a);
   _mm_storel_epi64(reinterpret_cast<__m128i*>(p), _mm_packs_epi16(shorts, shorts));
 }
 
@@ -83,6 +97,29 @@ SPEC_INLINE float fold_lanes(Floats a, Combine combine) {
 SPEC_INLINE float lane_sum(Floats a) { return fold_lanes(a, [](Floats x, Floats y) { return add(x, y); }); }
 SPEC_INLINE float lane_max(Floats a) { return fold_lanes(a, [](Floats x, Floats y) { return maximum(x, y); }); }
 
+// Left alone, GCC reorders integer sums into trees, which spills them.
+SPEC_INLINE void pin([[maybe_unused]] Words& sum) {
+#ifdef __GNUC__
+  asm volatile("" : "+x"(sum));
+#endif
+}
+
+struct PairSums {
+  Words words;
+
+  SPEC_INLINE void start() { words = _mm256_setzero_si256(); }
+  SPEC_INLINE Words total() const { return words; }
+  SPEC_INLINE void add(Words a, Words b) {
+#ifdef __GNUC__
+    // With the intrinsics GCC copies sums between registers, and there are none to spare.
+    Words products;
+    asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(words), "=&x"(products) : "x"(a), "x"(b));
+#else
+    words = _mm256_add_epi32(words, _mm256_madd_epi16(a, b));
+#endif
+  }
+};
+
 // Sums pairs of products in 16 bits for as long as they cannot overflow. Unsigned 8-bit codes would
 // overflow at once, so they are made signed, which needs no bias, and lend their sign to the input.
 template <int Bits, bool Biased>
@@ -106,13 +143,6 @@ struct Dot {
     pin(words);
   }
   SPEC_INLINE Words total() const { return Biased && Bits < 8 ? _mm256_add_epi32(words, splat_word(*bias)) : words; }
-
-  // Left alone, GCC reorders these sums into trees, which spills them.
-  static SPEC_INLINE void pin([[maybe_unused]] Words& sum) {
-#ifdef __GNUC__
-    asm volatile("" : "+x"(sum));
-#endif
-  }
 };
 
 }  // namespace

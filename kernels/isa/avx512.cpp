@@ -13,7 +13,7 @@ namespace {
 
 constexpr int kLanes = 16;
 // Of 32 registers, 16 hold a block's weights and 8 its sums.
-constexpr int kWeightVectors = 2, kDotRows = 4, kFloatSums = 24;
+constexpr int kWeightVectors = 2, kDotRows = 4, kFloatSums = 24, kPairRows = 8;
 constexpr ptrdiff_t kPrefetchBytes = 6144, kBusyPrefetchBytes = 6144;
 constexpr int kLateRows = 4;
 
@@ -26,7 +26,22 @@ SPEC_INLINE void prefetch(const void* p, ptrdiff_t bytes) {
   _mm_prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(p) + bytes), _MM_HINT_T1);
 }
 
-SPEC_INLINE Words load_words(const uint8_t* p) { return _mm512_loadu_si512(p); }
+SPEC_INLINE Words load_words(const void* p) { return _mm512_loadu_si512(p); }
+SPEC_INLINE void store_words(void* p, Words a) { _mm512_storeu_si512(p, a); }
+SPEC_INLINE void load_columns(const void* p, size_t stride, Words* out) {
+  const auto at = [&](int row) { return load_128(static_cast<const uint8_t*>(p) + row * stride); };
+  const auto rows = [&](int row) {
+    const Words two = _mm512_inserti32x4(_mm512_castsi128_si512(at(row)), at(row + 4), 1);
+    return _mm512_inserti32x4(_mm512_inserti32x4(two, at(row + 8), 2), at(row + 12), 3);
+  };
+  const Words a = rows(0), b = rows(1), c = rows(2), d = rows(3);
+  const Words low_ab = _mm512_unpacklo_epi32(a, b), high_ab = _mm512_unpackhi_epi32(a, b);
+  const Words low_cd = _mm512_unpacklo_epi32(c, d), high_cd = _mm512_unpackhi_epi32(c, d);
+  out[0] = _mm512_unpacklo_epi64(low_ab, low_cd), out[1] = _mm512_unpackhi_epi64(low_ab, low_cd);
+  out[2] = _mm512_unpacklo_epi64(high_ab, high_cd), out[3] = _mm512_unpackhi_epi64(high_ab, high_cd);
+}
+SPEC_INLINE Words to_high_bytes(const uint8_t* p) { return _mm512_slli_epi16(_mm512_cvtepu8_epi16(load_256(p)), 8); }
+SPEC_INLINE Words scale_shorts(Words a, Words b) { return _mm512_mulhrs_epi16(a, b); }
 SPEC_INLINE Words widen(const uint8_t* p) { return _mm512_cvtepu8_epi32(load_128(p)); }
 SPEC_INLINE Words widen(const uint16_t* p) { return _mm512_cvtepu16_epi32(load_256(p)); }
 SPEC_INLINE Words look_up(const uint8_t* table, Words codes) {
@@ -46,6 +61,9 @@ SPEC_INLINE Words round_to_words(Floats a) { return _mm512_cvtps_epi32(a); }
 SPEC_INLINE Words as_words(Floats a) { return _mm512_castps_si512(a); }
 SPEC_INLINE Floats as_floats(Words a) { return _mm512_castsi512_ps(a); }
 SPEC_INLINE Floats to_floats(Words a) { return _mm512_cvtepi32_ps(a); }
+SPEC_INLINE void store_shorts(int16_t* p, Words a) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(p), _mm512_cvtepi32_epi16(a));
+}
 SPEC_INLINE void store_bytes(int8_t* p, Words a) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(p), _mm512_cvtepi32_epi8(a));
 }
@@ -68,6 +86,20 @@ SPEC_INLINE Floats maximum(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 SPEC_INLINE Floats minimum(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 SPEC_INLINE float lane_sum(Floats a) { return _mm512_reduce_add_ps(a); }
 SPEC_INLINE float lane_max(Floats a) { return _mm512_reduce_max_ps(a); }
+
+struct PairSums {
+  Words words;
+
+  SPEC_INLINE void start() { words = _mm512_setzero_si512(); }
+  SPEC_INLINE Words total() const { return words; }
+  SPEC_INLINE void add(Words a, Words b) {
+#if defined(__GNUC__) && !defined(__clang__)
+    asm volatile("vpdpwssd %2, %1, %0" : "+v"(words) : "v"(a), "v"(b));  // as in Dot
+#else
+    words = _mm512_dpwssd_epi32(words, a, b);
+#endif
+  }
+};
 
 template <int Bits, bool Biased>
 struct Dot {

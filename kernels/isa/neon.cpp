@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kLanes = 4;
 // Of 32 registers, 16 hold a block's weights and 8 its sums.
-constexpr int kWeightVectors = 2, kDotRows = 4, kFloatSums = 24;
+constexpr int kWeightVectors = 2, kDotRows = 4, kFloatSums = 24, kPairRows = 6;
 constexpr ptrdiff_t kPrefetchBytes = 4096, kBusyPrefetchBytes = 4096;
 constexpr int kLateRows = 0;
 
@@ -20,7 +20,19 @@ SPEC_INLINE void prefetch(const void* p, ptrdiff_t bytes) {
 }
 SPEC_INLINE uint8x8_t load_32(const void* p) { return vreinterpret_u8_u32(vdup_n_u32(read_unaligned<uint32_t>(p))); }
 
-SPEC_INLINE Words load_words(const uint8_t* p) { return vreinterpretq_u32_u8(vld1q_u8(p)); }
+SPEC_INLINE Words load_words(const void* p) { return vreinterpretq_u32_u8(vld1q_u8(static_cast<const uint8_t*>(p))); }
+SPEC_INLINE void store_words(void* p, Words a) { vst1q_u8(static_cast<uint8_t*>(p), vreinterpretq_u8_u32(a)); }
+SPEC_INLINE void load_columns(const void* p, size_t stride, Words* out) {
+  const auto at = [&](int row) { return load_words(static_cast<const uint8_t*>(p) + row * stride); };
+  const Words low_ac = vzip1q_u32(at(0), at(2)), high_ac = vzip2q_u32(at(0), at(2));
+  const Words low_bd = vzip1q_u32(at(1), at(3)), high_bd = vzip2q_u32(at(1), at(3));
+  out[0] = vzip1q_u32(low_ac, low_bd), out[1] = vzip2q_u32(low_ac, low_bd);
+  out[2] = vzip1q_u32(high_ac, high_bd), out[3] = vzip2q_u32(high_ac, high_bd);
+}
+SPEC_INLINE Words to_high_bytes(const uint8_t* p) { return vreinterpretq_u32_u16(vshll_n_u8(vld1_u8(p), 8)); }
+SPEC_INLINE Words scale_shorts(Words a, Words b) {
+  return vreinterpretq_u32_s16(vqrdmulhq_s16(vreinterpretq_s16_u32(a), vreinterpretq_s16_u32(b)));
+}
 SPEC_INLINE Words widen(const uint8_t* p) { return vmovl_u16(vget_low_u16(vmovl_u8(load_32(p)))); }
 SPEC_INLINE Words widen(const uint16_t* p) { return vmovl_u16(vld1_u16(p)); }
 SPEC_INLINE Words look_up(const uint8_t* table, Words codes) {
@@ -42,6 +54,7 @@ SPEC_INLINE Words round_to_words(Floats a) { return vreinterpretq_u32_s32(vcvtnq
 SPEC_INLINE Words as_words(Floats a) { return vreinterpretq_u32_f32(a); }
 SPEC_INLINE Floats as_floats(Words a) { return vreinterpretq_f32_u32(a); }
 SPEC_INLINE Floats to_floats(Words a) { return vcvtq_f32_s32(vreinterpretq_s32_u32(a)); }
+SPEC_INLINE void store_shorts(int16_t* p, Words a) { vst1_s16(p, vreinterpret_s16_u16(vmovn_u32(a))); }
 SPEC_INLINE void store_bytes(int8_t* p, Words a) {
   const uint16x4_t shorts = vmovn_u32(a);
   const uint32_t bytes = vget_lane_u32(vreinterpret_u32_u8(vmovn_u16(vcombine_u16(shorts, shorts))), 0);
@@ -66,6 +79,18 @@ SPEC_INLINE Floats maximum(Floats a, Floats b) { return vmaxq_f32(a, b); }
 SPEC_INLINE Floats minimum(Floats a, Floats b) { return vminq_f32(a, b); }
 SPEC_INLINE float lane_sum(Floats a) { return vaddvq_f32(a); }
 SPEC_INLINE float lane_max(Floats a) { return vmaxvq_f32(a); }
+
+// No instruction adds a pair's products, so they are kept apart until the end.
+struct PairSums {
+  int32x4_t low, high;
+
+  SPEC_INLINE void start() { low = high = vdupq_n_s32(0); }
+  SPEC_INLINE Words total() const { return vreinterpretq_u32_s32(vpaddq_s32(low, high)); }
+  SPEC_INLINE void add(Words a, Words b) {
+    const int16x8_t left = vreinterpretq_s16_u32(a), right = vreinterpretq_s16_u32(b);
+    low = vmlal_s16(low, vget_low_s16(left), vget_low_s16(right)), high = vmlal_high_s16(high, left, right);
+  }
+};
 
 // Both sides of the instruction are signed, so 8-bit codes are made signed, which needs no bias.
 template <int Bits, bool Biased>

@@ -6,7 +6,7 @@ namespace {
 
 constexpr int kLanes = 4;
 // With one row at a time each format has one kernel, which keeps this file quick to compile.
-constexpr int kWeightVectors = 1, kDotRows = 1, kFloatSums = 8;
+constexpr int kWeightVectors = 1, kDotRows = 1, kFloatSums = 8, kPairRows = 2;
 constexpr ptrdiff_t kPrefetchBytes = 0, kBusyPrefetchBytes = 0;
 constexpr int kLateRows = 0;
 
@@ -14,6 +14,7 @@ template <class T>
 struct Lanes { T lane[kLanes]; };
 using Floats = Lanes<float>;
 using Words = Lanes<uint32_t>;
+struct Shorts { int16_t lane[2 * kLanes]; };
 
 template <class F>
 SPEC_INLINE auto each(F value_of) {
@@ -24,7 +25,19 @@ SPEC_INLINE auto each(F value_of) {
 
 SPEC_INLINE void prefetch(const void*, ptrdiff_t) {}
 
-SPEC_INLINE Words load_words(const uint8_t* p) { return read_unaligned<Words>(p); }
+SPEC_INLINE Words load_words(const void* p) { return read_unaligned<Words>(p); }
+SPEC_INLINE void store_words(void* p, Words a) { std::memcpy(p, &a, sizeof a); }
+SPEC_INLINE void load_columns(const void* p, size_t stride, Words* out) {
+  for (int word = 0; word < 4; word++)
+    out[word] = each([&](int i) { return read_unaligned<uint32_t>(static_cast<const uint8_t*>(p) + i * stride + 4 * word); });
+}
+SPEC_INLINE Words to_high_bytes(const uint8_t* p) { return each([&](int i) { return uint32_t{p[2 * i]} << 8 | uint32_t{p[2 * i + 1]} << 24; }); }
+SPEC_INLINE Words scale_shorts(Words a, Words b) {
+  Shorts scaled = bit_cast<Shorts>(a);
+  const Shorts factors = bit_cast<Shorts>(b);
+  for (int i = 0; i < 2 * kLanes; i++) scaled.lane[i] = static_cast<int16_t>((scaled.lane[i] * factors.lane[i] + (1 << 14)) >> 15);
+  return bit_cast<Words>(scaled);
+}
 template <class T>
 SPEC_INLINE Words widen(const T* p) { return each([&](int i) { return uint32_t{p[i]}; }); }
 SPEC_INLINE Words look_up(const uint8_t* table, Words codes) {
@@ -50,6 +63,9 @@ SPEC_INLINE Words as_words(Floats a) { return bit_cast<Words>(a); }
 SPEC_INLINE Floats as_floats(Words a) { return bit_cast<Floats>(a); }
 SPEC_INLINE Floats to_floats(Words a) {
   return each([&](int i) { return static_cast<float>(static_cast<int32_t>(a.lane[i])); });
+}
+SPEC_INLINE void store_shorts(int16_t* p, Words a) {
+  for (int i = 0; i < kLanes; i++) p[i] = static_cast<int16_t>(a.lane[i]);
 }
 SPEC_INLINE void store_bytes(int8_t* p, Words a) {
   for (int i = 0; i < kLanes; i++) p[i] = static_cast<int8_t>(a.lane[i]);
@@ -78,6 +94,17 @@ SPEC_INLINE Floats minimum(Floats a, Floats b) {
 SPEC_INLINE float lane_sum(Floats a) { return (a.lane[0] + a.lane[1]) + (a.lane[2] + a.lane[3]); }
 SPEC_INLINE float lane_max(Floats a) { return fmaxf(fmaxf(a.lane[0], a.lane[1]), fmaxf(a.lane[2], a.lane[3])); }
 
+struct PairSums {
+  uint32_t sums[2 * kLanes];
+
+  SPEC_INLINE void start() { std::memset(sums, 0, sizeof sums); }
+  SPEC_INLINE Words total() const { return each([&](int i) { return sums[2 * i] + sums[2 * i + 1]; }); }
+  SPEC_INLINE void add(Words a, Words b) {
+    const Shorts left = bit_cast<Shorts>(a), right = bit_cast<Shorts>(b);
+    for (int i = 0; i < 2 * kLanes; i++) sums[i] += static_cast<uint32_t>(left.lane[i] * right.lane[i]);
+  }
+};
+
 // Multiplies in 16 bits, which every vector unit can do, and where one product always fits.
 template <int Bits, bool Biased>
 struct Dot {
@@ -87,7 +114,6 @@ struct Dot {
   SPEC_INLINE void start(const int32_t& bias) { words = splat_word(Biased ? bias : 0); }
   SPEC_INLINE Words total() const { return words; }
   SPEC_INLINE void add(Words weights, Words inputs, int, int) {
-    struct Shorts { int16_t lane[2 * kLanes]; };
     const Shorts w = bit_cast<Shorts>(weights), x = bit_cast<Shorts>(inputs);
     Shorts even, odd;
     for (int i = 0; i < 2 * kLanes; i++) {

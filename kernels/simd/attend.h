@@ -1,121 +1,29 @@
-// Attention for queries that share a key/value head.
+// Attention over one chunk of positions, for queries that share a key/value head.
 //
-// A score is its own sum, whichever seat holds the key. Scores are then put in the order of the
-// query's logical positions, and both later sums run in that order. So a node of a tree gets the
-// bits that it would get as the end of a chain.
+// A score is an exact sum, whichever seat holds the key. Scores are then put in the order of the query's
+// positions, and its weights are rounded and summed exactly for each 64 of those. So a node of a tree gets
+// the bits that it would get as the end of a chain.
 #pragma once
 
-#include "simd/float_product.h"
+#include "simd/pair_product.h"
+#include "simd/pages.h"
 #include "simd/rowwise.h"
 
 namespace spec {
 namespace {
 
-SPEC_INLINE const uint8_t* keys_of(const AttentionTask& task, int page) { return task.pages[page] + task.head_offset; }
+// The floor keeps negligible weights, and their products, clear of slow subnormal numbers.
+constexpr float kLeastExponent = -64;
 
-SPEC_INLINE const uint8_t* values_of(const AttentionTask& task, int page) {
-  return keys_of(task, page) + task.keys.bytes * kPagePositions;
-}
-
-SPEC_INLINE ptrdiff_t bytes_between(const void* from, const void* to) {
-  return static_cast<ptrdiff_t>(reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from));
-}
-
-// Expands one vector of a quantized entry's bytes. With 4 bits, the high nibbles go to `out + 16 * stride`.
-template <int Bits>
-SPEC_INLINE void expand(const uint8_t* codes, Floats scale, float* out, int stride) {
-  if constexpr (Bits == 8) {
-    store(out, mul(load(reinterpret_cast<const int8_t*>(codes)), scale));
-  } else {
-    const Words both = widen(codes), zero = splat_word(-8);
-    store(out, mul(to_floats(add(mask(both, 15), zero)), scale));
-    store(out + 16 * stride, mul(to_floats(add(shift_right(both, 4), zero)), scale));
-  }
-}
-
-// A quantized page becomes floats once for all the queries, and then takes the path of any other.
-template <int Bits>
-void expand_keys(const AttentionTask& task, const uint8_t* keys, ptrdiff_t ahead) {
-  const uint8_t* codes = keys + task.keys.halves * kPagePositions * sizeof(Half);
-  for (int block = 0; block < task.keys.halves; block++) {
-    Floats scales[kPagePositions / kLanes];
-    SPEC_UNROLL for (int v = 0; v < kPagePositions / kLanes; v++)
-      scales[v] = load(reinterpret_cast<const Half*>(keys) + block * kPagePositions + v * kLanes);
-    for (int i = 0; i < 4 * Bits; i++, codes += kPagePositions) {
-      prefetch(codes, ahead);
-      float* out = task.page + (block * kBlockInputs + i) * kPagePositions;
-      SPEC_UNROLL for (int v = 0; v < kPagePositions / kLanes; v++)
-        expand<Bits>(codes + v * kLanes, scales[v], out + v * kLanes, kPagePositions);
-    }
-  }
-}
-
-template <int Bits>
-void expand_values(const AttentionTask& task, const uint8_t* entry, int count, int first_column, int end_column,
-                   ptrdiff_t ahead) {
-  const int blocks = task.values.halves;
-  for (int row = 0; row < count; row++, entry += task.values.bytes) {
-    for (int block = first_column / kBlockInputs; block < end_column / kBlockInputs; block++) {
-      float* out = task.page + row * task.padded_size + block * kBlockInputs;
-      const uint8_t* codes = entry + blocks * sizeof(Half) + block * 4 * Bits;
-      prefetch(codes, ahead);
-      const Floats scale = splat(reinterpret_cast<const Half*>(entry)[block]);
-      SPEC_UNROLL for (int i = 0; i < 4 * Bits; i += kLanes) expand<Bits>(codes + i, scale, out + i, 1);
-    }
-  }
-}
-
-void score_seats(const AttentionTask& task, int seats) {
-  for (int first = task.first_seat, page = first / kPagePositions; first < seats; first += kPagePositions, page++) {
-    const auto score = [&](const auto* keys, ptrdiff_t ahead) {
-      const FloatProduct<std::decay_t<decltype(*keys)>> product{
-          task.vectors, static_cast<size_t>(task.padded_size), keys, kPagePositions, task.scores + first,
-          static_cast<size_t>(task.score_stride), task.head_size, false, ahead};
-      multiply(product, task.count, seats - first > 32 ? kPagePositions : 32);
-    };
-    const uint8_t* keys = keys_of(task, page);
-    const ptrdiff_t ahead = bytes_between(keys, first + kPagePositions < seats ? keys_of(task, page + 1) : values_of(task, task.first_seat / kPagePositions));
-    if (task.keys.bits == 16) {
-      score(reinterpret_cast<const Half*>(keys), ahead);
-    } else {
-      (task.keys.bits == 8 ? expand_keys<8> : expand_keys<4>)(task, keys, ahead);
-      score(task.page, 0);
-    }
-  }
-}
-
-void widen_values(const AttentionTask& task, const uint8_t* entries, int count, ptrdiff_t ahead) {
-  const Half* halves = reinterpret_cast<const Half*>(entries);
-  for (int at = 0; at < count * task.padded_size; at += kBlockInputs) {
-    prefetch(halves + at, ahead);
-    SPEC_UNROLL for (int i = 0; i < kBlockInputs; i += kLanes) store(task.page + at + i, load(halves + at + i));
-  }
-}
-
-// Here a vector's lanes are queries, of which there are many. So the entries serve as they lie, and need no
-// transposed copy.
-void score_latent(const AttentionTask& task, int first, int end) {
-  constexpr int vectors = kLanes < kStrip ? 2 : 1, together = kFloatSums / 2;
-  float* sums = task.page + kPagePositions * task.padded_size;
-  for (int seat = first, run; seat < end; seat += run) {
-    const int page = seat / kPagePositions, within = seat % kPagePositions;
-    run = kPagePositions - within < together ? kPagePositions - within : together;
-    const uint8_t* entries = values_of(task, page) + within * task.values.bytes;
-    const bool more = (page + 1) * kPagePositions < end;
-    const ptrdiff_t ahead = within + run < kPagePositions ? run * task.values.bytes
-                            : more ? bytes_between(entries, values_of(task, page + 1)) : 0;
-    if (task.values.bits == 16) widen_values(task, entries, run, ahead);
-    else (task.values.bits == 8 ? expand_values<8> : expand_values<4>)(task, entries, run, 0, task.padded_size, ahead);
-    for (int query = 0; query < task.count; query += kStrip) {
-      const FloatProduct<float> product{task.page, static_cast<size_t>(task.padded_size), task.vectors + query * task.head_size,
-                                        kStrip, sums, kStrip, task.head_size, false, 0};
-      for (int column = 0; column < kStrip; column += vectors * kLanes) multiply_rows<together, vectors>(product, 0, run, column);
-      for (int lane = 0; lane < kStrip && query + lane < task.count; lane++) {
-        float* scores = task.scores + static_cast<size_t>(query + lane) * task.score_stride + seat;
-        for (int i = 0; i < run; i++) scores[i] = sums[i * kStrip + lane];
-      }
-    }
-  }
+// 2^x within 4e-6 of itself, for x up to 0. It keeps NaN.
+SPEC_INLINE Floats power_of_two(Floats x) {
+  x = maximum(splat(kLeastExponent), x);
+  // Beside 1.5 * 2^23 a float's last place is 1, so the sum's low bits are the result's exponent.
+  constexpr float rounder = 0x1.8p23f + 127;
+  const Floats whole = add(x, splat(rounder)), rest = add(x, mul_add(whole, splat(-1.0f), splat(rounder)));
+  Floats series = splat(9.5828522e-3f);
+  SPEC_UNROLL for (const float term : {5.5906426e-2f, 2.4024099e-1f, 6.9312419e-1f, 1.0f}) series = mul_add(series, rest, splat(term));
+  return mul(series, as_floats(shift_left(as_words(whole), 23)));
 }
 
 // cap * tanh(x / cap) is 2 * cap * sigmoid(2x / cap) - cap.
@@ -124,99 +32,176 @@ void cap_softly(float* scores, int length, float cap) {
     store(scores + i, add(gated(splat(2 * cap), mul(load(scores + i), splat(2 / cap))), splat(-cap)));
 }
 
-// The scores before `first` get a weight of exactly 0, so it does not matter how many of them there are.
-void softmax(float* scores, int first, int length, const float* sink) {
-  const int padded = (length + kLanes - 1) / kLanes * kLanes;
-  const auto fill_unseen = [&](float value) {
-    for (int i = 0; i < first; i++) scores[i] = value;
-    for (int i = length; i < padded; i++) scores[i] = value;
-  };
-  fill_unseen(scores[first]);
-  Floats largest = sink ? splat(*sink) : load(scores);
-  for (int i = 0; i < padded; i += kLanes) largest = maximum(largest, load(scores + i));
-  const Floats shift = splat(-lane_max(largest));
-  // The floor keeps negligible weights, and their products, clear of slow subnormal numbers.
-  const auto odds = [&](Floats score) { return exponential(maximum(splat(-50.0f), add(score, shift))); };
-  for (int i = 0; i < padded; i += kLanes) store(scores + i, odds(load(scores + i)));
-  fill_unseen(0.0f);
-  Floats sum = splat(0.0f);
-  for (int i = 0; i < padded; i += kLanes) sum = add(sum, load(scores + i));
-  const Floats inverse = splat(1.0f / (lane_sum(sum) + (sink ? lane_max(odds(splat(*sink))) : 0.0f)));
-  for (int i = 0; i < padded; i += kLanes) store(scores + i, mul(load(scores + i), inverse));
-}
+SPEC_INLINE int lesser(int a, int b) { return a < b ? a : b; }
+SPEC_INLINE int greater(int a, int b) { return a > b ? a : b; }
+SPEC_INLINE int page_start(int position) { return position / kPagePositions * kPagePositions; }
+SPEC_INLINE int seat_of(const Query& query, int position) { return position < query.direct ? position : query.tail[position - query.direct]; }
 
-// Turns some queries' scores, by seat, into weights by position.
-void weigh(const AttentionTask& task, int first, int end) {
-  for (int q = first; q < end; q++) {
-    const Query& query = task.queries[q];
-    float* scores = task.scores + static_cast<size_t>(q) * task.score_stride;
-    // Safe in place: a node's seat is never before its position.
-    for (int i = 0; i < query.tail_length; i++) scores[query.direct + i] = scores[query.tail[i]];
-    const int skipped = task.first_seat, length = query.direct + query.tail_length - skipped;
-    if (task.soft_cap > 0) cap_softly(scores + skipped, length, task.soft_cap);
-    softmax(scores + skipped, query.first - skipped, length, query.sink);
-  }
-}
-
-// Some columns of the output.
-struct Columns {
-  const AttentionTask& task;
+struct Positions {
   int first, end;
-
-  // Adds the values in `length` seats from `seat` on, with the weights from `position` on.
-  void add_values(int query, int queries, int position, int seat, int length) const {
-    const size_t width = task.padded_size, stride = task.score_stride;
-    while (length > 0) {
-      const int page = seat / kPagePositions, within = seat % kPagePositions;
-      const int run = length < kPagePositions - within ? length : kPagePositions - within;
-      const auto add_run = [&](const auto* values, ptrdiff_t ahead) {
-        const FloatProduct<std::decay_t<decltype(*values)>> product{task.scores + query * stride + position, stride,
-            values + first, width, task.output + query * width + first, width, run, true, ahead};
-        multiply(product, queries, end - first);
-      };
-      const uint8_t* entries = values_of(task, page) + within * task.values.bytes;
-      const ptrdiff_t ahead = run < length ? bytes_between(entries, values_of(task, page + 1)) : 0;
-      if (task.values.bits == 16) {
-        add_run(reinterpret_cast<const Half*>(entries), ahead);
-      } else {
-        (task.values.bits == 8 ? expand_values<8> : expand_values<4>)(task, entries, run, first, end, ahead);
-        add_run(task.page, 0);
-      }
-      position += run, seat += run, length -= run;
-    }
-  }
+  SPEC_INLINE bool empty() const { return first >= end; }
 };
 
-void blend(const AttentionTask& task, int first, int end) {
-  int shared = task.queries[0].direct;
-  for (int q = 0; q < task.count; q++) {
-    if (task.queries[q].direct < shared) shared = task.queries[q].direct;
-    std::memset(task.output + q * task.padded_size + first, 0, sizeof(float) * (end - first));
-  }
-  const Columns columns{task, first, end};
-  columns.add_values(0, task.count, task.first_seat, task.first_seat, shared - task.first_seat);
-  // The heads of one row have one context, and go together.
-  for (int q = 0, heads; q < task.count; q += heads) {
-    const Query& query = task.queries[q];
-    for (heads = 1; q + heads < task.count; heads++) {
-      const Query& next = task.queries[q + heads];
-      if (next.direct != query.direct || next.tail != query.tail) break;
-    }
-    columns.add_values(q, heads, shared, shared, query.direct - shared);
-    for (int i = 0; i < query.tail_length; i++) columns.add_values(q, heads, query.direct + i, query.tail[i], 1);
-  }
+SPEC_INLINE Positions seen_by(const Query& query, Positions within) {
+  return {greater(query.first, within.first), lesser(query.direct + query.tail_length, within.end)};
 }
 
-void attend(const AttentionTask& task) {
-  int seats = 0;
-  for (int q = 0; q < task.count; q++) {
-    const Query& query = task.queries[q];
-    const int end = query.tail_length ? query.tail[query.tail_length - 1] + 1 : query.direct;
-    if (end > seats) seats = end;
+class Chunk {
+ public:
+  Chunk(const AttentionTask& task, int index, float* out) : task_(task), out_(out), out_stride_(task.width + kSoftmaxFloats) {
+    const Positions whole{index * kChunkPositions, (index + 1) * kChunkPositions};
+    span_ = {whole.end, whole.first};
+    for (int q = 0; q < task.count; q++) {
+      const Query& query = task.queries[q];
+      continues_ |= query.direct > whole.end;
+      if (const Positions seen = seen_by(query, whole); !seen.empty())
+        span_ = {lesser(span_.first, page_start(seen.first)), greater(span_.end, seen.end)};
+    }
   }
-  score_seats(task, seats);
-  weigh(task, 0, task.count);
-  blend(task, 0, task.padded_size);
+
+  void attend() const {
+    std::memset(out_, 0, sizeof(float) * task_.count * out_stride_);
+    if (span_.empty()) return;
+    for (int q = 0; q < task_.count; q++) task_.scales[q] = task_.queries[q].scale;
+    const int seats = end_of_seats(span_);
+    for (int first = span_.first; first < seats; first += kPagePositions) {
+      const int next = first + kPagePositions;
+      score(first, lesser(kPagePositions, seats - first), next < seats ? keys(next) : values(span_.first));
+    }
+    for (int q = 0; q < task_.count; q++) weigh(q);
+    for (int first = span_.first; first < span_.end; first += kPagePositions) {
+      const int next = first + kPagePositions;
+      blend(first, next < span_.end ? values(next) : continues_ ? keys(next) : values(first));
+    }
+  }
+
+ private:
+  SPEC_INLINE bool latent() const { return task_.keys.bits == 0; }
+  SPEC_INLINE const uint8_t* head_at(int seat) const { return task_.pages[seat / kPagePositions] + task_.head_offset; }
+  SPEC_INLINE PagePart values(int seat) const { return {head_at(seat) + task_.keys.bytes * kPagePositions, task_.values}; }
+  SPEC_INLINE PagePart keys(int seat) const { return latent() ? values(seat) : PagePart{head_at(seat), task_.keys}; }
+  // Scratch starts at the span's first seat.
+  SPEC_INLINE float* scores_of(int q) const { return task_.scores + static_cast<size_t>(q) * task_.stride; }
+
+  int end_of_seats(Positions within) const {
+    int end = within.first;
+    for (int q = 0; q < task_.count; q++)
+      if (const Positions seen = seen_by(task_.queries[q], within); !seen.empty()) end = greater(end, seat_of(task_.queries[q], seen.end - 1) + 1);
+    return end;
+  }
+
+  void score(int first, int seats, const PagePart& next) const {
+    const int size = task_.values.size, strip = size * kStrip, at = first - span_.first;
+    const int columns = (seats + kBlockInputs - 1) / kBlockInputs * kBlockInputs;
+    alignas(64) float steps[kPagePositions];
+    keys(first).steps(steps);
+    PairProduct product{task_.codes, static_cast<size_t>(size), nullptr, static_cast<size_t>(strip), size / 2, nullptr, false,
+                        task_.scores + at, static_cast<size_t>(task_.stride), 0, task_.scales, steps};
+    if (!latent()) {
+      product.b = key_codes(keys(first), steps, columns, task_.widened);
+      multiply_pairs(product, task_.count, seats, next.upcoming());
+    } else {
+      // Few strips at a time, so that they are still in L1 when they are multiplied.
+      constexpr int together = kPairColumns > kStrip ? kPairColumns : kStrip;
+      const int16_t* latents = value_codes(values(first), steps, columns, size, task_.widened);
+      int16_t* strips = task_.widened + kPagePositions * size;
+      Upcoming part{next.start, next.upcoming().bytes * together / kPagePositions};
+      product.b = strips;
+      for (int seat = 0; seat < seats; seat += together, product.out += together, product.column_scales += together, part.next += part.bytes) {
+        for (int each = 0; each < together; each += kStrip) latents_as_keys(latents, seat + each, size, strips + each * size);
+        multiply_pairs(product, task_.count, together, part);
+      }
+    }
+    values(first).steps(task_.value_steps + at);
+  }
+
+  // Turns a query's scores, by seat, into weights by position, which include the steps of their values.
+  void weigh(int q) const {
+    const Query& query = task_.queries[q];
+    const Positions seen = seen_by(query, span_);
+    if (seen.empty()) return;
+    const int base = span_.first, first = seen.first - base, end = seen.end - base, tail = greater(seen.first, query.direct) - base;
+    const int from = page_start(first), to = (end + kLanes - 1) / kLanes * kLanes;
+    float* scores = scores_of(q);
+    const float* steps = task_.value_steps;
+    const auto fill_unseen = [&](float value) {
+      for (int i = from; i < first; i++) scores[i] = value;
+      for (int i = end; i < to; i++) scores[i] = value;
+    };
+    // Safe in place: a node's seat is never before its position.
+    for (int i = tail; i < end; i++) scores[i] = scores[seat_of(query, base + i) - base];
+    if (task_.soft_cap > 0) cap_softly(scores + from, to - from, task_.soft_cap);
+    fill_unseen(scores[first]);
+    Floats tops[2] = {load(scores + from), load(scores + to - kLanes)};
+    for (int i = from; i + kLanes < to; i += 2 * kLanes)
+      tops[0] = maximum(tops[0], load(scores + i)), tops[1] = maximum(tops[1], load(scores + i + kLanes));
+    const float largest = lane_max(maximum(tops[0], tops[1]));
+    for (int i = from; i < to; i += kLanes) store(scores + i, power_of_two(add(load(scores + i), splat(-largest))));
+    fill_unseen(0.0f);
+    const int direct = lesser(tail, end) / kLanes * kLanes;
+    Floats total = splat(0.0f);
+    for (int i = from; i < to; i += kLanes) {
+      total = add(total, load(scores + i));
+      if (i < direct) store(scores + i, mul(load(scores + i), load(steps + i)));
+    }
+    for (int i = greater(direct, first); i < end; i++) scores[i] *= steps[seat_of(query, base + i) - base];
+    fill_unseen(0.0f);  // an unseen seat's step may be NaN
+    for (int i = to; i % kPagePositions; i += kLanes) store(scores + i, splat(0.0f));
+    *reinterpret_cast<Softmax*>(out_ + q * out_stride_ + task_.width) = {largest, lane_sum(total)};
+  }
+
+  // Rounds a query's weights of the page of positions from `first` on, and puts them by seat. Returns their step.
+  float round_weights(int q, int first, int stride) const {
+    const Query& query = task_.queries[q];
+    const Positions seen = seen_by(query, {first, first + kPagePositions});
+    int16_t* codes = task_.weights + q * stride;
+    if (seen.empty() || stride > kPagePositions) std::memset(codes, 0, sizeof(int16_t) * stride);
+    if (seen.empty()) return 0;
+    const float* weights = scores_of(q) + first - span_.first;
+    Floats sums[2] = {load(weights), load(weights + kLanes)};
+    SPEC_UNROLL for (int v = 2; v < kPagePositions / kLanes; v++) sums[v % 2] = add(sums[v % 2], load(weights + v * kLanes));
+    const float step = lane_sum(add(sums[0], sums[1])) * (1 / kLargestShort);
+    const Floats inverse = splat(step > 0 ? 1 / step : 0.0f);
+    SPEC_UNROLL for (int i = 0; i < kPagePositions; i += kLanes) store_shorts(codes + i, round_to_words(mul(load(weights + i), inverse)));
+    for (int position = seen.end - 1; position >= greater(seen.first, query.direct); position--) {
+      const int16_t code = codes[position - first];
+      codes[position - first] = 0;
+      codes[seat_of(query, position) - first] = code;
+    }
+    return step;
+  }
+
+  // Adds the values at one page of positions. Those of a tree's nodes may be seated in later pages.
+  void blend(int first, const PagePart& next) const {
+    const int seats = end_of_seats({first, first + kPagePositions}) - first, stride = page_start(seats + kPagePositions - 1);
+    for (int q = 0; q < task_.count; q++) task_.scales[q] = round_weights(q, first, stride);
+    for (int at = 0; at < seats; at += kPagePositions) {
+      const int taken = lesser(kPagePositions, (seats - at + 3) / 4 * 4);
+      const int16_t* codes = value_codes(values(first + at), task_.value_steps + first + at - span_.first, taken, task_.width, task_.widened);
+      const PairProduct product{task_.weights + at, static_cast<size_t>(stride), codes, kPagePairs * kStripCodes, taken / 2, task_.sums, at > 0,
+                                at + kPagePositions < seats ? nullptr : out_, out_stride_, static_cast<size_t>(task_.width), task_.scales, nullptr};
+      multiply_pairs(product, task_.count, task_.width, next.upcoming());
+    }
+  }
+
+  const AttentionTask& task_;
+  float* out_;
+  size_t out_stride_;
+  Positions span_;          // that any query sees, from a page's start
+  bool continues_ = false;  // in the next chunk
+};
+
+void attend(const AttentionTask& task, int chunk, float* out) { Chunk(task, chunk, out).attend(); }
+
+void merge_chunk(float* sums, const float* added, int width) {
+  Softmax& ours = *reinterpret_cast<Softmax*>(sums + width);
+  const Softmax theirs = *reinterpret_cast<const Softmax*>(added + width);
+  if (theirs.total == 0) return;
+  if (ours.total == 0) ours.largest = theirs.largest;
+  const float largest = ours.largest > theirs.largest ? ours.largest : theirs.largest;
+  const Floats kept = power_of_two(splat(ours.largest - largest)), taken = power_of_two(splat(theirs.largest - largest));
+  for (int i = 0; i < width; i += kLanes) store(sums + i, mul_add(load(added + i), taken, mul(load(sums + i), kept)));
+  ours = {largest, ours.total * lane_max(kept) + theirs.total * lane_max(taken)};
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Float products, for unquantized weights and for both halves of attention.
+// Float products, for unquantized weights.
 //
 // Each output is one chain of multiply-adds in the order of k. How rows and columns are grouped
 // into registers therefore cannot change a result.
@@ -7,7 +7,7 @@
 namespace spec {
 namespace {
 
-// c[row][column] = (or +=) sum over k of a[row][k] * b[k][column]
+// c[row][column] = sum over k of a[row][k] * b[k][column]
 template <class T>
 struct FloatProduct {
   const float* a;
@@ -17,7 +17,6 @@ struct FloatProduct {
   float* c;
   size_t c_stride;
   int depth;
-  bool accumulate;
   ptrdiff_t ahead;  // bytes from b to what will be read next
 };
 
@@ -28,8 +27,7 @@ void multiply_registers(const FloatProduct<T>& p, int row, int column) {
   float* c = p.c + row * p.c_stride + column;
   Floats sums[Rows][Vectors];
   SPEC_UNROLL for (int r = 0; r < Rows; r++)
-    SPEC_UNROLL for (int v = 0; v < Vectors; v++)
-      sums[r][v] = p.accumulate ? load(c + r * p.c_stride + v * kLanes) : splat(0.0f);
+    SPEC_UNROLL for (int v = 0; v < Vectors; v++) sums[r][v] = splat(0.0f);
   for (int k = 0; k < p.depth; k++, b += p.b_stride) {
     SPEC_UNROLL for (size_t line = 0; line < Vectors * kLanes * sizeof(T); line += 64)
       prefetch(b, p.ahead + line);
@@ -58,7 +56,7 @@ template <class T>
 void multiply(const FloatProduct<T>& p, int rows, int columns) {
   int column = 0;
   // One row is bound by memory, which is read fastest in order, and needs eight sums to hide their latency.
-  if (kLanes <= 8 && rows == 1) {
+  if (kLanes <= 4 && rows == 1) {
     for (; column + 8 * kLanes <= columns; column += 8 * kLanes) multiply_registers<1, 8>(p, 0, column);
   }
   if (kFloatSums >= 16 || rows <= kFloatSums / 4) {
@@ -72,7 +70,7 @@ template <class T>
 void float_product(const uint8_t* panel, const Codebook&, const Operand& input, float* out) {
   const FloatProduct<T> product{input.values, static_cast<size_t>(input.columns),
                                 reinterpret_cast<const T*>(panel), kPanelRows, out, kPanelRows,
-                                input.columns, false, kPrefetchBytes};
+                                input.columns, kPrefetchBytes};
   multiply(product, input.rows, kPanelRows);
 }
 

@@ -1,6 +1,7 @@
 // Gathers the kernels into a table. Included once per instruction set: see prelude.h.
 #pragma once
 
+#include <initializer_list>
 #include <utility>
 
 #include "simd/attend.h"
@@ -27,7 +28,7 @@ constexpr KernelTable table_with(const char* name, std::integer_sequence<int, Qu
           {float_product<float>, float_product<Half>, float_product<BFloat>,
            quantized_product<static_cast<Format>(static_cast<int>(Format::Sym4) + Quantized)>...},
           rms_norm, quantize, silu_gate, gelu_gate, clamped_gate, cap_softly, sigmoid_gate, dot, convolve, delta_step,
-          to_halves, attend, score_latent, weigh, blend, skip_below, read_bytes};
+          to_halves, round_entry, round_query, attend, merge_chunk, skip_below, read_bytes};
 }
 
 constexpr KernelTable make_table(const char* name) {
