@@ -19,6 +19,7 @@ add_library(kernels OBJECT
   kernels/draft_head.cpp
   kernels/elementwise.cpp
   kernels/experts.cpp
+  kernels/hot_experts.cpp
   kernels/kv_cache.cpp
   kernels/latent_attention.cpp
   kernels/linear.cpp
@@ -50,6 +51,12 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64" AND NOT CMAKE_OSX_ARCHITE
   else()
     set(avx2_flags -mavx2 -mfma -mf16c)
     set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+    include(CheckCXXCompilerFlag)
+    check_cxx_compiler_flag(-mamx-bf16 COMPILES_AMX)
+    if(COMPILES_AMX AND CMAKE_SYSTEM_NAME STREQUAL Linux)
+      list(APPEND avx512_flags -mamx-tile -mamx-bf16)
+      target_compile_definitions(kernels PRIVATE SPEC_AMX)
+    endif()
   endif()
   set_source_files_properties(kernels/isa/avx2.cpp PROPERTIES COMPILE_OPTIONS "${avx2_flags}")
   set_source_files_properties(kernels/isa/avx512.cpp PROPERTIES COMPILE_OPTIONS "${avx512_flags}")

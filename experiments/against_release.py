@@ -6,22 +6,18 @@ lie in memory changes its speed a little, so the turns are spread over several l
 """
 
 import argparse
-import json
-import os
 import statistics
-import subprocess
-import sys
 import time
 from collections import defaultdict
 
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the commands do
+from turns import answer, started
 
 PROMPT = "Write a Python function that merges two sorted lists, and explain it."
 TESTS = ("decoding", "8 rows", "prefill", "speculation")
 
 
 def serve(model: str, draft: str | None) -> None:
-    """Run each test that stdin names, and print its seconds and tokens."""
+    """Answers with a test's seconds and tokens."""
     import spec
     from spec.target.model import Segment
 
@@ -41,16 +37,7 @@ def serve(model: str, draft: str | None) -> None:
             state.commit(range(rows))
         return time.perf_counter() - start, logits.argmax(axis=1).tolist()
 
-    for line in sys.stdin:
-        print(json.dumps(run(*json.loads(line))), flush=True)
-
-
-def ask(process: subprocess.Popen[str], test: str, turn: int) -> tuple[float, list[int]]:
-    assert process.stdin and process.stdout
-    time.sleep(0.02)  # the other's threads spin for a while before they sleep
-    print(json.dumps([test, turn]), file=process.stdin, flush=True)
-    seconds, tokens = json.loads(process.stdout.readline())
-    return seconds, tokens
+    answer(run)
 
 
 def main() -> None:
@@ -66,21 +53,15 @@ def main() -> None:
         serve(args.model, args.draft)
         return
 
-    command, ratios, different = [sys.executable, *sys.argv, "--serve"], defaultdict(list), 0
+    ratios, different = defaultdict(list), 0
     for load in range(args.loads):
-        ours, theirs = (
-            subprocess.Popen(
-                command, env=os.environ | more, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-            )
-            for more in ({}, {"PYTHONPATH": args.other})
-        )
-        with ours, theirs:
-            for process in (ours, theirs):
-                ask(process, "speculation", 0)  # untimed
+        with started() as ours, started(args.other) as theirs:
+            for ask in (ours, theirs):
+                ask("speculation", 0)  # untimed
             for turn in range(load * args.turns, (load + 1) * args.turns):
                 for test in TESTS:
                     order = (ours, theirs) if turn // 2 % 2 else (theirs, ours)
-                    results = {process: ask(process, test, turn) for process in order}
+                    results = {ask: ask(test, turn) for ask in order}
                     ratios[test].append(results[theirs][0] / results[ours][0])
                     different += results[theirs][1] != results[ours][1]
     for test, each in ratios.items():

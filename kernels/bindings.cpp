@@ -69,6 +69,15 @@ void mix_experts(const Experts& experts, Input<float, 2> x, Input<int32_t, 2> ch
   std::copy_n(experts.mix(rows_from(x), choices).row(0), out.size(), out.data());
 }
 
+// Returns the tasks and the seconds of each job since the last call.
+std::vector<std::pair<int, double>> time_jobs(Device& device, bool from_now_on) {
+  std::lock_guard<std::mutex> lock(device.mutex);
+  std::vector<std::pair<int, double>> jobs;
+  for (const auto& [tasks, seconds] : device.pool.times) jobs.emplace_back(tasks, seconds);
+  device.pool.times.clear(), device.pool.timing = from_now_on;
+  return jobs;
+}
+
 template <class Array>
 int seats_in(const KvCache& cache, int layer, const Array& entries) {
   require(entries.shape(1) == cache.layer(layer).seat_bytes(), "the entries do not fit the cache");
@@ -234,6 +243,7 @@ NB_MODULE(_native, m) {
   m.def("codebook", codebook_of);
   m.def("nibble_factors", factors_of);
   m.def("read_bandwidth", read_bandwidth, WithoutGil());
+  m.def("node_bandwidths", node_bandwidths, WithoutGil());
   m.def("top_k", top_k_array);
   m.def("best_values", best_values);
   m.def("keyed_uniform", keyed_uniform);
@@ -241,7 +251,15 @@ NB_MODULE(_native, m) {
   m.def("gumbel_max", gumbel_max);
   bind_host(m);
 
-  nb::class_<Device>(m, "Device").def(nb::init<const std::string&, int>());
+  nb::class_<Device>(m, "Device")
+      .def(nb::init<const std::string&, int, const Topology&>())
+      .def_rw("expert_room", &Device::expert_room)
+      .def_prop_ro("has_matrix_unit", [](const Device& self) { return matrix_unit_for(self.kernels) != nullptr; })
+      .def("use_matrix_unit", [](Device& self, bool used) {
+        std::lock_guard<std::mutex> lock(self.mutex);
+        self.matrix_unit = used ? matrix_unit_for(self.kernels) : nullptr;
+      }, WithoutGil())
+      .def("time_jobs", time_jobs, WithoutGil());
   bind_records(m);
   nb::class_<Rows>(m, "Rows")
       .def_static("from_numpy", rows_from)
@@ -288,6 +306,7 @@ NB_MODULE(_native, m) {
       .def(nb::init<DevicePtr, ExpertsSpec, MatrixPtr, std::vector<Expert>, std::vector<Expert>>(), "device"_a, "spec"_a,
            "router"_a.none(), "routed"_a, "shared"_a)
       .def("__call__", &Experts::apply, WithoutGil())
+      .def("held", &Experts::held, WithoutGil())
       .def("mix", mix_experts, "x"_a, "chosen"_a, "weights"_a, "out"_a.noconvert());
   nb::class_<DraftHead>(m, "DraftHead")
       .def(nb::init<DevicePtr, MatrixPtr, Norm>())

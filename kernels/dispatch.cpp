@@ -9,6 +9,10 @@
 #elif defined(SPEC_NEON) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
+#ifdef SPEC_AMX
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 
 namespace spec {
 namespace {
@@ -52,6 +56,15 @@ bool runs_avx512() {
 }
 #endif
 
+#ifdef SPEC_AMX
+// Linux gives a process the tiles only if it asks.
+bool runs_amx() {
+  constexpr uint32_t bfloats = 1u << 22, tiles = 1u << 24;
+  constexpr int request_permission = 0x1023, tile_data = 18;
+  return has(cpuid(7).edx, bfloats | tiles) && has(saved_registers(), 3u << 17) && syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+}
+#endif
+
 #ifdef SPEC_NEON
 bool runs_dot_products() {
 #ifdef __linux__
@@ -83,6 +96,14 @@ std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
   for (const KernelTable* table : usable_tables()) names.emplace_back(table->name);
   return names;
+}
+
+const MatrixUnitTable* matrix_unit_for(const KernelTable& kernels) {
+#ifdef SPEC_AMX
+  static const bool usable = runs_avx512() && runs_amx();
+  if (usable && &kernels == &avx512_kernels()) return &amx_kernels();
+#endif
+  return &kernels == &portable_kernels() ? &plain_unit_kernels() : nullptr;
 }
 
 const KernelTable& kernels_for(const std::string& instruction_set) {

@@ -11,5 +11,7 @@ namespace spec {
 std::vector<std::string> instruction_sets();
 
 const KernelTable& kernels_for(const std::string& instruction_set);
+// Null if none goes with these kernels here.
+const MatrixUnitTable* matrix_unit_for(const KernelTable& kernels);
 
 }  // namespace spec

@@ -9,7 +9,11 @@ namespace {
 // More tasks even out the threads, and fewer make longer runs through memory.
 constexpr int kTasksPerThread = 8;
 
-int share(int total, int part, int parts) { return static_cast<int>(int64_t{total} * part / parts); }
+// One of `pieces` runs of a node's slice: its first panel, and its end.
+std::pair<int, int> panels_of(const Matrix& matrix, int node, int piece, int pieces) {
+  const int first = matrix.slice_start(node), count = matrix.slice_start(node + 1) - first;
+  return {first + share_start(count, piece, pieces), first + share_start(count, piece + 1, pieces)};
+}
 
 }  // namespace
 
@@ -38,16 +42,27 @@ Experts::Experts(std::shared_ptr<Device> device, ExpertsSpec spec, MatrixPtr rou
   for (const Expert& expert : experts_)
     for (int part = 0; part < 3; part++)
       require(empty_or(spec_.biases[part], experts_.size() * expert[part]->rows), "a bias does not fit the experts");
+  hot_ = std::make_unique<HotExperts>(device_, std::vector<Expert>(experts_.begin(), experts_.begin() + count));
+}
+
+std::vector<int> Experts::held() const {
+  std::lock_guard<std::mutex> lock(device_->mutex);
+  return hot_->held();
 }
 
 const float* Experts::bias_of(size_t expert, int part) const {
   return spec_.biases[part].empty() ? nullptr : &spec_.biases[part][expert * experts_[expert][part]->rows];
 }
 
-float* Experts::normalise(const Rows& x) const {
+// Starts the output, and returns norm(x).
+float* Experts::start(const Rows& x, bool residual, Rows& out) const {
   float* normed = device_->shared_scratch.reserve(static_cast<size_t>(x.count) * x.width);
-  device_->pool.run(x.count, [&](int row, int) {
-    device_->kernels.rms_norm(x.row(row), spec_.norm.weight.data(), spec_.norm.epsilon, x.width, normed + static_cast<size_t>(row) * x.width);
+  const int step = std::max(1, 2 * kParallelValues / x.width);
+  device_->pool.run((x.count + step - 1) / step, [&](int task, int) {
+    for (int row = task * step; row < std::min(x.count, (task + 1) * step); row++) {
+      device_->kernels.rms_norm(x.row(row), spec_.norm.weight.data(), spec_.norm.epsilon, x.width, normed + static_cast<size_t>(row) * x.width);
+      residual ? std::copy_n(x.row(row), x.width, out.row(row)) : std::fill_n(out.row(row), x.width, 0.0f);
+    }
   });
   return normed;
 }
@@ -67,8 +82,13 @@ std::vector<std::vector<Experts::Member>> Experts::route(const Rows& x, float* n
   for_each_sweep(x.count, [&](int first, int rows) {
     const Norm* own = spec_.router_norm ? &*spec_.router_norm : nullptr;
     const float* bias = spec_.router_bias.empty() ? nullptr : spec_.router_bias.data();
-    const Operand input = prepare(device, device.operands[0], own ? x.row(first) : normed_row(first), rows, own, *router_);
-    multiply(device, &router_, &router_ + 1, input, {logits.row(first), bias, nullptr, static_cast<size_t>(routed)}, 0);
+    const Destination destination{logits.row(first), bias, nullptr, static_cast<size_t>(routed)};
+    if (own || layout_of(router_->format()).quantized) {
+      multiply(device, {router_}, prepare(device, own ? x.row(first) : normed_row(first), rows, own, {router_}).data(), destination);
+    } else {
+      const Operand as_they_are{rows, x.width, normed_row(first), nullptr};
+      multiply(device, {router_}, &as_they_are, destination);
+    }
   });
 
   std::vector<Choice> choices(static_cast<size_t>(x.count) * used);
@@ -103,10 +123,12 @@ std::vector<Experts::Group> Experts::group(const std::vector<std::vector<Member>
       else floats += static_cast<size_t>(rows) * gate->rows;
     });
   }
-  float* next_float = device_->operands[2].values.reserve(floats);
-  InputBlock* next_block = device_->operands[2].blocks.reserve(blocks);
+  float* next_float = device_->hidden.values.reserve(floats);
+  InputBlock *const first_block = device_->hidden.blocks.reserve(blocks), *next_block = first_block;
+  BFloatBlock* bfloats = device_->matrix_unit ? device_->hidden.bfloats.reserve(blocks + kUnitRows) : nullptr;
   for (Group& each : groups) {
     each.hidden.values = next_float, each.hidden.blocks = next_block;
+    if (uses_unit(*device_, each.down, each.hidden.rows)) each.hidden.bfloats = bfloats + (next_block - first_block);
     if (quantized(each.down)) next_block += static_cast<size_t>(each.hidden.rows) * each.gate.panels();
     else next_float += static_cast<size_t>(each.hidden.rows) * each.gate.rows;
   }
@@ -116,15 +138,15 @@ std::vector<Experts::Group> Experts::group(const std::vector<std::vector<Member>
 void Experts::expand(const std::vector<Group>& groups, const float* normed) const {
   Device& device = *device_;
   const int width = groups[0].gate.columns, threads = device.pool.size(), count = static_cast<int>(groups.size());
-  const int pieces = (kTasksPerThread * threads + count - 1) / count;
-  for (OperandStorage& storage : device.thread_operands) reserve_operand(storage, kSweepRows, width);
-  device.pool.run(count * pieces, [&](int task, int thread) {
+  const int pieces = std::min(groups[0].gate.longest_slice(), (kTasksPerThread * threads / device.pool.nodes() + count - 1) / count);
+  reserve_thread_operands(device, width);
+  device.pool.run_by_node(count * pieces, [&](int node, int task, int thread) {
     const Group& group = groups[task / pieces];
-    const int first = share(group.gate.panels(), task % pieces, pieces), end = share(group.gate.panels(), task % pieces + 1, pieces);
+    const auto [first, end] = panels_of(group.gate, node, task % pieces, pieces);
     if (first == end) return;
     // Each task gathers its own rows, which leaves them in this core's cache.
     const auto gather = [&](int which, const Matrix& matrix) {
-      const Operand input = reserve_operand(device.thread_operands[which * threads + thread], group.hidden.rows, width);
+      const Operand input = reserve_operand(device, device.thread_operands[which * threads + thread], group.hidden.rows, matrix);
       for (int i = 0; i < input.rows; i++)
         set_row(device, input, i, normed + static_cast<size_t>(group.members[i].row) * width, matrix);
       return input;
@@ -139,10 +161,11 @@ void Experts::expand(const std::vector<Group>& groups, const float* normed) cons
 void Experts::contract(const std::vector<Group>& groups, Rows& out) const {
   Device& device = *device_;
   // A task reads a piece of every expert, and each piece starts with a wait for memory.
-  const int panels = groups[0].down.panels(), tasks = std::min(panels, 2 * device.pool.size());
-  device.pool.run(tasks, [&](int task, int thread) {
+  const int tasks = std::min(groups[0].down.longest_slice(), 2 * device.pool.size() / device.pool.nodes());
+  device.pool.run_by_node(tasks, [&](int node, int task, int thread) {
+    const auto [first, end] = panels_of(groups[0].down, node, task, tasks);
     for (const Group& group : groups) {
-      for (int panel = share(panels, task, tasks); panel < share(panels, task + 1, tasks); panel++) {
+      for (int panel = first; panel < end; panel++) {
         PanelSums sums;
         multiply_panel(device, thread, group.down, panel, group.hidden, sums);
         add_bias(group.down_bias, group.down, panel, group.hidden.rows, sums);
@@ -157,19 +180,25 @@ void Experts::contract(const std::vector<Group>& groups, Rows& out) const {
   });
 }
 
-Rows Experts::apply(const Rows& x) const {
-  require(router_ && x.width == router_->columns, "the rows do not fit the experts");
-  const size_t size = static_cast<size_t>(x.count) * x.width;
-  Rows out(x.count, x.width);
-  if (x.count == 0) return out;
-  if (spec_.no_residual) std::fill_n(out.row(0), size, 0.0f);
-  else std::copy_n(x.row(0), size, out.row(0));
-  std::lock_guard<std::mutex> lock(device_->mutex);
-  float* normed = normalise(x);
-  const std::vector<std::vector<Member>> members = route(x, normed);
+void Experts::finish(const std::vector<std::vector<Member>>& members, const float* normed, Rows& out) const {
+  if (hot_->any()) {
+    std::vector<int> chosen;
+    for (int expert = 0; expert < hot_->size(); expert++)
+      if (!members[expert].empty()) chosen.push_back(expert);
+    hot_->note(chosen);
+  }
   const std::vector<Group> groups = group(members);
   expand(groups, normed);
   contract(groups, out);
+}
+
+Rows Experts::apply(const Rows& x) const {
+  require(router_ && x.width == router_->columns, "the rows do not fit the experts");
+  Rows out(x.count, x.width);
+  if (x.count == 0) return out;
+  std::lock_guard<std::mutex> lock(device_->mutex);
+  float* normed = start(x, !spec_.no_residual, out);
+  finish(route(x, normed), normed, out);
   return out;
 }
 
@@ -179,13 +208,8 @@ Rows Experts::mix(const Rows& x, const std::vector<Choice>& choices) const {
   for (const Choice& choice : choices) require(static_cast<size_t>(choice.expert) < experts_.size(), "a choice is no expert");
   Rows out(x.count, x.width);
   if (x.count == 0) return out;
-  std::fill_n(out.row(0), static_cast<size_t>(x.count) * x.width, 0.0f);
   std::lock_guard<std::mutex> lock(device_->mutex);
-  const float* normed = normalise(x);
-  const std::vector<std::vector<Member>> members = members_of(choices);
-  const std::vector<Group> groups = group(members);
-  expand(groups, normed);
-  contract(groups, out);
+  finish(members_of(choices), start(x, false, out), out);
   return out;
 }
 

@@ -1,14 +1,11 @@
 #pragma once
 
-#include <array>
 #include <optional>
 
-#include "product.h"
+#include "hot_experts.h"
 #include "routing.h"
 
 namespace spec {
-
-using Expert = std::array<MatrixPtr, 3>;  // gate, up, down
 
 // spec/kernels/operations.py explains the fields. Each list may be empty.
 struct ExpertsSpec {
@@ -33,6 +30,8 @@ class Experts {
   Rows apply(const Rows& x) const;
   // The routed experts' sum alone, for choices that another device made: `used` for each row.
   Rows mix(const Rows& x, const std::vector<Choice>& choices) const;
+  // Of the experts that stay in their file, those that are kept repacked just now.
+  std::vector<int> held() const;
 
  private:
   struct Member {
@@ -41,7 +40,8 @@ class Experts {
   };
   struct Group;
   const float* bias_of(size_t expert, int part) const;
-  float* normalise(const Rows& x) const;
+  float* start(const Rows& x, bool residual, Rows& out) const;
+  void finish(const std::vector<std::vector<Member>>& members, const float* normed, Rows& out) const;
   std::vector<std::vector<Member>> members_of(const std::vector<Choice>& choices) const;
   std::vector<std::vector<Member>> route(const Rows& x, float* normed) const;
   std::vector<Group> group(const std::vector<std::vector<Member>>& members) const;
@@ -52,6 +52,7 @@ class Experts {
   ExpertsSpec spec_;
   MatrixPtr router_;
   std::vector<Expert> experts_;  // the routed ones first
+  std::unique_ptr<HotExperts> hot_;
 };
 
 }  // namespace spec

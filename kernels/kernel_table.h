@@ -32,6 +32,8 @@ using PanelProduct = void (*)(const uint8_t* panel, const Codebook& codebook, co
 struct KernelTable {
   const char* name;
   PanelProduct product[kFormatCount];
+  // Makes a panel from its 32 rows' bytes in a file.
+  void (*repack[kFileLayoutCount])(const uint8_t* source, int columns, uint8_t* panel);
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int size, float* out);
   // Block b goes to out[b * stride].
   void (*quantize)(const float* x, int blocks, int zero, int groups, InputBlock* out, int stride);
@@ -62,6 +64,14 @@ struct KernelTable {
   // Reads a multiple of 256 bytes as fast as it can, and returns something that depends on them all.
   float (*read)(const uint8_t* bytes, size_t size);
 };
+
+struct MatrixUnitTable {
+  PanelProduct product[kFormatCount];  // of the quantized formats
+  void (*to_bfloats)(const float* x, int blocks, BFloatBlock* out, int stride);
+};
+
+const MatrixUnitTable& amx_kernels();
+const MatrixUnitTable& plain_unit_kernels();  // the same arithmetic without the instructions, for tests
 
 const KernelTable& portable_kernels();
 const KernelTable& neon_kernels();

@@ -21,13 +21,7 @@ Rows Projection::apply(const Rows& x, const Rows* residual) const {
   for_each_sweep(x.count, [&](int first, int rows) {
     const Destination destination{out.row(first), bias_.empty() ? nullptr : bias_.data(),
                                   residual ? residual->row(first) : nullptr, static_cast<size_t>(width_)};
-    const MatrixPtr* last = parts_.data() + parts_.size();
-    int column = 0;
-    for (const MatrixPtr *begin = parts_.data(), *end; begin != last; begin = end) {
-      end = std::find_if(begin, last, [&](const MatrixPtr& part) { return !share_operand(*part, **begin); });
-      const Operand input = prepare(*device_, device_->operands[0], x.row(first), rows, norm_ ? &*norm_ : nullptr, **begin);
-      column = multiply(*device_, begin, end, input, destination, column);
-    }
+    multiply(*device_, parts_, prepare(*device_, x.row(first), rows, norm_ ? &*norm_ : nullptr, parts_).data(), destination);
   });
   return out;
 }
@@ -36,10 +30,14 @@ Rows Normalisation::apply(const Rows& x, const Rows* residual) const {
   require(static_cast<size_t>(x.width) == norm_.weight.size(), "the rows do not fit the norm");
   require(!residual || (residual->count == x.count && residual->width == x.width), "the residual has another shape");
   Rows out(x.count, x.width);
-  for (int row = 0; row < x.count; row++) {
-    device_->kernels.rms_norm(x.row(row), norm_.weight.data(), norm_.epsilon, x.width, out.row(row));
-    for (int i = 0; residual && i < x.width; i++) out.row(row)[i] += residual->row(row)[i];
-  }
+  std::lock_guard<std::mutex> lock(device_->mutex);
+  const int step = std::max(1, kParallelValues / x.width);
+  device_->pool.run((x.count + step - 1) / step, [&](int task, int) {
+    for (int row = task * step; row < std::min(x.count, (task + 1) * step); row++) {
+      device_->kernels.rms_norm(x.row(row), norm_.weight.data(), norm_.epsilon, x.width, out.row(row));
+      for (int i = 0; residual && i < x.width; i++) out.row(row)[i] += residual->row(row)[i];
+    }
+  });
   return out;
 }
 
@@ -55,17 +53,16 @@ Rows GatedMlp::apply(const Rows& x) const {
   Rows out(x.count, x.width);
   const Norm* norm = spec_.norm ? &*spec_.norm : nullptr;
   Device& device = *device_;
-  std::lock_guard<std::mutex> lock(device.mutex);
   for_each_sweep(x.count, [&](int first, int rows) {
-    const Operand gate_input = prepare(device, device.operands[0], x.row(first), rows, norm, *gate_);
-    const Operand up_input =
-        share_operand(*gate_, *up_) ? gate_input : prepare(device, device.operands[1], x.row(first), rows, norm, *up_);
-    const Operand hidden = reserve_operand(device.operands[2], rows, gate_->rows);
+    std::lock_guard<std::mutex> lock(device.mutex);
+    const std::vector<Operand> inputs = prepare(device, x.row(first), rows, norm, {gate_, up_});
+    const Operand hidden = reserve_operand(device, device.hidden, rows, *down_);
+    // The pool's runs of tasks are the nodes' slices.
     device.pool.run(gate_->panels(), [&](int panel, int thread) {
-      gate_panel(device, thread, *gate_, gate_input, *up_, up_input, panel, *down_, hidden, {spec_.activation});
+      gate_panel(device, thread, *gate_, inputs[0], *up_, inputs[1], panel, *down_, hidden, {spec_.activation});
     });
     const float* residual = output_norm_ || spec_.no_residual ? nullptr : x.row(first);
-    multiply(device, &down_, &down_ + 1, hidden, {out.row(first), nullptr, residual, static_cast<size_t>(x.width)}, 0);
+    multiply(device, {down_}, &hidden, {out.row(first), nullptr, residual, static_cast<size_t>(x.width)});
   });
   if (output_norm_) return output_norm_->apply(out, spec_.no_residual ? nullptr : &x);
   return out;
@@ -86,12 +83,12 @@ Rows HeadProjection::apply(const Rows& x) const {
   Rows out(x.count, heads * (outputs + passed_));
   Device& device = *device_;
   std::lock_guard<std::mutex> lock(device.mutex);
-  for (OperandStorage& storage : device.thread_operands) reserve_operand(storage, kSweepRows, inputs);
+  reserve_thread_operands(device, inputs);
   device.pool.run(heads, [&](int head, int thread) {
     const Matrix& matrix = *heads_[head];
     const int column = head * (outputs + passed_);
     for_each_sweep(x.count, [&](int first, int rows) {
-      const Operand input = reserve_operand(device.thread_operands[thread], rows, inputs);
+      const Operand input = reserve_operand(device, device.thread_operands[thread], rows, matrix);
       for (int row = 0; row < rows; row++) {
         const float* source = x.row(first + row) + head * (inputs + passed_);
         set_row(device, input, row, source, matrix);

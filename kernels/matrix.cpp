@@ -22,7 +22,16 @@ Matrix::Matrix(std::shared_ptr<Device> device, const std::string& name, int rows
 void Matrix::pack(const uint8_t* source, int index, uint8_t* panel) const {
   const int lanes = std::min(kPanelRows, rows - index * kPanelRows);
   if (lanes < kPanelRows) std::memset(panel, 0, panel_bytes_);
-  type.pack(source, lanes, columns, panel);
+  if (lanes < kPanelRows || type.file_layout == FileLayout::Other) type.pack(source, lanes, columns, panel);
+  else device_->kernels.repack[static_cast<int>(type.file_layout)](source, columns, panel);
+}
+
+// `source` starts at the panel `first`.
+void Matrix::pack_all(const uint8_t* source, int first, int end, uint8_t* panels) const {
+  device_->pool.run_at_home(std::min(end - first, longest_slice()), [&](int node, int task, int) {
+    const int index = std::max(first, slice_start(node)) + task;
+    if (index < std::min(end, slice_start(node + 1))) pack(source + (index - first) * source_panel_bytes_, index, panels + index * panel_bytes_);
+  });
 }
 
 void Matrix::append(const uint8_t* bytes, size_t size) {
@@ -32,9 +41,7 @@ void Matrix::append(const uint8_t* bytes, size_t size) {
           "append takes whole panels, or all the remaining rows");
   if (!data_ && !borrowed_) data_ = device_->arena.allocate(panel_bytes_ * panels());
   const int count = static_cast<int>(size / row_bytes), first = filled_ / kPanelRows;
-  device_->pool.run((count + kPanelRows - 1) / kPanelRows, [&](int task, int) {
-    pack(bytes + task * source_panel_bytes_, first + task, data_.get() + (first + task) * panel_bytes_);
-  });
+  pack_all(bytes, first, first + (count + kPanelRows - 1) / kPanelRows, data_.get());
   filled_ += count;
 }
 
@@ -44,6 +51,16 @@ void Matrix::borrow(const uint8_t* bytes, size_t size) {
   for (Buffer<uint8_t>& scratch : device_->thread_panels) scratch.reserve(panel_bytes_);
   borrowed_ = bytes;
   filled_ = rows;
+}
+
+void Matrix::ask_for_pages() const {
+  if (borrowed_) spec::ask_for_pages(borrowed_, rows * type.row_bytes(columns));
+}
+
+void Matrix::hold(Matrix* replaced) {
+  copy_ = replaced && replaced->copy_ ? std::move(replaced->copy_) : device_->arena.allocate(bytes());
+  pack_all(borrowed_, 0, panels(), copy_.get());
+  demote_pages(borrowed_, rows * type.row_bytes(columns));
 }
 
 std::shared_ptr<Matrix> Matrix::part(int first, int end) const {
@@ -60,6 +77,7 @@ std::shared_ptr<Matrix> Matrix::part(int first, int end) const {
 
 const uint8_t* Matrix::panel(int index, int thread) const {
   if (!borrowed_) return data_.get() + index * panel_bytes_;
+  if (copy_) return copy_.get() + index * panel_bytes_;
   uint8_t* scratch = device_->thread_panels[thread].data();
   pack(borrowed_ + index * source_panel_bytes_, index, scratch);
   return scratch;

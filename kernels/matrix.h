@@ -29,6 +29,12 @@ class Matrix {
   void borrow(const uint8_t* bytes, size_t size);
   bool complete() const { return filled_ == rows; }
 
+  // For borrowed rows. The caller of `hold` has the device's mutex.
+  bool borrowed() const { return borrowed_ != nullptr; }
+  void ask_for_pages() const;
+  // Keeps a repacked copy, in the memory of the copy that `replaced` gives up, or else in new memory.
+  void hold(Matrix* replaced);
+
   // The rows from `first`, which starts a panel, to `end`. It shares this matrix's memory.
   std::shared_ptr<Matrix> part(int first, int end) const;
 
@@ -45,6 +51,9 @@ class Matrix {
   size_t bytes() const { return panels() * panel_bytes_; }
 
   int panels() const { return (rows + kPanelRows - 1) / kPanelRows; }
+  // The panels that a node holds start here, and end where the next node's start.
+  int slice_start(int node) const { return share_start(panels(), node, device_->pool.nodes()); }
+  int longest_slice() const { return (panels() + device_->pool.nodes() - 1) / device_->pool.nodes(); }
   // Valid until that thread of the device asks for another.
   const uint8_t* panel(int index, int thread) const;
   Format format() const { return type.format; }
@@ -55,12 +64,13 @@ class Matrix {
 
  private:
   void pack(const uint8_t* source, int index, uint8_t* panel) const;
+  void pack_all(const uint8_t* source, int first, int end, uint8_t* panels) const;
 
   std::shared_ptr<Device> device_;
   std::shared_ptr<Grid> grid_;
   Codebook codebook_;
   size_t panel_bytes_, source_panel_bytes_;
-  std::shared_ptr<uint8_t> data_;
+  std::shared_ptr<uint8_t> data_, copy_;
   const uint8_t* borrowed_ = nullptr;
   int filled_ = 0;
 };

@@ -44,6 +44,10 @@ struct Rows {
 // Uninitialised, and in huge pages if it is large.
 std::shared_ptr<uint8_t> allocate_alone(size_t bytes);
 
+// Hints about pages of a mapped file: that they will be read soon, or that others are worth more.
+void ask_for_pages(const uint8_t* start, size_t bytes);
+void demote_pages(const uint8_t* start, size_t bytes);
+
 // Whole huge pages that hold some allocations and nothing else, so that a GPU's driver can pin them.
 struct Region {
   uint8_t* start = nullptr;
@@ -57,9 +61,12 @@ Region region_of(const std::shared_ptr<uint8_t>& allocation);
 // A region is freed with the last allocation in it.
 class WeightArena {
  public:
+  // With several `nodes`, each holds a slice of every allocation, which a huge page must not span.
+  explicit WeightArena(int nodes = 1) : nodes_(nodes) {}
   std::shared_ptr<uint8_t> allocate(size_t bytes);
 
  private:
+  int nodes_;
   std::weak_ptr<uint8_t> region_;
   size_t used_ = 0;
 };

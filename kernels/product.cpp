@@ -3,12 +3,6 @@
 #include <array>
 
 namespace spec {
-namespace {
-
-// Below this many values, preparing rows takes less time than handing them to other threads.
-constexpr int kParallelValues = 8192;
-
-}  // namespace
 
 void require_matrix(const MatrixPtr& matrix, size_t columns) {
   require(matrix && matrix->complete(), "a matrix is not fully loaded");
@@ -23,54 +17,73 @@ void require_mlp(const MatrixPtr& gate, const MatrixPtr& up, const MatrixPtr& do
 }
 
 bool share_operand(const Matrix& first, const Matrix& second) {
-  const Layout a = layout_of(first.format()), b = layout_of(second.format());
+  const Layout &a = kLayouts[static_cast<int>(first.format())], &b = kLayouts[static_cast<int>(second.format())];
   return a.quantized == b.quantized && a.zero == b.zero && a.groups == b.groups;
 }
 
-Operand reserve_operand(OperandStorage& storage, int rows, int columns) {
-  const size_t size = static_cast<size_t>(rows) * columns;
-  return {rows, columns, storage.values.reserve(size), storage.blocks.reserve(size / kBlockInputs)};
+Operand reserve_operand(const Device& device, OperandStorage& storage, int rows, const Matrix& matrix) {
+  const size_t size = static_cast<size_t>(rows) * matrix.columns, blocks = size / kBlockInputs;
+  return {rows, matrix.columns, storage.values.reserve(size), storage.blocks.reserve(blocks),
+          uses_unit(device, matrix, rows) ? storage.bfloats.reserve(blocks + kUnitRows) : nullptr};
+}
+
+void reserve_thread_operands(Device& device, int columns) {
+  const size_t size = static_cast<size_t>(kSweepRows) * columns;
+  for (OperandStorage& storage : device.thread_operands) {
+    storage.values.reserve(size), storage.blocks.reserve(size / kBlockInputs);
+    if (device.matrix_unit) storage.bfloats.reserve(size / kBlockInputs + kUnitRows);
+  }
 }
 
 void set_row(const Device& device, const Operand& operand, int row, const float* values, const Matrix& matrix) {
   const Layout& layout = kLayouts[static_cast<int>(matrix.format())];
+  const int blocks = operand.columns / kBlockInputs;
   float* own = operand.values + static_cast<size_t>(row) * operand.columns;
-  if (layout.quantized)
-    device.kernels.quantize(values, operand.columns / kBlockInputs, layout.zero, layout.groups, operand.blocks + row, operand.rows);
-  else if (values != own)
-    std::copy_n(values, operand.columns, own);
+  if (operand.bfloats) device.matrix_unit->to_bfloats(values, blocks, operand.bfloats + row, operand.rows);
+  else if (layout.quantized) device.kernels.quantize(values, blocks, layout.zero, layout.groups, operand.blocks + row, operand.rows);
+  else if (values != own) std::copy_n(values, operand.columns, own);
 }
 
-Operand prepare(Device& device, OperandStorage& storage, const float* x, int rows, const Norm* norm,
-                const Matrix& matrix) {
-  const int columns = matrix.columns;
-  const Operand operand = reserve_operand(storage, rows, columns);
+std::vector<Operand> prepare(Device& device, const float* x, int rows, const Norm* norm, const std::vector<MatrixPtr>& matrices) {
+  const int columns = matrices[0]->columns;
+  std::vector<Operand> operands;
+  std::vector<size_t> distinct;  // the first matrix that needs each form
+  for (const MatrixPtr& matrix : matrices) {
+    const auto same = std::find_if(distinct.begin(), distinct.end(), [&](size_t other) { return share_operand(*matrices[other], *matrix); });
+    if (same != distinct.end()) {
+      operands.push_back(operands[*same]);
+      continue;
+    }
+    if (device.inputs.size() == distinct.size()) device.inputs.emplace_back();
+    operands.push_back(reserve_operand(device, device.inputs[distinct.size()], rows, *matrix));
+    distinct.push_back(operands.size() - 1);
+  }
   // Four rows' blocks fill whole cache lines, so threads seldom write to the same one.
-  const int step = rows * columns < kParallelValues ? rows : 4;
+  const int step = rows * columns < kParallelValues ? rows : rows < 4 * device.pool.size() && device.pool.size() > 4 ? 1 : 4;
   device.pool.run((rows + step - 1) / step, [&](int task, int) {
     for (int row = task * step; row < std::min(rows, (task + 1) * step); row++) {
       const float* source = x + static_cast<size_t>(row) * columns;
-      float* normed = operand.values + static_cast<size_t>(row) * columns;
+      float* normed = operands[0].values + static_cast<size_t>(row) * columns;
       if (norm) device.kernels.rms_norm(source, norm->weight.data(), norm->epsilon, columns, normed);
-      set_row(device, operand, row, norm ? normed : source, matrix);
+      for (const size_t index : distinct) set_row(device, operands[index], row, norm ? normed : source, *matrices[index]);
     }
   });
-  return operand;
+  return operands;
 }
 
-int multiply(Device& device, const MatrixPtr* begin, const MatrixPtr* end, const Operand& input,
-             const Destination& destination, int first_column) {
-  int panels = 0, width = 0;
-  for (const MatrixPtr* part = begin; part != end; part++) panels += (*part)->panels(), width += (*part)->rows;
-  device.pool.run(panels, [&](int panel, int thread) {
-    const MatrixPtr* part = begin;
-    int column = first_column;
-    for (; panel >= (*part)->panels(); part++) panel -= (*part)->panels(), column += (*part)->rows;
+void multiply(Device& device, const std::vector<MatrixPtr>& matrices, const Operand* inputs, const Destination& destination) {
+  int each = 0;
+  for (const MatrixPtr& matrix : matrices) each += matrix->longest_slice();
+  device.pool.run_by_node(each, [&](int node, int task, int thread) {
+    int index = 0, column = 0;
+    for (; task >= matrices[index]->longest_slice(); index++) task -= matrices[index]->longest_slice(), column += matrices[index]->rows;
+    const Matrix& matrix = *matrices[index];
+    const int panel = matrix.slice_start(node) + task;
+    if (panel >= matrix.slice_start(node + 1)) return;
     PanelSums sums;
-    multiply_panel(device, thread, **part, panel, input, sums);
-    destination.write(sums, input.rows, column + panel * kPanelRows, lanes_of(**part, panel));
+    multiply_panel(device, thread, matrix, panel, inputs[index], sums);
+    destination.write(sums, inputs[index].rows, column + panel * kPanelRows, lanes_of(matrix, panel));
   });
-  return first_column + width;
 }
 
 // A panel's 32 outputs are one input block of `down`, so they are rounded while still in L1.
@@ -85,7 +98,9 @@ void gate_panel(const Device& device, int thread, const Matrix& gate, const Oper
   add_bias(gating.up_bias, up, panel, rows, ups);
   const std::array activations{device.kernels.silu_gate, device.kernels.gelu_gate, device.kernels.clamped_gate};
   activations[static_cast<int>(gating.activation)](gates.values, ups.values, rows * kPanelRows);
-  if (layout.quantized) {
+  if (hidden.bfloats) {
+    device.matrix_unit->to_bfloats(gates.values, rows, hidden.bfloats + panel * rows, 1);
+  } else if (layout.quantized) {
     device.kernels.quantize(gates.values, rows, layout.zero, layout.groups, hidden.blocks + panel * rows, 1);
   } else {
     const Destination floats{hidden.values, nullptr, nullptr, static_cast<size_t>(hidden.columns)};

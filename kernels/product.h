@@ -12,6 +12,9 @@ using MatrixPtr = std::shared_ptr<Matrix>;
 // Rows multiplied in one sweep over the weights. Their sums must stay in L1 and their inputs in L2.
 constexpr int kSweepRows = 64;
 
+// Below this many values, a pass over rows takes less time than handing them to other threads.
+constexpr int kParallelValues = 8192;
+
 struct alignas(64) PanelSums { float values[kSweepRows * kPanelRows]; };
 
 // Calls sweep(first, count) on nearly equal runs of rows.
@@ -47,23 +50,29 @@ inline int lanes_of(const Matrix& matrix, int panel) { return std::min(kPanelRow
 
 inline void multiply_panel(const Device& device, int thread, const Matrix& matrix, int panel, const Operand& input,
                            PanelSums& sums) {
-  const PanelProduct product = device.kernels.product[static_cast<int>(matrix.format())];
-  product(matrix.panel(panel, thread), matrix.codebook(), input, sums.values);
+  const PanelProduct* products = input.bfloats ? device.matrix_unit->product : device.kernels.product;
+  products[static_cast<int>(matrix.format())](matrix.panel(panel, thread), matrix.codebook(), input, sums.values);
 }
 
 void require_matrix(const MatrixPtr& matrix, size_t columns);
 void require_mlp(const MatrixPtr& gate, const MatrixPtr& up, const MatrixPtr& down, size_t width);
 bool share_operand(const Matrix& first, const Matrix& second);
 
-Operand reserve_operand(OperandStorage& storage, int rows, int columns);
+// Whether the matrix unit takes this product.
+inline bool uses_unit(const Device& device, const Matrix& matrix, int rows) {
+  return device.matrix_unit && rows >= kUnitRows && layout_of(matrix.format()).quantized;
+}
+
+// Room for `rows` of the matrix's inputs. A thread may ask for no more than was reserved before its job.
+Operand reserve_operand(const Device& device, OperandStorage& storage, int rows, const Matrix& matrix);
+void reserve_thread_operands(Device& device, int columns);
 // Puts one row in the form that the matrix needs.
 void set_row(const Device& device, const Operand& operand, int row, const float* values, const Matrix& matrix);
-// The same for all the rows of norm(x), on all threads.
-Operand prepare(Device& device, OperandStorage& storage, const float* x, int rows, const Norm* norm, const Matrix& matrix);
+// The same for all the rows of norm(x), in one job. Returns each matrix's operand.
+std::vector<Operand> prepare(Device& device, const float* x, int rows, const Norm* norm, const std::vector<MatrixPtr>& matrices);
 
-// Multiplies matrices that share an operand in one job. Returns the column after their results.
-int multiply(Device& device, const MatrixPtr* begin, const MatrixPtr* end, const Operand& input,
-             const Destination& destination, int first_column);
+// Multiplies each matrix by its operand in one job, and puts the results side by side.
+void multiply(Device& device, const std::vector<MatrixPtr>& matrices, const Operand* inputs, const Destination& destination);
 
 enum class Activation { Silu, Gelu, Clamped };
 

@@ -55,6 +55,10 @@ enum class Format {
 };
 constexpr int kFormatCount = static_cast<int>(Format::Trellis4) + 1;
 
+// The layouts in files that simd/repack.h takes.
+enum class FileLayout { Q4_0, Q8_0, MXFP4, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_XS, IQ2_K, IQ3_K, IQ4_K, IQ5_K, IQ4_KS, Other };
+constexpr int kFileLayoutCount = static_cast<int>(FileLayout::Other);
+
 enum Trait {
   kAffine = 1, kNested = 2, kPaired = 4, kTable = 8, kShifted = 16, kBFloatScale = 32, kFloatScale = 64,
   kSigns = 128, kNibbleFactors = 256, kPairEntries = 512,
@@ -142,12 +146,17 @@ struct alignas(16) InputBlock {
   };
 };
 
+// The same inputs for a matrix unit, which takes this many rows at a time.
+struct alignas(64) BFloatBlock { int16_t bits[kBlockInputs]; };
+constexpr int kUnitRows = 16;
+
 // The rows that a matrix multiplies, in the form that its format needs.
 struct Operand {
   int rows;
   int columns;
   float* values;       // [rows][columns]
   InputBlock* blocks;  // [columns / 32][rows]
+  BFloatBlock* bfloats = nullptr;  // in their place, if a matrix unit will multiply them; kUnitRows more can be read
 };
 
 }  // namespace spec

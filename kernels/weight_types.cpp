@@ -118,7 +118,7 @@ void unpack_floats(const uint8_t* panel, const Codebook&, int lane, int columns,
 }
 
 template <class Decoder>
-constexpr WeightType quantized(const char* name) {
+constexpr WeightType quantized(const char* name, FileLayout file_layout = FileLayout::Other) {
   constexpr Layout layout = layout_of(Decoder::format);
   Codebook codebook{{}, Decoder::shift, {}, Decoder::factor_unit, nullptr, {}};
   for (int i = 0; i < 16; i++) codebook.factors[i] = Decoder::factor_of(i) + 128;
@@ -126,7 +126,7 @@ constexpr WeightType quantized(const char* name) {
     for (size_t i = 0; i < std::size(Decoder::values); i++) codebook.values[i] = Decoder::values[i] + layout.zero;
   }
   return {name, Decoder::format, layout.tile_inputs * Decoder::tiles_per_block, Decoder::bytes, Decoder::row_prefix,
-          Decoder::rows_together, codebook, pack_quantized<Decoder>, unpack_quantized<Decoder::format>};
+          Decoder::rows_together, codebook, pack_quantized<Decoder>, unpack_quantized<Decoder::format>, file_layout};
 }
 
 template <class T>
@@ -140,26 +140,26 @@ constexpr WeightType kWeightTypes[] = {
     floats<float>("F32", Format::F32),
     floats<Half>("F16", Format::F16),
     floats<BFloat>("BF16", Format::BF16),
-    quantized<Simple<Format::Sym4>>("Q4_0"),
+    quantized<Simple<Format::Sym4>>("Q4_0", FileLayout::Q4_0),
     quantized<Simple<Format::Affine4>>("Q4_1"),
     quantized<Simple<Format::Sym5>>("Q5_0"),
     quantized<Simple<Format::Affine5>>("Q5_1"),
-    quantized<Q8_0>("Q8_0"),
-    quantized<Q2_K>("Q2_K"),
-    quantized<Q3_K>("Q3_K"),
-    quantized<AffineK<Format::NestedAffine4>>("Q4_K"),
-    quantized<AffineK<Format::NestedAffine5>>("Q5_K"),
-    quantized<Q6_K>("Q6_K"),
-    quantized<IQ4_NL>("IQ4_NL"),
-    quantized<IQ4_XS>("IQ4_XS"),
-    quantized<MXFP4>("MXFP4"),
+    quantized<Q8_0>("Q8_0", FileLayout::Q8_0),
+    quantized<Q2_K>("Q2_K", FileLayout::Q2_K),
+    quantized<Q3_K>("Q3_K", FileLayout::Q3_K),
+    quantized<AffineK<Format::NestedAffine4>>("Q4_K", FileLayout::Q4_K),
+    quantized<AffineK<Format::NestedAffine5>>("Q5_K", FileLayout::Q5_K),
+    quantized<Q6_K>("Q6_K", FileLayout::Q6_K),
+    quantized<IQ4_NL>("IQ4_NL", FileLayout::Q4_0),
+    quantized<IQ4_XS>("IQ4_XS", FileLayout::IQ4_XS),
+    quantized<MXFP4>("MXFP4", FileLayout::MXFP4),
     quantized<NVFP4>("NVFP4"),
-    quantized<IQ2_K>("IQ2_K"),
-    quantized<IQ3_K>("IQ3_K"),
-    quantized<IQ4_K>("IQ4_K"),
-    quantized<IQ5_K>("IQ5_K"),
+    quantized<IQ2_K>("IQ2_K", FileLayout::IQ2_K),
+    quantized<IQ3_K>("IQ3_K", FileLayout::IQ3_K),
+    quantized<IQ4_K>("IQ4_K", FileLayout::IQ4_K),
+    quantized<IQ5_K>("IQ5_K", FileLayout::IQ5_K),
     quantized<IQ6_K>("IQ6_K"),
-    quantized<IQ4_KS>("IQ4_KS"),
+    quantized<IQ4_KS>("IQ4_KS", FileLayout::IQ4_KS),
     quantized<IQ5_KS>("IQ5_KS"),
     quantized<IQ4_KSS>("IQ4_KSS"),
     quantized<IQ2_KS>("IQ2_KS"),

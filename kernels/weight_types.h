@@ -17,6 +17,7 @@ struct WeightType {
   Codebook codebook;  // without its grid
   void (*pack)(const uint8_t* source, int rows, int columns, uint8_t* panel);
   void (*unpack)(const uint8_t* panel, const Codebook& codebook, int lane, int columns, float* out);
+  FileLayout file_layout = FileLayout::Other;
 
   size_t row_bytes(size_t columns) const { return row_prefix + columns / block_inputs * block_bytes; }
   size_t grid_entries() const { return layout_of(format).run && layout_of(format).table ? size_t{1} << layout_of(format).entry_bits : 0; }

@@ -127,3 +127,54 @@ const spec::KernelTable& spec::avx512_kernels() {
   static constexpr KernelTable table = make_table("avx512");
   return table;
 }
+
+#ifdef SPEC_AMX
+namespace spec {
+namespace {
+
+// Tiles 0 to 3 are sums, 4 and 5 inputs, and 6 and 7 weights.
+struct MatrixUnit {
+  static constexpr int kSumBytes = sizeof(float) * kPanelRows;
+
+  SPEC_INLINE MatrixUnit() {
+    alignas(64) static constexpr struct {
+      uint8_t palette = 1, reserved[15] = {};
+      uint16_t row_bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
+      uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
+    } shapes;
+    _tile_loadconfig(&shapes);
+  }
+  SPEC_INLINE ~MatrixUnit() { _tile_release(); }
+
+  // GCC is not told that tile loads read memory, and could put off the stores before them.
+  static SPEC_INLINE void settle() { asm volatile("" ::: "memory"); }
+
+  template <int Half>
+  SPEC_INLINE void load(const float* sums) {
+    settle();
+    if constexpr (Half == 0) { _tile_loadd(0, sums, kSumBytes); _tile_loadd(1, sums + kStrip, kSumBytes); }
+    else { _tile_loadd(2, sums, kSumBytes); _tile_loadd(3, sums + kStrip, kSumBytes); }
+  }
+  template <int Half>
+  SPEC_INLINE void store(float* sums) {
+    if constexpr (Half == 0) { _tile_stored(0, sums, kSumBytes); _tile_stored(1, sums + kStrip, kSumBytes); }
+    else { _tile_stored(2, sums, kSumBytes); _tile_stored(3, sums + kStrip, kSumBytes); }
+  }
+  SPEC_INLINE void take_weights(const uint32_t* pairs) { _tile_loadd(6, pairs, 64); _tile_loadd(7, pairs + kStrip * kStrip, 64); }
+  template <int Half>
+  SPEC_INLINE void multiply(const BFloatBlock* inputs) {
+    if constexpr (Half == 0) { _tile_stream_loadd(4, inputs, 64); _tile_dpbf16ps(0, 4, 6); _tile_dpbf16ps(1, 4, 7); }
+    else { _tile_stream_loadd(5, inputs, 64); _tile_dpbf16ps(2, 5, 6); _tile_dpbf16ps(3, 5, 7); }
+  }
+};
+
+}  // namespace
+}  // namespace spec
+
+#include "simd/matrix_unit.h"
+
+const spec::MatrixUnitTable& spec::amx_kernels() {
+  static constexpr MatrixUnitTable table = make_unit_table();
+  return table;
+}
+#endif

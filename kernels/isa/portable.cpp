@@ -138,3 +138,40 @@ const spec::KernelTable& spec::portable_kernels() {
   static constexpr KernelTable table = make_table("portable");
   return table;
 }
+
+namespace spec {
+namespace {
+
+// Stands in for AMX.
+struct MatrixUnit {
+  float held[2][kUnitRows][kPanelRows];
+  const uint32_t* weights;
+
+  template <int Half>
+  void load(const float* sums) { std::memcpy(held[Half], sums, sizeof held[Half]); }
+  template <int Half>
+  void store(float* sums) { std::memcpy(sums, held[Half], sizeof held[Half]); }
+  void take_weights(const uint32_t* pairs) { weights = pairs; }
+  template <int Half>
+  void multiply(const BFloatBlock* inputs) {
+    for (int row = 0; row < kUnitRows; row++) {
+      for (int input = 0; input < kBlockInputs; input++) {
+        const float value = to_float(BFloat{static_cast<uint16_t>(inputs[row].bits[input])});
+        for (int output = 0; output < kPanelRows; output++) {
+          const uint32_t pair = weights[(output / kStrip * kStrip + input / 2) * kStrip + output % kStrip];
+          held[Half][row][output] += value * to_float(BFloat{static_cast<uint16_t>(pair >> input % 2 * 16)});
+        }
+      }
+    }
+  }
+};
+
+}  // namespace
+}  // namespace spec
+
+#include "simd/matrix_unit.h"
+
+const spec::MatrixUnitTable& spec::plain_unit_kernels() {
+  static constexpr MatrixUnitTable table = make_unit_table();
+  return table;
+}

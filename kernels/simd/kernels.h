@@ -8,6 +8,7 @@
 #include "simd/delta_rule.h"
 #include "simd/float_product.h"
 #include "simd/quantized_product.h"
+#include "simd/repack.h"
 #include "simd/rowwise.h"
 
 namespace spec {
@@ -22,17 +23,20 @@ float read_bytes(const uint8_t* bytes, size_t size) {
   return lane_sum(to_floats(seen));
 }
 
-template <int... Quantized>
-constexpr KernelTable table_with(const char* name, std::integer_sequence<int, Quantized...>) {
+using QuantizedFormats = std::make_integer_sequence<int, kFormatCount - static_cast<int>(Format::Sym4)>;
+
+template <int... Quantized, int... Stored>
+constexpr KernelTable table_with(const char* name, std::integer_sequence<int, Quantized...>, std::integer_sequence<int, Stored...>) {
   return {name,
           {float_product<float>, float_product<Half>, float_product<BFloat>,
            quantized_product<static_cast<Format>(static_cast<int>(Format::Sym4) + Quantized)>...},
+          {repack_panel<static_cast<FileLayout>(Stored)>...},
           rms_norm, quantize, silu_gate, gelu_gate, clamped_gate, cap_softly, sigmoid_gate, dot, convolve, delta_step,
           to_halves, round_entry, round_query, attend, merge_chunk, skip_below, read_bytes};
 }
 
 constexpr KernelTable make_table(const char* name) {
-  return table_with(name, std::make_integer_sequence<int, kFormatCount - static_cast<int>(Format::Sym4)>{});
+  return table_with(name, QuantizedFormats{}, std::make_integer_sequence<int, kFileLayoutCount>{});
 }
 
 }  // namespace

@@ -76,6 +76,7 @@ class Result(Settings):
     read_bandwidth: float | None = None  # bytes a second
     bandwidth_share: float | None = None  # of that, what decoding reached
     verify_ms: dict[int, float] = {}  # by rows
+    node_bandwidths: list[float] = []  # of each NUMA node alone, if there are several
 
     @classmethod
     def timed(cls, settings: Settings, test: Test, seconds: Sequence[float]) -> "Result":

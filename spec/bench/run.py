@@ -17,7 +17,7 @@ from spec.support.errors import SpecError
 from spec.support.text import one_line
 from spec.support.text_input import read_text
 from spec.target.model import Model
-from spec.target.timing import Test, Timer, bytes_per_token, read_bandwidth, sweep_tests
+from spec.target.timing import Test, Timer, bytes_per_token, node_bandwidths, read_bandwidth, sweep_tests
 
 log = logging.getLogger(__name__)
 
@@ -78,12 +78,13 @@ class Bench:
     def _measure(self, model: Model, batch: int) -> Iterator[Result]:
         settings, timer = Settings.of(model, batch), Timer(model, batch)
         bandwidth = read_bandwidth(model) if self.machine else None
+        by_node = node_bandwidths(model) if self.machine else []
         curve = {rows: 1e3 * each for rows, each in timer.verify_curve().items()} if self.machine else {}
         context = self.sweep_context or model.config.context_length
         for test in sweep_tests(context, batch, self.sweep_tokens) if self.sweep else self.tests:
             warm_up = self.warm_up and not (self.sweep and test.depth)
             result = Result.timed(settings, test, timer.samples(test, self.repetitions, warm_up))
-            result.read_bandwidth, result.verify_ms = bandwidth, curve
+            result.read_bandwidth, result.node_bandwidths, result.verify_ms = bandwidth, by_node, curve
             if bandwidth and not test.prompt:
                 result.bandwidth_share = (
                     bytes_per_token(model, test.depth + test.generated // 2) * result.avg_ts / bandwidth

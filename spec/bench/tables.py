@@ -12,6 +12,7 @@ from spec.support.text import one_line
 
 # A column of its own when it is varied, or is not this.
 _DEFAULTS = {"n_ubatch": None, "type_k": "f16", "type_v": "f16", "mapped_bytes": 0}
+_EVEN_NODES = 0.8  # the slowest node's bandwidth, over the fastest one's
 
 
 def _markdown(rows: Sequence[Sequence[object]], left: int = 0) -> str:
@@ -77,6 +78,11 @@ def machine_report(results: Sequence[Result]) -> Iterator[str]:
         shares = [f"{r.test.name} reached {r.bandwidth_share:.0%}" for r in results if r.bandwidth_share]
         speed = f"Memory reads at {first.read_bandwidth / 1e9:.1f} GB/s on {first.n_threads} threads"
         yield "; ".join([speed, *shares[:4]]) + "."
+    if nodes := first.node_bandwidths:
+        speeds = ", ".join(f"{each / 1e9:.1f}" for each in nodes)
+        yield f"Each NUMA node alone reads at {speeds} GB/s." + (min(nodes) < _EVEN_NODES * max(nodes)) * (
+            " The slowest sets the pace: it may be busy, have fewer memory modules, or have no memory free."
+        )
 
 
 def as_csv(results: Sequence[Result]) -> str:

@@ -52,7 +52,13 @@ TARGET_OPTIONS = [
     Option(["-hff", "--hf-file"], metavar="FILE", variables="HF_FILE",
            help="The GGUF to take from a hub repository."),
     Option(["-t", "--threads"], type=int, callback=unset_if(0, -1), metavar="N", variables="THREADS",
-           help="Default: one for each core that may be used."),
+           help="Default: one for each physical core that may be used, but not efficiency cores."),
+    Option(["--numa"], metavar="MODE", variables="NUMA",
+           help="distribute gives each NUMA node a slice of the weights and threads for it, isolate keeps "
+                "to one node, and numactl leaves both to the system (auto: distribute, on even nodes)."),
+    Option(["--amx"], is_flag=True, default=None,
+           help="Read prompts with Intel's AMX, which rounds differently. A reply may then depend on the "
+                "prompt cache and on other requests."),
     Option(["--backend"], metavar="NAME",
            help="auto (default: any GPUs, and the CPU), cpu, triton, or reference for slow float32 torch."),
     Option(["-ctk", "--cache-type-k"], metavar="TYPE", variables="CACHE_TYPE_K",
@@ -60,7 +66,7 @@ TARGET_OPTIONS = [
     Option(["-ctv", "--cache-type-v"], metavar="TYPE", variables="CACHE_TYPE_V",
            help="The same for its values."),
     Option(["--mmap/--no-mmap"], default=None, variables="MMAP",
-           help="Run weights that do not fit in memory from their file, slowly (on)."),
+           help="Run weights that do not fit in memory from their file (on)."),
     Option(["--weights-ram"], type=int, metavar="MIB", help="The most MiB for the target's weights."),
 ]
 

@@ -149,9 +149,9 @@ _NO_EFFECT = {
         | -rcache --rope-cache | -fdn --fused-delta-net N
         | --repack !-nr !--no-repack @REPACK | -dt --defrag-thold N @DEFRAG_THOLD""",
     "experts are always routed as the model's file says": "-ger --grouped-expert-routing",
-    "weights are read and repacked at the start, and the system places them": """
+    "weights are read and repacked at the start": """
         --mlock @MLOCK | -dio --direct-io !-ndio !--no-direct-io @DIO
-        | --numa N @NUMA | --warmup !--no-warmup | --check-tensors | -vq --validate-quants
+        | --warmup !--no-warmup | --check-tensors | -vq --validate-quants
         | -lzm --lazy-mode N @LAZY_MODE | --defer-experts | --prefetch-experts | --prefetch-experts-threads N
         | -thp --transparent-huge-pages | -wb --warmup-batch""",
     "one pool of -t threads does all the arithmetic": """

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from spec.kernels.backend import Backend
 from spec.kernels.cards import Card, find_cards, require_gpu, usable_cards
 from spec.kernels.cards import why_no_gpu as why_no_gpu
+from spec.kernels.threads import choose_threads
 from spec.support.errors import SpecError, unknown_choice
 from spec.support.host import default_threads
 
@@ -23,21 +24,23 @@ def check_backend(name: str, threads: int | None) -> None:
         raise unknown_choice("back end", name, BACKENDS)
 
 
-def create_backend(name: str = "auto", threads: int | None = None) -> Backend:
+def create_backend(
+    name: str = "auto", threads: int | None = None, numa: str = "auto", amx: bool = False
+) -> Backend:
     """One device's back end: for "auto" the CPU's, and for "triton" the first usable card's.
 
     Models that take turns should share it.
     """
     check_backend(name, threads)
-    threads = threads or default_threads()
     if name == "reference":
         # Imported here because torch takes longer to import than most models take to load.
         from spec.kernels.reference import ReferenceBackend
 
-        return ReferenceBackend(threads)
+        return ReferenceBackend(threads or default_threads())
     from spec.kernels.cpu import CpuBackend
 
-    host = CpuBackend(threads)
+    threads, nodes = choose_threads(threads, numa)
+    host = CpuBackend(threads, nodes=nodes, amx=amx)
     if name != "triton":
         return host
     require_gpu(name)

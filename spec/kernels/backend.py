@@ -144,6 +144,11 @@ class Pass(NamedTuple):
     repeatable: bool = True  # its operations follow from its sizes and taps, and none visits the host
     inputs: Sequence[Rows] = ()  # each has a row for each token
 
+    @property
+    def prompt_rows(self) -> int:
+        """Every row of a draft is scored."""
+        return len(self.tokens) - len(self.scored)
+
 
 # (batch, tokens, scored rows, *inputs) -> nothing; or the scored rows' logits, then outputs for every row.
 # It hands the indices to `take`.
@@ -178,6 +183,13 @@ class Backend(ABC):
     def read_bandwidth(self, size: int, repeats: int = 5) -> float | None:
         """Time the reading of `size` bytes, in bytes a second, if one memory holds all the weights."""
         return None
+
+    def node_bandwidths(self, size: int, repeats: int = 5) -> list[float]:
+        """The same for each NUMA node alone, if the weights are spread over several."""
+        return []
+
+    def hold_experts(self, size: int) -> None:  # noqa: B027 (only those that map weights need it)
+        """Of the experts that stay in their file, keep the most used ones in `size` bytes of memory."""
 
     def passes(self) -> Passes:
         """What runs one model's passes. It may record and replay them, but their outputs are the caller's."""

@@ -1,11 +1,12 @@
 """The native back end. A row's result is bit-identical whatever else shares its pass."""
 
+import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from spec.kernels.backend import Backend, Convolution, Mlp, Span
+from spec.kernels.backend import Backend, Convolution, Forward, Mlp, Pass, Span
 from spec.kernels.native import native
 from spec.kernels.operations import (
     CACHE_BITS,
@@ -25,12 +26,13 @@ from spec.kernels.operations import (
     ScalingSpec,
 )
 from spec.kernels.stored import Bytes, Floats, StoredTensor, empty_matrix
-from spec.support.errors import SpecError
+from spec.support.errors import SettingError, SpecError
 
 # Few enough that a chunk is still in the processor's cache when it is repacked.
 _VALUES_PER_READ = 1 << 21
 # From this many bits for each weight, a draft model's head is worth a 4-bit copy.
 _WIDE_HEAD_BITS = 6
+_LEAST_AMX_ROWS = 16
 
 
 def _norm(norm: Norm | None) -> native.Norm | None:
@@ -60,16 +62,50 @@ class CpuBackend(Backend):
         LayerInputSpec: (),
     }  # fmt: skip
 
-    def __init__(self, threads: int, instruction_set: str | None = None) -> None:
+    def __init__(
+        self,
+        threads: int,
+        instruction_set: str | None = None,
+        nodes: Sequence[Sequence[int]] = (),
+        amx: bool = False,
+    ) -> None:
+        """Each of the `nodes`, a list of processors, holds a slice of every matrix and has threads for it."""
         usable = native.instruction_sets()
         instruction_set = instruction_set or os.environ.get("SPEC_ISA") or usable[0]
         if instruction_set not in usable:
             raise SpecError(
                 f"this processor cannot run {instruction_set!r}; set SPEC_ISA to {' or '.join(usable)}"
             )
-        self.name = f"cpu ({instruction_set})"
-        self.threads = threads
-        self._device = native.Device(instruction_set, threads)
+        extras = [*["amx"] * amx, *[f"{len(nodes)} NUMA nodes"] * (len(nodes) > 1)]
+        self.name = f"cpu ({', '.join([instruction_set, *extras])})"
+        self.threads, self._nodes, self._amx = threads, len(nodes), amx
+        self._device = native.Device(instruction_set, threads, nodes)
+        if amx and not self._device.has_matrix_unit:
+            raise SettingError(
+                "amx", "needs Linux on a Xeon with AMX (Sapphire Rapids or later); leave it out"
+            )
+
+    @contextlib.contextmanager
+    def reading(self, prompt_rows: int) -> Iterator[None]:
+        """For one pass. AMX rounds differently, so it never serves one that only decodes or verifies."""
+        if used := self._amx and prompt_rows >= _LEAST_AMX_ROWS:
+            self._device.use_matrix_unit(True)
+        try:
+            yield
+        finally:
+            if used:
+                self._device.use_matrix_unit(False)
+
+    def run_pass(self, forward: Forward, work: Pass) -> list[native.Rows]:
+        with self.reading(work.prompt_rows):
+            return super().run_pass(forward, work)
+
+    def hold_experts(self, size: int) -> None:
+        self._device.expert_room = size
+
+    def time_jobs(self, from_now_on: bool) -> list[tuple[int, float]]:
+        """The tasks and the seconds of each job since the last call. Each ends in a barrier."""
+        return self._device.time_jobs(from_now_on)
 
     def memory_for(self, tensor: StoredTensor) -> int:
         return (
@@ -161,6 +197,9 @@ class CpuBackend(Backend):
 
     def read_bandwidth(self, size: int, repeats: int = 5) -> float:
         return native.read_bandwidth(self._device, size, repeats)
+
+    def node_bandwidths(self, size: int, repeats: int = 5) -> list[float]:
+        return native.node_bandwidths(self._device, size, repeats) if self._nodes > 1 else []
 
     def batch(self, spans: Sequence[Span], ropes: Sequence[Rope]) -> native.Batch:
         return native.Batch(spans)

@@ -107,7 +107,7 @@ def to_floats(data: Bytes, type_name: str) -> Floats:
     if type_name not in GGMLQuantizationType.__members__:
         values, size = block_size(type_name)
         shape = len(data), data.shape[1] // size * values
-        matrix = empty_matrix(native.Device("portable", 1), type_name, *shape)
+        matrix = empty_matrix(native.Device("portable", 1, []), type_name, *shape)
         matrix.append(data)
         return matrix.take(range(len(data))).numpy()
     with np.errstate(all="ignore"):

@@ -90,8 +90,9 @@ def _load_target(planned: Planned, placed: Placed, file: ModelFile, drafts: Sequ
     pairs = zip(planned.resolved.drafts, drafts, strict=True) if planned.plan.drafter == CPU else ()
     beside = {draft.name: found.kind.host_bytes(draft, host) for found, draft in pairs}
     limit = None if settings.weights_ram is None else settings.weights_ram << 20
-    mapped = choose_mapped(file, placed.target, settings.mmap, limit, sum(beside.values()))
+    mapped, held = choose_mapped(file, placed.target, settings.mmap, limit, sum(beside.values()))
     require_memory(file, placed.target, mapped, beside)
+    placed.target.hold_experts(held)
     return Model(file, placed.target, settings.cache_types, mapped)
 
 

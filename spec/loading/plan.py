@@ -139,7 +139,8 @@ def plan_on(
 def plan(resolved: Resolved, machine: Hardware | None = None) -> Planned:
     """Plan for this machine, or for one that is described, which gives a plan that cannot be built."""
     settings, models = resolved.settings, [resolved.target, *resolved.drafts]
-    host = create_backend("cpu" if settings.backend == "triton" else settings.backend, settings.threads)
+    kind = "cpu" if settings.backend == "triton" else settings.backend
+    host = create_backend(kind, settings.threads, settings.numa, settings.amx)
     for model in models:
         require_kernels(model.source.stored.name, model.operations, host)
     cards = _choose_cards(resolved, machine)

@@ -19,6 +19,7 @@ from spec.engine.engine import DEFAULT_DRAFT_MAX, MAX_DRAFT, MAX_KEEP, MAX_SLOTS
 from spec.engine.prompt_cache import DEFAULT_CHECKPOINTS, DEFAULT_MIN_STEP, CacheLimits
 from spec.kernels import check_backend
 from spec.kernels.operations import CacheTypes
+from spec.kernels.threads import check_numa
 from spec.loading.sources import ModelName
 from spec.loading.speculation import AUTO, NGRAM, speculation_types
 from spec.support.errors import SettingError, SpecError
@@ -52,6 +53,8 @@ class EngineSettings:
     slots: int = within(1, 1, MAX_SLOTS)
     batch_size: int | None = within(None, 1, 1 << 62)
     threads: int | None = None
+    numa: str = "auto"
+    amx: bool = False
     backend: str = "auto"
     cache_type_k: str = "f16"
     cache_type_v: str = "f16"
@@ -101,6 +104,7 @@ class EngineSettings:
             self._check_speculation,
             self._check_hub_file,
             self._check_rope,
+            self._check_cpu,
             *(functools.partial(DRAFTERS.check, each) for each in self.drafters if isinstance(each, str)),
             lambda: CONTROLLER_PLUGINS.check(self.controller) if isinstance(self.controller, str) else None,
             lambda: check_backend(self.backend, self.threads),
@@ -135,6 +139,11 @@ class EngineSettings:
             raise SettingError("rope_scaling", f"must be none, linear or yarn, not {self.rope_scaling!r:.40}")
         if self.rope_scale is not None and self.rope_freq_scale is not None:
             raise SettingError("rope_freq_scale", "is the inverse of --rope-scale; give only one of them")
+
+    def _check_cpu(self) -> None:
+        check_numa(self.numa)
+        if self.backend == "reference" and (self.amx or self.numa != "auto"):
+            raise SettingError("amx" if self.amx else "numa", "does not apply to the reference back end")
 
     def _check_hub_file(self) -> None:
         if self.hf_file is not None and self.model is None:

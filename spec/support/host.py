@@ -1,45 +1,52 @@
 """What this machine, and the container that we may be in, let us use."""
 
 import contextlib
-import math
-import os
 import platform
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
-_CGROUP = Path("/sys/fs/cgroup")
+from spec.support.topology import usable_nodes
+
+_CGROUP, _MEMBERSHIPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
-def _cgroup_numbers(*names: str) -> list[int]:
-    """The numbers in some control-group files; none if one is absent or sets no limit."""
-    try:
-        numbers = [int(word) for name in names for word in (_CGROUP / name).read_text().split()]
-    except (OSError, ValueError):
-        return []
-    return numbers if all(number > 0 for number in numbers) else []
+def _cgroup_limits(controller: str, *names: str) -> Iterator[list[int]]:
+    """The numbers in some files of our control group and of each above it, where they set a limit.
+
+    Version 2 has one tree, whose `controller` is empty.
+    """
+    own = Path("/")
+    with contextlib.suppress(OSError):
+        for line in _MEMBERSHIPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            own = Path(path) if controller in controllers.split(",") else own
+    for group in (own, *own.parents):
+        with contextlib.suppress(OSError, ValueError):
+            folder = _CGROUP / controller / group.relative_to("/")
+            numbers = [int(word) for name in names for word in (folder / name).read_text().split()]
+            if numbers and min(numbers) > 0:
+                yield numbers
 
 
 def default_threads() -> int:
-    """One thread for each physical core that we may run on."""
-    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
-    if hasattr(os, "sched_getaffinity"):
-        limits.append(len(os.sched_getaffinity(0)))
-    if quota := _cgroup_numbers("cpu.max") or _cgroup_numbers(
-        "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"
-    ):
-        limits.append(math.ceil(quota[0] / quota[1]))
-    return min(limits)
+    """One thread for each physical core that we may run on, as far as our quota goes."""
+    quotas = *_cgroup_limits("", "cpu.max"), *_cgroup_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    cores = sum(node.cores for node in usable_nodes())
+    # Threads spin between jobs, so one more than the quota pays for would have them all stopped in turns.
+    return min([cores, *(max(quota // period, 1) for quota, period in quotas)])
 
 
 def available_memory() -> int:
     """Bytes that this process can still allocate without swapping or being killed."""
-    used = psutil.Process().memory_info()
-    limits = [psutil.virtual_memory().available]
-    if limit := _cgroup_numbers("memory.max") or _cgroup_numbers("memory/memory.limit_in_bytes"):
-        limits.append(limit[0] - used.rss)
+    used, limits = psutil.Process().memory_info(), [psutil.virtual_memory().available]
+    # Pages of a mapped file are given up when memory is short.
+    ours = used.rss - getattr(used, "shared", 0)
+    for (limit,) in (*_cgroup_limits("", "memory.max"), *_cgroup_limits("memory", "memory.limit_in_bytes")):
+        limits.append(limit - ours)
     if sys.platform == "linux":
         import resource
 

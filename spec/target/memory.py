@@ -1,7 +1,8 @@
 """Whether models fit in memory, and which weights stay in their file if not."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from spec.kernels.backend import Backend
 from spec.kernels.native import native
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 _WORKING_BYTES = 200_000_000
 # Of the free memory, when not everything fits. The rest is for the cache and for pages of the file.
 _RESIDENT_SHARE = 0.75
+# So many times the experts that do not fit compete for memory, so that those left out can be the least used.
+_CANDIDATE_EXPERTS = 4
 _MOST_GROWTH = 1.15  # of a type as it is loaded, before the load says so
 
 
@@ -38,10 +41,15 @@ def require_memory(
         )
 
 
+class Mapped(NamedTuple):
+    names: set[str]  # of the matrices that stay in the file
+    held: int = 0  # bytes for repacked copies of the most used experts among them
+
+
 def choose_mapped(
     target: ModelFile, backend: Backend, allowed: bool, limit: int | None, reserved: int
-) -> set[str]:
-    """The matrices to leave in the file, so that the rest fit in `limit` bytes and leave `reserved` free."""
+) -> Mapped:
+    """What to leave in the file, so that the rest fit in `limit` bytes and leave `reserved` free."""
     size, room = _resident(target, backend), available_memory() - _WORKING_BYTES - reserved
     if not allowed or not backend.maps_weights:
         if limit is not None and size > limit:
@@ -49,27 +57,37 @@ def choose_mapped(
                 "weights_ram",
                 f"is under the weights' {byte_size(size)}; that needs --mmap and the cpu back end",
             )
-        return set()
+        return Mapped(set())
     if room < 0:
-        return set()
-    budget = min(size if size <= room else _RESIDENT_SHARE * room, size if limit is None else limit)
-    # An embedding table that is not also the head is hardly read, so it goes first. Experts are next.
-    order = [*filter(target.only_looked_up, target.tensors)]
-    order += [name for name in reversed(target.tensors) if name.endswith("_exps.weight")]
-    mapped: set[str] = set()
-    for name in [*order, *reversed(target.tensors)]:
-        tensor = target.tensors[name]
-        held = backend.host_memory_for(name, tensor)
-        if size > budget and held and tensor.map and tensor.rows > 1 and name not in mapped:
-            mapped.add(name)
-            size -= held
-    if mapped:
+        return Mapped(set())
+    budget = min(size if size <= room else int(_RESIDENT_SHARE * room), size if limit is None else limit)
+    names: set[str] = set()
+
+    def leave(candidates: Iterable[str], wanted: int) -> int:
+        """Returns the bytes that this frees."""
+        freed = 0
+        for name in candidates:
+            tensor = target.tensors[name]
+            taken = backend.host_memory_for(name, tensor)
+            if freed < wanted and taken and tensor.map and tensor.rows > 1 and name not in names:
+                names.add(name)
+                freed += taken
+        return freed
+
+    # An embedding table that is not also the head is hardly read, so it goes first.
+    excess = size - budget - leave(filter(target.only_looked_up, target.tensors), size - budget)
+    stacks = [name for name in reversed(target.tensors) if name.endswith("_exps.weight")]
+    experts = leave(stacks, _CANDIDATE_EXPERTS * excess)
+    leave(reversed(target.tensors), excess - experts)
+    held = max(experts - excess, 0) if experts else 0
+    if names:
         log.warning(
-            "%s of the weights do not fit in memory, and run from their file, several times slower; "
+            "%s of the weights do not fit in memory, and run from their file, more slowly%s; "
             "leave the file as it is meanwhile",
-            byte_size(sum(target.tensors[name].nbytes for name in mapped)),
+            byte_size(sum(backend.memory_for(target.tensors[name]) for name in names) - held),
+            " (the most used experts stay in memory)" if held else "",
         )
-    return mapped
+    return Mapped(names, held)
 
 
 def note_widened_types(file: ModelFile, backend: Backend) -> None:

@@ -14,7 +14,7 @@ from spec.target.model import Model, Segment
 CURVE_ROWS = (1, 2, 4, 8, 16, 32)
 _CURVE_REPEATS = 3
 # Well past any processor's cache.
-_PROBE_BYTES = 1 << 30
+_PROBE_BYTES, _PROBE_BYTES_EACH = 1 << 30, 1 << 26  # the second is for each thread
 
 
 class Test(NamedTuple):
@@ -101,7 +101,17 @@ def bytes_per_token(model: Model, depth: int) -> int:
     return total
 
 
+def _probe_bytes(model: Model) -> int:
+    """0 if there is no room for enough."""
+    size = min(max(_PROBE_BYTES, model.backend.threads * _PROBE_BYTES_EACH), available_memory() // 2)
+    return size if size > 1 << 26 else 0
+
+
 def read_bandwidth(model: Model) -> float | None:
     """Memory's speed in bytes a second, on the model's own threads."""
-    size = min(_PROBE_BYTES, available_memory() // 2)
-    return model.backend.read_bandwidth(size) if size > 1 << 26 else None
+    return model.backend.read_bandwidth(size) if (size := _probe_bytes(model)) else None
+
+
+def node_bandwidths(model: Model) -> list[float]:
+    """The same for each NUMA node alone, if the weights are spread over several."""
+    return model.backend.node_bandwidths(size) if (size := _probe_bytes(model)) else []

@@ -99,6 +99,15 @@ def test_weights_left_in_their_file_give_the_same_bits(backend, type_name):
 
 
 @pytest.mark.parametrize("type_name", PLAIN_TYPES)
+def test_whole_panels_are_repacked_as_short_ones_are(isa, type_name):
+    """The commonest types' whole panels are made in vectors, and a short one is always decoded."""
+    backend, tensor = CpuBackend(1, isa), random_tensor(np.random.default_rng(3), type_name, 32, 768)
+    whole, *halves = (backend.matrix(each) for each in (tensor, *tensor.split(2)))
+    wanted = np.vstack([backend.to_numpy(backend.take(half, range(16))) for half in halves])
+    np.testing.assert_array_equal(backend.to_numpy(backend.take(whole, range(32))), wanted)
+
+
+@pytest.mark.parametrize("type_name", PLAIN_TYPES)
 def test_products_are_exact_for_inputs_that_need_no_rounding(isa, type_name):
     random = np.random.default_rng(1)
     tensor = random_tensor(random, type_name, 45, 768)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import psutil
 import pytest
@@ -5,8 +7,12 @@ from support import tiny
 from support.weights import random_tensor
 
 import spec
+from spec.kernels.cpu import CpuBackend
 from spec.kernels.native import native
+from spec.kernels.operations import ExpertsSpec, Norm, Routing
 from spec.kernels.stored import row_bytes
+from spec.target.conversion.quantize import write_quantized
+from spec.target.memory import choose_mapped
 
 GREEDY = {"temperature": 0, "max_tokens": 16, "ignore_eos": True}
 
@@ -60,3 +66,37 @@ def test_cache_types_are_checked_and_shrink_the_cache(tmp_path):
     assert sizes == [8 * 64, 8 * 34, 8 * 18]
     with pytest.raises(spec.SpecError, match="draft_cache_type_v must be f16, q8_0, q4_0, not 'q3_K'"):
         spec.load(tmp_path, draft_cache_type_v="q3_K")
+
+
+def test_the_most_used_experts_stay_repacked_and_change_no_bit():
+    random, backend = np.random.default_rng(0), CpuBackend(3, nodes=[[0], [0]])
+    tensors = [[random_tensor(random, "Q4_0", 64, 64) for _ in range(3)] for _ in range(8)]
+    tensors = [[replace(each, map=each.read(0, 64).copy) for each in mlp] for mlp in tensors]
+    options = ExpertsSpec(Norm(np.ones(64, np.float32), 1e-6), Routing(2))
+    mapped, loaded = (
+        backend.experts(options, None, [[backend.matrix(each, maps) for each in mlp] for mlp in tensors], [])
+        for maps in (True, False)
+    )
+    backend.hold_experts(2 * 3 * tensors[0][0].nbytes + 100)
+    for favourites in ([0, 1], [5, 6], [2, 5]):
+        for turn in range(300):
+            x, chosen = (
+                np.float32(random.normal(size=(1, 64))),
+                np.int32([favourites if turn % 4 else [3, 7]]),
+            )
+            outputs = np.empty((2, 1, 64), np.float32)
+            for experts, out in zip((mapped, loaded), outputs, strict=True):
+                experts.mix(x, chosen, np.float32([[0.7, 0.3]]), out)
+            np.testing.assert_array_equal(*outputs)
+        assert mapped.held() == favourites
+
+
+def test_experts_share_what_the_limit_leaves(family, backend, tmp_path):
+    write_quantized(tiny.open_model(family("qwen3moe").folder), "Q8_0", path := tmp_path / "experts.gguf")
+    file = tiny.open_model(path)
+    sizes = {name: backend.memory_for(tensor) for name, tensor in file.tensors.items()}
+    experts = {name for name in sizes if name.endswith("_exps.weight")}
+    limit = sum(sizes.values()) - sizes["token_embd.weight"] - sum(map(sizes.get, experts)) // 2
+    names, held = choose_mapped(file, backend, True, limit, 0)
+    assert names - {"token_embd.weight"} == experts
+    assert held + sum(size for name, size in sizes.items() if name not in names) == limit

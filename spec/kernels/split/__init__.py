@@ -82,11 +82,6 @@ def _own(mlps: Sequence[Mlp]) -> list[Mlp]:
     return [[each.matrix for each in mlp] for mlp in mlps]
 
 
-def _prompt_rows(work: Pass) -> int:
-    """Every row of a draft is scored."""
-    return len(work.tokens) - len(work.scored)
-
-
 Step = Callable[..., Located]
 
 
@@ -103,7 +98,7 @@ class SplitBackend(Backend):
 
     def __init__(self, devices: Mapping[str, Backend], places: Places, flags: str) -> None:
         """The `flags` that give these `places` go into its name, and so into benchmarks' results."""
-        self.devices, self._places, self._host = devices, places, devices[CPU]
+        self.devices, self._places, self._host = devices, places, cast(CpuBackend, devices[CPU])
         self.name = " + ".join(each.name for each in devices.values()) + f" with {flags}"
         self.threads = self._host.threads
         self._gpus = {place: cast(TritonBackend, each) for place, each in devices.items() if place != CPU}
@@ -120,6 +115,12 @@ class SplitBackend(Backend):
     def host_memory_for(self, name: str, tensor: StoredTensor) -> int:
         return self.memory_for(tensor) if self._places.tensor(name) == CPU else 0
 
+    def node_bandwidths(self, size: int, repeats: int = 5) -> list[float]:
+        return self._host.node_bandwidths(size, repeats)
+
+    def hold_experts(self, size: int) -> None:
+        self._host.hold_experts(size)
+
     @contextlib.contextmanager
     def _running(self, runner: Runner, prompt_rows: int = 0) -> Iterator[None]:
         usual, self._runner, self._prompt_rows = self._runner, runner, prompt_rows
@@ -129,7 +130,7 @@ class SplitBackend(Backend):
             self._runner, self._prompt_rows = usual, 0
 
     def run_pass(self, forward: Forward, work: Pass) -> list[Located]:
-        with self._running(self._runner, _prompt_rows(work)):
+        with self._running(self._runner, work.prompt_rows), self._host.reading(work.prompt_rows):
             return super().run_pass(forward, work)
 
     def passes(self) -> Passes:
@@ -143,7 +144,7 @@ class SplitBackend(Backend):
             if (
                 recordings.off
                 or not can_record(work)
-                or any(_prompt_rows(work) >= least for least in copy_from)
+                or any(work.prompt_rows >= least for least in copy_from)
             ):
                 return self.run_pass(forward, work)
             shapes = {place: Shape.of(work_on(place, work), padded=True) for place in self._gpus}
@@ -277,7 +278,7 @@ class SplitBackend(Backend):
             self._staging[place],
             Router(device.gpu, spec, router.matrix),
             device.shared_experts(spec, _own(shared)) if shared else None,
-            cast(CpuBackend, self._host).experts(replace(spec, shared_gate=None), None, _own(routed), []),
+            self._host.experts(replace(spec, shared_gate=None), None, _own(routed), []),
             residual=not spec.no_residual,
         )
         return lambda x: layer(self._runner, x)
