@@ -80,8 +80,8 @@ class Run {
     take(parts.vectors, 2 * size_), take(parts.codes, kMostQueries * size_);
     take(parts.results, kMostQueries * result_), take(parts.partials, kMostQueries * result_);
     AttentionTask& task = parts.task;
-    take(task.value_steps, stride_), take(task.scales, kMostQueries), take(task.widened, 2 * kPagePositions * size_);
-    take(task.scores, kMostQueries * stride_), take(task.weights, kMostQueries * stride_), take(task.sums, kMostQueries * width_);
+    take(task.steps, 2 * stride_), take(task.odds, stride_), take(task.scales, kMostQueries), take(task.widened, 2 * kPagePositions * size_);
+    take(task.scores, kMostQueries * stride_), take(task.weights, kMostQueries * stride_);
     return parts;
   }
 

@@ -42,6 +42,7 @@ struct Query {
 };
 
 // What follows a query's weighted sum of values. Its weights are 2^(score - largest), and `total` is their sum.
+// If that is 0, the query saw nothing, and the sums mean nothing.
 struct alignas(64) Softmax {
   float largest, total;
 };
@@ -60,11 +61,11 @@ struct AttentionTask {
 
   // The rest is scratch.
   int stride;          // more than the seats that a chunk's positions can lie in, in whole pages
-  float* scores;       // [count][stride]
-  float* value_steps;  // [stride]
-  float* scales;       // [count]
+  int32_t* scores;     // [count][stride]
+  float* steps;        // [keys', values'][stride]
+  float* odds;         // [stride]
   int16_t* weights;    // [count][stride]
-  int32_t* sums;       // [count][width]
+  float* scales;       // [count], of the weights
   int16_t* widened;    // [2][64][size]
 };
 

@@ -82,6 +82,7 @@ SPEC_INLINE void store(Half* p, Floats a) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(p), _mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
 }
 SPEC_INLINE Floats add(Floats a, Floats b) { return _mm256_add_ps(a, b); }
+SPEC_INLINE Floats subtract(Floats a, Floats b) { return _mm256_sub_ps(a, b); }
 SPEC_INLINE Floats mul(Floats a, Floats b) { return _mm256_mul_ps(a, b); }
 SPEC_INLINE Floats divide(Floats a, Floats b) { return _mm256_div_ps(a, b); }
 SPEC_INLINE Floats mul_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
@@ -107,13 +108,13 @@ SPEC_INLINE void pin([[maybe_unused]] Words& sum) {
 struct PairSums {
   Words words;
 
-  SPEC_INLINE void start() { words = _mm256_setzero_si256(); }
+  SPEC_INLINE void start(Words first) { words = first; }
   SPEC_INLINE Words total() const { return words; }
   SPEC_INLINE void add(Words a, Words b) {
 #ifdef __GNUC__
     // With the intrinsics GCC copies sums between registers, and there are none to spare.
     Words products;
-    asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(words), "=&x"(products) : "x"(a), "x"(b));
+    asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(words), "=&x"(products) : "x"(a), "x"(b));
 #else
     words = _mm256_add_epi32(words, _mm256_madd_epi16(a, b));
 #endif

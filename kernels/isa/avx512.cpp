@@ -79,6 +79,7 @@ SPEC_INLINE void store(Half* p, Floats a) {
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(p), _mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
 }
 SPEC_INLINE Floats add(Floats a, Floats b) { return _mm512_add_ps(a, b); }
+SPEC_INLINE Floats subtract(Floats a, Floats b) { return _mm512_sub_ps(a, b); }
 SPEC_INLINE Floats mul(Floats a, Floats b) { return _mm512_mul_ps(a, b); }
 SPEC_INLINE Floats divide(Floats a, Floats b) { return _mm512_div_ps(a, b); }
 SPEC_INLINE Floats mul_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
@@ -90,7 +91,7 @@ SPEC_INLINE float lane_max(Floats a) { return _mm512_reduce_max_ps(a); }
 struct PairSums {
   Words words;
 
-  SPEC_INLINE void start() { words = _mm512_setzero_si512(); }
+  SPEC_INLINE void start(Words first) { words = first; }
   SPEC_INLINE Words total() const { return words; }
   SPEC_INLINE void add(Words a, Words b) {
 #if defined(__GNUC__) && !defined(__clang__)

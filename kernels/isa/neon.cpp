@@ -72,6 +72,7 @@ SPEC_INLINE Floats load(const int8_t* p) {
 SPEC_INLINE void store(float* p, Floats a) { vst1q_f32(p, a); }
 SPEC_INLINE void store(Half* p, Floats a) { vst1_u16(&p->bits, vreinterpret_u16_f16(vcvt_f16_f32(a))); }
 SPEC_INLINE Floats add(Floats a, Floats b) { return vaddq_f32(a, b); }
+SPEC_INLINE Floats subtract(Floats a, Floats b) { return vsubq_f32(a, b); }
 SPEC_INLINE Floats mul(Floats a, Floats b) { return vmulq_f32(a, b); }
 SPEC_INLINE Floats divide(Floats a, Floats b) { return vdivq_f32(a, b); }
 SPEC_INLINE Floats mul_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
@@ -84,7 +85,9 @@ SPEC_INLINE float lane_max(Floats a) { return vmaxvq_f32(a); }
 struct PairSums {
   int32x4_t low, high;
 
-  SPEC_INLINE void start() { low = high = vdupq_n_s32(0); }
+  SPEC_INLINE void start(Words first) {
+    low = vreinterpretq_s32_u32(vzip1q_u32(first, splat_word(0))), high = vreinterpretq_s32_u32(vzip2q_u32(first, splat_word(0)));
+  }
   SPEC_INLINE Words total() const { return vreinterpretq_u32_s32(vpaddq_s32(low, high)); }
   SPEC_INLINE void add(Words a, Words b) {
     const int16x8_t left = vreinterpretq_s16_u32(a), right = vreinterpretq_s16_u32(b);

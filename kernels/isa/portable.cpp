@@ -81,6 +81,7 @@ SPEC_INLINE void store(Half* p, Floats a) {
   for (int i = 0; i < kLanes; i++) p[i] = to_half(a.lane[i]);
 }
 SPEC_INLINE Floats add(Floats a, Floats b) { return each([&](int i) { return a.lane[i] + b.lane[i]; }); }
+SPEC_INLINE Floats subtract(Floats a, Floats b) { return each([&](int i) { return a.lane[i] - b.lane[i]; }); }
 SPEC_INLINE Floats mul(Floats a, Floats b) { return each([&](int i) { return a.lane[i] * b.lane[i]; }); }
 SPEC_INLINE Floats divide(Floats a, Floats b) { return each([&](int i) { return a.lane[i] / b.lane[i]; }); }
 SPEC_INLINE Floats mul_add(Floats a, Floats b, Floats c) { return add(mul(a, b), c); }
@@ -97,7 +98,9 @@ SPEC_INLINE float lane_max(Floats a) { return fmaxf(fmaxf(a.lane[0], a.lane[1]),
 struct PairSums {
   uint32_t sums[2 * kLanes];
 
-  SPEC_INLINE void start() { std::memset(sums, 0, sizeof sums); }
+  SPEC_INLINE void start(Words first) {
+    for (int i = 0; i < 2 * kLanes; i++) sums[i] = i % 2 ? 0 : first.lane[i / 2];
+  }
   SPEC_INLINE Words total() const { return each([&](int i) { return sums[2 * i] + sums[2 * i + 1]; }); }
   SPEC_INLINE void add(Words a, Words b) {
     const Shorts left = bit_cast<Shorts>(a), right = bit_cast<Shorts>(b);

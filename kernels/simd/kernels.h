@@ -1,7 +1,6 @@
 // Gathers the kernels into a table. Included once per instruction set: see prelude.h.
 #pragma once
 
-#include <initializer_list>
 #include <utility>
 
 #include "simd/attend.h"

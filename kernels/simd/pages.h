@@ -22,13 +22,17 @@ Half round_entry(const Half* values, int size, int16_t* codes) {
   return to_half(step);
 }
 
-// The codes are as large as they can be without a score overflowing.
+// The step that makes `count` codes as large as they can be, if their products with an entry's must add up in a word.
+SPEC_INLINE float step_for(float largest, float sum, int count) {
+  const float by_largest = largest / kLargestShort, by_sum = sum / static_cast<float>((1 << (31 - kCodeBits)) - count);
+  return by_largest > by_sum ? by_largest : by_sum;  // and so NaN, if the sum is
+}
+
 float round_query(const float* values, int size, int16_t* codes) {
   Floats largest = splat(0.0f), sum = splat(0.0f);
   for (int i = 0; i < size; i += kLanes)
     largest = maximum(largest, magnitude(load(values + i))), sum = add(sum, magnitude(load(values + i)));
-  const float by_largest = lane_max(largest) / kLargestShort, by_sum = lane_sum(sum) / static_cast<float>((1 << (31 - kCodeBits)) - size);
-  const float step = by_largest > by_sum ? by_largest : by_sum;  // and so NaN, if the sum is
+  const float step = step_for(lane_max(largest), lane_sum(sum), size);
   const Floats inverse = splat(step > 1e-30f ? 1 / step : 0.0f);
   for (int i = 0; i < size; i += kLanes) store_shorts(codes + i, round_to_words(mul(load(values + i), inverse)));
   return step;
