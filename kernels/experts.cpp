@@ -167,7 +167,7 @@ void Experts::contract(const std::vector<Group>& groups, Rows& out) const {
     for (const Group& group : groups) {
       for (int panel = first; panel < end; panel++) {
         PanelSums sums;
-        multiply_panel(device, thread, group.down, panel, group.hidden, sums);
+        group.down.multiply(panel, thread, group.hidden, sums.values);
         add_bias(group.down_bias, group.down, panel, group.hidden.rows, sums);
         const int lanes = lanes_of(group.down, panel);
         for (int i = 0; i < group.hidden.rows; i++) {

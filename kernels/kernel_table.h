@@ -26,14 +26,14 @@ struct DeltaStep {
   float* recalled;  // [key, query][kStrip]: each times the matrix
 };
 
-// Writes out[row][32] for one panel.
+// Writes out[row][32] for one panel. With quantized weights, it adds to what is there.
 using PanelProduct = void (*)(const uint8_t* panel, const Codebook& codebook, const Operand& input, float* out);
 
 struct KernelTable {
   const char* name;
   PanelProduct product[kFormatCount];
-  // Makes a panel from its 32 rows' bytes in a file.
-  void (*repack[kFileLayoutCount])(const uint8_t* source, int columns, uint8_t* panel);
+  // Makes `count` tiles of a panel, from the tile `first` on. `source` has its 32 rows as they are in a file.
+  void (*repack[kFileLayoutCount])(const uint8_t* source, size_t row_bytes, int first, int count, uint8_t* tiles);
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int size, float* out);
   // Block b goes to out[b * stride].
   void (*quantize)(const float* x, int blocks, int zero, int groups, InputBlock* out, int stride);

@@ -97,7 +97,7 @@ Rows HeadProjection::apply(const Rows& x) const {
       const Destination destination{out.row(first), nullptr, nullptr, static_cast<size_t>(out.width)};
       for (int panel = 0; panel < matrix.panels(); panel++) {
         PanelSums sums;
-        multiply_panel(device, thread, matrix, panel, input, sums);
+        matrix.multiply(panel, thread, input, sums.values);
         destination.write(sums, rows, column + panel * kPanelRows, lanes_of(matrix, panel));
       }
     });

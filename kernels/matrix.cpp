@@ -22,8 +22,29 @@ Matrix::Matrix(std::shared_ptr<Device> device, const std::string& name, int rows
 void Matrix::pack(const uint8_t* source, int index, uint8_t* panel) const {
   const int lanes = std::min(kPanelRows, rows - index * kPanelRows);
   if (lanes < kPanelRows) std::memset(panel, 0, panel_bytes_);
-  if (lanes < kPanelRows || type.file_layout == FileLayout::Other) type.pack(source, lanes, columns, panel);
-  else device_->kernels.repack[static_cast<int>(type.file_layout)](source, columns, panel);
+  if (repacks_quickly(index)) repack(source, 0, columns / type.block_inputs, panel);
+  else type.pack(source, lanes, columns, panel);
+}
+
+void Matrix::repack(const uint8_t* source, int first, int count, uint8_t* tiles) const {
+  device_->kernels.repack[static_cast<int>(type.file_layout)](source, source_panel_bytes_ / kPanelRows, first, count, tiles);
+}
+
+void Matrix::multiply(int index, int thread, const Operand& input, float* sums) const {
+  const PanelProduct product = (input.bfloats ? device_->matrix_unit->product : device_->kernels.product)[static_cast<int>(format())];
+  std::fill_n(sums, kPanelRows * (input.bfloats ? round_up(input.rows, kUnitRows) : input.rows), 0.0f);
+  if (!borrowed_ || copy_ || input.bfloats || !repacks_quickly(index)) return product(panel(index, thread), codebook_, input, sums);
+  // In slabs, the repacked weights never leave L1, and memory goes on reading while they are multiplied.
+  constexpr int kSlabInputs = 64;
+  uint8_t* scratch = device_->thread_panels[thread].data();
+  const int tiles = columns / type.block_inputs, step = std::max(1, kSlabInputs / type.block_inputs);
+  Operand slab = input;
+  for (int first = 0; first < tiles; first += step, slab.blocks += slab.columns / kBlockInputs * slab.rows) {
+    const int count = std::min(step, tiles - first);
+    repack(borrowed_ + index * source_panel_bytes_, first, count, scratch);
+    slab.columns = count * type.block_inputs;
+    product(scratch, codebook_, slab, sums);
+  }
 }
 
 // `source` starts at the panel `first`.

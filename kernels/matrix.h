@@ -54,15 +54,18 @@ class Matrix {
   // The panels that a node holds start here, and end where the next node's start.
   int slice_start(int node) const { return share_start(panels(), node, device_->pool.nodes()); }
   int longest_slice() const { return (panels() + device_->pool.nodes() - 1) / device_->pool.nodes(); }
-  // Valid until that thread of the device asks for another.
-  const uint8_t* panel(int index, int thread) const;
+  // Writes sums[row][32] for one panel, on that thread of the device.
+  void multiply(int panel, int thread, const Operand& input, float* sums) const;
   Format format() const { return type.format; }
-  const Codebook& codebook() const { return codebook_; }
 
   const WeightType& type;
   const int rows, columns;
 
  private:
+  // Valid until that thread of the device asks for another.
+  const uint8_t* panel(int index, int thread) const;
+  bool repacks_quickly(int panel) const { return type.file_layout != FileLayout::Other && (panel + 1) * kPanelRows <= rows; }
+  void repack(const uint8_t* source, int first, int count, uint8_t* tiles) const;
   void pack(const uint8_t* source, int index, uint8_t* panel) const;
   void pack_all(const uint8_t* source, int first, int end, uint8_t* panels) const;
 

@@ -81,7 +81,7 @@ void multiply(Device& device, const std::vector<MatrixPtr>& matrices, const Oper
     const int panel = matrix.slice_start(node) + task;
     if (panel >= matrix.slice_start(node + 1)) return;
     PanelSums sums;
-    multiply_panel(device, thread, matrix, panel, inputs[index], sums);
+    matrix.multiply(panel, thread, inputs[index], sums.values);
     destination.write(sums, inputs[index].rows, column + panel * kPanelRows, lanes_of(matrix, panel));
   });
 }
@@ -92,8 +92,8 @@ void gate_panel(const Device& device, int thread, const Matrix& gate, const Oper
   const Layout& layout = kLayouts[static_cast<int>(down.format())];
   const int rows = hidden.rows;
   PanelSums gates, ups;
-  multiply_panel(device, thread, gate, panel, gate_input, gates);
-  multiply_panel(device, thread, up, panel, up_input, ups);
+  gate.multiply(panel, thread, gate_input, gates.values);
+  up.multiply(panel, thread, up_input, ups.values);
   add_bias(gating.gate_bias, gate, panel, rows, gates);
   add_bias(gating.up_bias, up, panel, rows, ups);
   const std::array activations{device.kernels.silu_gate, device.kernels.gelu_gate, device.kernels.clamped_gate};

@@ -48,12 +48,6 @@ struct Destination {
 
 inline int lanes_of(const Matrix& matrix, int panel) { return std::min(kPanelRows, matrix.rows - panel * kPanelRows); }
 
-inline void multiply_panel(const Device& device, int thread, const Matrix& matrix, int panel, const Operand& input,
-                           PanelSums& sums) {
-  const PanelProduct* products = input.bfloats ? device.matrix_unit->product : device.kernels.product;
-  products[static_cast<int>(matrix.format())](matrix.panel(panel, thread), matrix.codebook(), input, sums.values);
-}
-
 void require_matrix(const MatrixPtr& matrix, size_t columns);
 void require_mlp(const MatrixPtr& gate, const MatrixPtr& up, const MatrixPtr& down, size_t width);
 bool share_operand(const Matrix& first, const Matrix& second);

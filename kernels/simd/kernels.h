@@ -29,7 +29,7 @@ constexpr KernelTable table_with(const char* name, std::integer_sequence<int, Qu
   return {name,
           {float_product<float>, float_product<Half>, float_product<BFloat>,
            quantized_product<static_cast<Format>(static_cast<int>(Format::Sym4) + Quantized)>...},
-          {repack_panel<static_cast<FileLayout>(Stored)>...},
+          {repack_tiles<static_cast<FileLayout>(Stored)>...},
           rms_norm, quantize, silu_gate, gelu_gate, clamped_gate, cap_softly, sigmoid_gate, dot, convolve, delta_step,
           to_halves, round_entry, round_query, attend, merge_chunk, skip_below, read_bytes};
 }

@@ -52,7 +52,6 @@ using Widen = void (*)(const uint8_t* panel, int block, const Codebook& codebook
 // Rows go in whole tiles. Those past the last read other rows' inputs, and nothing reads their sums.
 void multiply_widened(Widen widen, const uint8_t* panel, const Codebook& codebook, const Operand& input, float* out) {
   const int blocks = input.columns / kBlockInputs, rows = input.rows;
-  std::memset(out, 0, sizeof(float) * kPanelRows * ((rows + kUnitRows - 1) / kUnitRows * kUnitRows));
   MatrixUnit unit;
   WidenedBlock slab[kSlabBlocks];
   for (int first = 0; first < blocks; first += kSlabBlocks) {

@@ -1,4 +1,4 @@
-// A quantized panel times 8-bit rows.
+// Adds the product of a quantized panel and 8-bit rows.
 //
 // Each block of weights is unpacked once and then serves every row, which is what
 // makes a verified row cheap. Sums within a block are exact integers, and blocks are added in
@@ -30,16 +30,22 @@ SPEC_INLINE void add_block(const Block& weights, const InputBlock* inputs, float
         SPEC_UNROLL for (int v = 0; v < Vectors; v++) dots[r][v].add(quads[v], codes, step, steps);
       }
     }
+    // Read before any store, or they would be worked out again for each row.
+    Floats weight_scales[Vectors], weight_offsets[Vectors][2];
+    SPEC_UNROLL for (int v = 0; v < Vectors; v++) {
+      weight_scales[v] = weights.scale(v, group);
+      SPEC_UNROLL for (int each = 0; each < offsets; each++) weight_offsets[v][each] = weights.offset(v, each);
+    }
     SPEC_UNROLL for (int r = 0; r < Rows; r++) {
       const Floats scale = splat(inputs[r].scale);
       SPEC_UNROLL for (int v = 0; v < Vectors; v++) {
-        const Floats dot = to_floats(dots[r][v].total()), weight_scale = weights.scale(v, group);
+        const Floats dot = to_floats(dots[r][v].total()), weight_scale = weight_scales[v];
         products[r][v] = group == 0 ? mul(dot, weight_scale) : mul_add(dot, weight_scale, products[r][v]);
         if (group + 1 < layout.groups) continue;
         float* target = out + r * kPanelRows + v * kLanes;
         Floats sum = mul_add(products[r][v], scale, load(target));
         SPEC_UNROLL for (int each = 0; each < offsets; each++)
-          sum = mul_add(weights.offset(v, each), splat(inputs[r].sums[each]), sum);
+          sum = mul_add(weight_offsets[v][each], splat(inputs[r].sums[each]), sum);
         store(target, sum);
       }
     }
@@ -93,7 +99,6 @@ void multiply_few(const uint8_t* panel, const Codebook& codebook, const Operand&
 template <Format F>
 void quantized_product(const uint8_t* panel, const Codebook& codebook, const Operand& input, float* out) {
   constexpr Layout layout = layout_of(F);
-  std::memset(out, 0, sizeof(float) * kPanelRows * input.rows);
   // Wider codes need more registers for their sums, and entries are unpacked a whole block at a time.
   constexpr int few = layout.run ? 0 : layout.value_bits == 4 || kLateRows < kDotRows ? kLateRows : kDotRows;
   multiply_few<F, few>(panel, codebook, input, out);

@@ -243,17 +243,14 @@ struct Repacker<FileLayout::IQ4_KS> : Repacks<Format::Shifted4, 136, 4> {
 
 // Rows are read side by side, which no processor foresees, so the next panel's bytes are asked for meanwhile.
 template <FileLayout Type>
-void repack_panel(const uint8_t* source, int columns, uint8_t* panel) {
+void repack_tiles(const uint8_t* source, size_t row_bytes, int first, int count, uint8_t* tiles) {
   using Own = Repacker<Type>;
-  constexpr Layout layout = Own::Copy::layout;
-  const int tiles = columns / layout.tile_inputs;
-  const size_t row_bytes = Own::row_prefix + static_cast<size_t>(tiles) * Own::bytes;
-  ptrdiff_t ahead = kPanelRows * row_bytes;
+  ptrdiff_t ahead = kPanelRows * (row_bytes + static_cast<size_t>(first) * Own::bytes);
   for (int lane = 0; lane < kPanelRows; lane += kLanes) {
     const uint8_t* row = source + lane * row_bytes;
-    for (int tile = 0; tile < tiles; tile++, ahead += kLanes * Own::bytes) {
+    for (int tile = 0; tile < count; tile++, ahead += kLanes * Own::bytes) {
       SPEC_UNROLL for (int line = 0; line < kLanes * Own::bytes; line += 64) prefetch(source, ahead + line);
-      Own::copy({row + Own::row_prefix + tile * Own::bytes, row, row_bytes, panel + tile * layout.tile_bytes, lane});
+      Own::copy({row + Own::row_prefix + (first + tile) * Own::bytes, row, row_bytes, tiles + tile * Own::Copy::layout.tile_bytes, lane});
     }
   }
 }
