@@ -53,7 +53,7 @@ class Matrix {
   int panels() const { return (rows + kPanelRows - 1) / kPanelRows; }
   // The panels that a node holds start here, and end where the next node's start.
   int slice_start(int node) const { return share_start(panels(), node, device_->pool.nodes()); }
-  int longest_slice() const { return (panels() + device_->pool.nodes() - 1) / device_->pool.nodes(); }
+  int longest_slice() const { return panels() - slice_start(device_->pool.nodes() - 1); }
   // Writes sums[row][32] for one panel, on that thread of the device.
   void multiply(int panel, int thread, const Operand& input, float* sums) const;
   Format format() const { return type.format; }

@@ -20,6 +20,8 @@ constexpr std::chrono::milliseconds kSpinTime{3};
 constexpr unsigned kSpinsPerYield = 256;
 // The shares that a worker tries. If each tried all, looking would cost the square of the threads.
 constexpr int kNearbyShares = 8;
+// Taking tasks stalls a thread's reading, so it takes this part of what is left. A slow one holds no more.
+constexpr int kBatchesInShare = 8;
 
 // If the system refuses, the thread runs anywhere, which is only slower.
 void run_only_on([[maybe_unused]] const std::vector<int>& processors) {
@@ -111,9 +113,10 @@ void ThreadPool::take_tasks(int owner, int thread) {
   const uint64_t start = first_ticket_;
   std::atomic<uint64_t>& ticket = shares_[owner].ticket;
   for (uint64_t seen = count ? ticket.load(std::memory_order_relaxed) : 0, next; (next = std::max(seen, start)) < start + count;) {
-    if (!ticket.compare_exchange_weak(seen, next + 1, std::memory_order_acq_rel)) continue;
-    call_(work_, first + static_cast<int>(next - start), thread);
-    seen = next + 1;
+    const uint64_t end = next + 1 + (start + count - next) / kBatchesInShare;
+    if (!ticket.compare_exchange_weak(seen, end, std::memory_order_acq_rel)) continue;
+    for (; next < end; next++) call_(work_, first + static_cast<int>(next - start), thread);
+    seen = end;
   }
 }
 

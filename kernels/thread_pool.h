@@ -14,7 +14,9 @@ namespace spec {
 using Topology = std::vector<std::vector<int>>;
 
 // Where one of `parts` nearly equal runs of `total` things starts.
-inline int share_start(int total, int part, int parts) { return static_cast<int>(int64_t{total} * part / parts); }
+inline int share_start(int total, int part, int parts) {
+  return parts == 1 ? total * part : static_cast<int>(int64_t{total} * part / parts);
+}
 
 // Runs numbered tasks on the caller and threads - 1 workers, which spin between jobs and sleep when
 // none has come for a while.
@@ -49,6 +51,7 @@ class ThreadPool {
   // Calls work(node, task, thread) for `each` tasks of every node, mostly on that node's threads.
   template <class Work>
   void run_by_node(int each, const Work& work) {
+    if (nodes_ == 1) return run(each, [&](int task, int thread) { work(0, task, thread); });
     run(nodes_ * each, [&](int task, int thread) { work(task / each, task % each, thread); });
   }
 

@@ -10,7 +10,7 @@ constexpr int kLanes = 8;
 // Of 16 registers, 4 hold sums, and most of a block's weights wait in L1.
 constexpr int kWeightVectors = 2, kDotRows = 2, kFloatSums = 12, kPairRows = 6;
 constexpr ptrdiff_t kPrefetchBytes = 1024, kBusyPrefetchBytes = 2048;  // the best on Zen 3
-constexpr int kLateRows = 6;
+constexpr int kLateRows = 12;
 
 using Floats = __m256;
 using Words = __m256i;

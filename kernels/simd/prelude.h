@@ -18,10 +18,12 @@
 
 #if defined(_MSC_VER) && !defined(__clang__)
 #define SPEC_INLINE __forceinline
+#define SPEC_INLINED
 #define SPEC_APART __declspec(noinline)
 #define SPEC_UNROLL
 #else
 #define SPEC_INLINE inline __attribute__((always_inline))
+#define SPEC_INLINED __attribute__((always_inline))  // of a lambda
 #define SPEC_APART __attribute__((noinline))
 #define SPEC_UNROLL _Pragma("GCC unroll 16")
 #endif

@@ -1,6 +1,6 @@
 // Adds the product of a quantized panel and 8-bit rows.
 //
-// Each block of weights is unpacked once and then serves every row, which is what
+// Each block of weights is read once and then serves every row, which is what
 // makes a verified row cheap. Sums within a block are exact integers, and blocks are added in
 // order, so a row's result does not depend on the other rows.
 #pragma once
@@ -52,48 +52,49 @@ SPEC_INLINE void add_block(const Block& weights, const InputBlock* inputs, float
   }
 }
 
-// Rows go kDotRows at a time, to keep independent sums in flight; `Rest` rows are left over.
-// If those are `Alone`, nothing is gained by unpacking ahead, and memory is read fastest in order.
-template <Format F, int Rest, bool Alone>
-void multiply_panel(const uint8_t* tile, const Codebook& codebook, const Operand& input, float* out) {
+// Calls multiply(block, inputs, out) for each block of the panel, `Vectors` of its outputs at a time.
+template <Format F, int Vectors, ptrdiff_t Ahead, class Multiply>
+SPEC_INLINE void for_blocks(const uint8_t* tile, const Codebook& codebook, const Operand& input, float* out, const Multiply& multiply) {
   constexpr Layout layout = layout_of(F);
-  constexpr int vectors = Alone && Rest <= kDotRows ? kPanelRows / kLanes : kWeightVectors;
-  constexpr ptrdiff_t ahead = Alone && Rest == 1 ? kPrefetchBytes : kBusyPrefetchBytes;
-  const int rows = input.rows, grouped = rows - Rest;
+  const int rows = input.rows;
   const InputBlock* inputs = input.blocks;
   for (int tiles = input.columns / layout.tile_inputs; tiles > 0; tiles--, tile += layout.tile_bytes) {
     const uint8_t* block = tile + layout.head_bytes;
-    SPEC_UNROLL for (int line = 0; line < layout.head_bytes; line += 64) prefetch(tile, ahead + line);
+    SPEC_UNROLL for (int line = 0; line < layout.head_bytes; line += 64) prefetch(tile, Ahead + line);
     for (int b = 0; b < layout.blocks; b++, block += layout.block_bytes, inputs += rows) {
-      SPEC_UNROLL for (int line = 0; line < layout.block_bytes; line += 64) prefetch(block, ahead + line);
-      for (int lane = 0; lane < kPanelRows; lane += vectors * kLanes) {
-        const PackedBlock<F> packed{tile, b, lane, codebook};
-        if constexpr (Alone) {
-          add_block<F, Rest, vectors>(packed, inputs, out + lane);
-        } else {
-          const UnpackedBlock<F> weights(packed);
-          for (int row = 0; row < grouped; row += kDotRows)
-            add_block<F, kDotRows, vectors>(weights, inputs + row, out + row * kPanelRows + lane);
-          if constexpr (Rest > 0) add_block<F, Rest, vectors>(weights, inputs + grouped, out + grouped * kPanelRows + lane);
-        }
-      }
+      SPEC_UNROLL for (int line = 0; line < layout.block_bytes; line += 64) prefetch(block, Ahead + line);
+      for (int lane = 0; lane < kPanelRows; lane += Vectors * kLanes) multiply(PackedBlock<F>{tile, b, lane, codebook}, inputs, out + lane);
     }
   }
 }
 
+// Rows go kDotRows at a time, to keep independent sums in flight; `Rest` rows are left over.
 template <Format F, int Rest = kDotRows - 1>
-void multiply_groups(const uint8_t* panel, const Codebook& codebook, const Operand& input, float* out) {
+void multiply_unpacked(const uint8_t* panel, const Codebook& codebook, const Operand& input, float* out) {
   if constexpr (Rest > 0) {
-    if (input.rows % kDotRows != Rest) return multiply_groups<F, Rest - 1>(panel, codebook, input, out);
+    if (input.rows % kDotRows != Rest) return multiply_unpacked<F, Rest - 1>(panel, codebook, input, out);
   }
-  multiply_panel<F, Rest, false>(panel, codebook, input, out);
+  const int grouped = input.rows - Rest;
+  for_blocks<F, kWeightVectors, kBusyPrefetchBytes>(panel, codebook, input, out, [=](const PackedBlock<F>& packed, const InputBlock* inputs, float* sums) SPEC_INLINED {
+    const UnpackedBlock<F> weights(packed);
+    for (int row = 0; row < grouped; row += kDotRows) add_block<F, kDotRows, kWeightVectors>(weights, inputs + row, sums + row * kPanelRows);
+    if constexpr (Rest > 0) add_block<F, Rest, kWeightVectors>(weights, inputs + grouped, sums + grouped * kPanelRows);
+  });
 }
 
+// For up to `Rows`, nothing is gained by unpacking ahead, and memory is read fastest in order.
 template <Format F, int Rows>
 void multiply_few(const uint8_t* panel, const Codebook& codebook, const Operand& input, float* out) {
-  if constexpr (Rows == 0) multiply_groups<F>(panel, codebook, input, out);
-  else if (input.rows == Rows) multiply_panel<F, Rows, true>(panel, codebook, input, out);
-  else multiply_few<F, Rows - 1>(panel, codebook, input, out);
+  if constexpr (Rows > 1) {
+    if (input.rows != Rows) return multiply_few<F, Rows - 1>(panel, codebook, input, out);
+  }
+  constexpr int first = Rows <= kFloatSums / 2 ? Rows : (Rows + 1) / 2;  // whose sums fit in the registers
+  constexpr int vectors = Rows <= kDotRows ? kPanelRows / kLanes : kWeightVectors;
+  for_blocks<F, vectors, Rows == 1 ? kPrefetchBytes : kBusyPrefetchBytes>(panel, codebook, input, out,
+      [](const PackedBlock<F>& packed, const InputBlock* inputs, float* sums) SPEC_INLINED {
+        add_block<F, first, vectors>(packed, inputs, sums);
+        if constexpr (first < Rows) add_block<F, Rows - first, vectors>(packed, inputs + first, sums + first * kPanelRows);
+      });
 }
 
 template <Format F>
@@ -101,7 +102,10 @@ void quantized_product(const uint8_t* panel, const Codebook& codebook, const Ope
   constexpr Layout layout = layout_of(F);
   // Wider codes need more registers for their sums, and entries are unpacked a whole block at a time.
   constexpr int few = layout.run ? 0 : layout.value_bits == 4 || kLateRows < kDotRows ? kLateRows : kDotRows;
-  multiply_few<F, few>(panel, codebook, input, out);
+  if constexpr (few > 0) {
+    if (input.rows <= few) return multiply_few<F, few>(panel, codebook, input, out);
+  }
+  multiply_unpacked<F>(panel, codebook, input, out);
 }
 
 }  // namespace
