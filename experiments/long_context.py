@@ -74,7 +74,10 @@ def serve(name: str) -> None:
         model, states = loaded(kind)
         if rows:
             return [seconds(model, state, rows) for state in states]
-        return [growth := (LONG - SHORT) * model.cache_bytes_per_token, growth / model.backend.read_bandwidth(1 << 30)]
+        return [
+            growth := (LONG - SHORT) * model.cache_bytes_per_token,
+            growth / model.backend.read_bandwidth(1 << 30),
+        ]
 
     answer(run)
 

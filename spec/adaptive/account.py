@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from spec.adaptive.controller import DrafterRun
+from spec.drafters.window import LONGEST_HELD
 
 # In plain passes of the target.
 _OPENING_BALANCE = 1.5
@@ -16,7 +17,8 @@ _FREE = 0.025
 # The share of decoding time that a losing drafter may spend on probes. It shrinks as they fail.
 PROBE_BUDGET = 0.015
 _LEAST_PROBE_BUDGET = 0.004
-_BACK_OFF = 0.7
+_BACK_OFF, _HOPELESS_BACK_OFF = 0.7, 0.4
+_HOPELESS_HIT_RATE = 0.1
 
 SHORT_WINDOW = 48
 _LONG_WINDOW = 512  # text from further back adds ever less
@@ -48,11 +50,12 @@ class Account:
 
     It stops when its balance is negative. The balance also grows by a small share of all decoding
     time, and once that covers catching up, the drafter is probed. So its losses never exceed that
-    share, plus its opening balance or what it has saved, plus one run.
+    share, plus its opening balance or what it has saved, plus one probe.
     """
 
     def __init__(self) -> None:
         self._balance = _OPENING_BALANCE
+        self._loan = 0.0
         self._stopped = False
         self.probing = False  # it has run out, and not yet earned its way back
         self._budget = PROBE_BUDGET
@@ -93,11 +96,19 @@ class Account:
         # The added tokens stand for doubt while there are few runs.
         savings = (self._saved - self._spent) / (self._tokens + 8) * horizon
         affordable = _INVESTMENT * savings * self._read / self._read_seconds
-        return max(SHORT_WINDOW, int(min(affordable, math.sqrt(_LONG_WINDOW * affordable))))
+        return max(SHORT_WINDOW, int(min(affordable, math.sqrt(_LONG_WINDOW * affordable), LONGEST_HELD / 2)))
 
     def pass_time(self, passes: float) -> None:
-        self._balance = min(self._balance + self._budget * passes, max(_LARGEST_BALANCE, self._probe_price))
+        repaid = min(self._loan, earned := self._budget * passes)
+        self._loan -= repaid
+        self._balance = min(self._balance + earned - repaid, max(_LARGEST_BALANCE, self._probe_price))
         self._stopped &= self._balance < self._probe_price
+
+    def bring_probe_forward(self) -> None:
+        """For a new text, which may suit it better. The probe is paid for afterwards, so it is none more."""
+        if self._stopped and not self._loan and self._balance >= 0:
+            self._loan, self._balance = max(self._probe_price - self._balance, 0), self._probe_price
+            self._stopped = False
 
     def settle(self, run: DrafterRun, effect: Effect, plain: float) -> None:
         """`plain` is the seconds of a pass without drafts."""
@@ -127,7 +138,10 @@ class Account:
             self._probe_price = _STAKE + probe_tokens * self._read_seconds / self._read / plain
         if self._balance < 0:
             if self.probing:
-                self._budget = max(self._budget * _BACK_OFF, _LEAST_PROBE_BUDGET)
+                back_off = (
+                    _HOPELESS_BACK_OFF if self._hits < _HOPELESS_HIT_RATE * self._guesses else _BACK_OFF
+                )
+                self._budget = max(self._budget * back_off, _LEAST_PROBE_BUDGET)
             self.probing = self._stopped = True
         elif self._balance > self._probe_price + _OPENING_BALANCE and saved > charge:
             self.probing, self._budget = False, PROBE_BUDGET

@@ -17,7 +17,7 @@ _MOST_NODES = 96
 _CROWDS = (2, 4, 16)  # numbers of requests, from each of which drafters have new accounts
 _CROWD_DISCOUNT = 0.15
 _RATE_MEMORY = 0.92  # for each round
-_IDLE_SECONDS = 0.03  # while no drafter runs, one pass is learned from in so much time
+_IDLE_SECONDS = 0.15  # while no drafter runs, one pass is learned from in so much time
 
 
 class AdaptiveController(Controller):
@@ -59,6 +59,8 @@ class AdaptiveController(Controller):
     def admit(self, drafter: str, round: Round) -> int:
         self._open_books(round)
         account = self._accounts[drafter]
+        if len(round.lanes) == 1 and round.lanes[0].generated == 1:
+            account.bring_probe_forward()
         # Another request's first token must not wait for a drafter.
         if self._cost.wants_baseline or not account.may_run or (round.prompt_rows and not account.free):
             return 0

@@ -36,7 +36,7 @@ class Stepper:
     """What one step of one drafter costs, and what continuing a node adds to the draft's worth."""
 
     def __init__(self) -> None:
-        self._cost = CostModel()
+        self.cost = CostModel()
         self._gains = [gains.copy() for gains in _PRIOR_GAINS]
         self._samples = [_PRIOR_SAMPLES] * len(_PRIOR_GAINS)
         # This round's nodes, each with its children's chances before the step.
@@ -45,7 +45,7 @@ class Stepper:
         self._patience = _IDLE_ROUNDS
 
     def step_seconds(self, context: float) -> float:
-        return self._cost.expected(1, 1, context) if self._cost.samples else 0.0
+        return self.cost.expected(1, 1, context) if self.cost.samples else 0.0
 
     def would_step(self, round: Round, prices: Prices, by_level: bool) -> bool:
         """To be asked once a round, before the drafter catches up."""
@@ -64,7 +64,7 @@ class Stepper:
         self, round: Round, done: Continued, prices: Prices, by_level: bool
     ) -> list[tuple[int, int]]:
         roots = [(index, ROOT) for index, known in enumerate(done) if known is not None and not known]
-        if self._cost.samples < 2:  # one timing may be a stall
+        if self.cost.samples < 2:  # one timing may be a stall
             return roots
         probing = self._idle_rounds > self._patience and not any(done)
         gains = _ranked_gains(round, done, prices.row, _PRIOR_GAINS if probing else self._gains)
@@ -72,7 +72,7 @@ class Stepper:
             gains = [each for each in gains if _is_next(round, done, *each[1:])]
         if not gains:
             return []
-        costs = self._cost.hopeful(1, _MOST_NODES_PER_LANE * len(done), len(done), round.mean_context)
+        costs = self.cost.hopeful(1, _MOST_NODES_PER_LANE * len(done), len(done), round.mean_context)
         # A step that was too dear may have been timed in a slow spell.
         doubt = max(self._patience / self._idle_rounds, 0.3) if probing else 1.0
         return _most_profitable(round, done, gains, costs, doubt * prices.second)
@@ -84,7 +84,7 @@ class Stepper:
         for rows, seconds in run.steps:
             self._steps += 1
             if self._steps <= _STEPS_ALL_TIMED or self._steps % _TIMED_EVERY == 0 or self._idle_rounds > 1:
-                self._cost.observe(rows, len(round.lanes), round.mean_context, seconds)
+                self.cost.observe(rows, len(round.lanes), round.mean_context, seconds)
         if run.steps:
             self._patience = min(2 * self._patience, _MOST_IDLE_ROUNDS) if probed else _IDLE_ROUNDS
             # A probe that guessed right is followed by another.

@@ -72,4 +72,4 @@ class TappingDrafter(ModelDrafter):
         if first < memory.position:
             memory.skipped = min(memory.skipped, first)
             memory.state.truncate(first - memory.skipped)
-        memory.ring.write(first, (taps.resident() or taps.numpy()) if isinstance(taps, Taps) else taps)
+        memory.ring.write(first, taps)

@@ -9,6 +9,7 @@ import numpy as np
 
 from spec.kernels.backend import Resident
 from spec.kernels.stored import Floats
+from spec.target.taps import Taps
 
 RING_BYTES = 128 << 20
 LEAST_RING_TOKENS = 1024
@@ -23,6 +24,10 @@ def ring_tokens(row_bytes: int) -> int:
 
 def _on_host(chunk: Chunk) -> Floats:
     return chunk if isinstance(chunk, np.ndarray) else chunk.numpy()
+
+
+def _chunk(taps: Taps) -> Chunk:
+    return taps.resident() or taps.numpy()
 
 
 def _pieces(wanted: Iterable[ChunkRow]) -> list[Chunk]:
@@ -47,7 +52,7 @@ class TapRing:
 
     def __init__(self) -> None:
         self.start = self._row_bytes = 0
-        self._rows: deque[ChunkRow] = deque()
+        self._rows: deque[ChunkRow | Taps] = deque()
 
     @property
     def end(self) -> int:
@@ -62,21 +67,26 @@ class TapRing:
         other.start, other._row_bytes, other._rows = self.start, self._row_bytes, self._rows.copy()
         return other
 
-    def write(self, first: int, taps: Chunk) -> None:
+    def write(self, first: int, taps: Chunk | Taps) -> None:
         """Later positions are forgotten, and so are all the earlier ones if there would be a gap."""
         if not self.start <= first <= self.end:
             self._rows.clear()
             self.start = first
         for _ in range(self.end - first):
             self._rows.pop()
-        self._rows.extend((taps, row) for row in range(len(taps)))
-        self._row_bytes = 4 * (taps.shape[1] if isinstance(taps, np.ndarray) else taps.width)
+        if isinstance(taps, Taps) and taps.source.alone and self._row_bytes:
+            self._rows.append(taps)  # the drafter is probably off, and may never read it
+        else:
+            chunk = _chunk(taps) if isinstance(taps, Taps) else taps
+            self._rows.extend((chunk, row) for row in range(len(chunk)))
+            self._row_bytes = 4 * (chunk.shape[1] if isinstance(chunk, np.ndarray) else chunk.width)
         for _ in range(len(self._rows) - ring_tokens(self._row_bytes)):
             self._rows.popleft()
             self.start += 1
 
     def rows(self, first: int, last: int) -> list[ChunkRow]:
-        return [self._rows[position - self.start] for position in range(first, last)]
+        held = (self._rows[position - self.start] for position in range(first, last))
+        return [(_chunk(each), 0) if isinstance(each, Taps) else each for each in held]
 
     def read(self, first: int, last: int) -> Floats:
         return np.concatenate([_on_host(piece) for piece in _pieces(self.rows(first, last))])

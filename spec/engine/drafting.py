@@ -48,6 +48,11 @@ def _learns(drafter: Drafter) -> bool:
     return getattr(drafter.learn, "__func__", None) is not Drafter.learn
 
 
+def _serves(drafter: Drafter, sequence: Decoding, lane: Lane) -> bool:
+    wanted = sequence.request.drafters
+    return lane.tree.max_depth > 0 and (wanted is None or drafter.name in wanted)
+
+
 class Drafting:
     """A round is `propose`, the target's pass, `show`, the sampling, and `observe`."""
 
@@ -89,10 +94,14 @@ class Drafting:
 
     def propose(self, sequences: Sequence[Decoding], prompt_rows: int) -> Round:
         round = Round([self._lane(each) for each in sequences], prompt_rows, by_level=self._by_level)
-        self._turns = []
+        self._turns, pairs = [], [*zip(sequences, round.lanes, strict=True)]
         for drafter in self.drafters:
-            drafts = [self._draft(drafter, *pair) for pair in zip(sequences, round.lanes, strict=True)]
-            if any(drafts) and (window := self.controller.admit(drafter.name, round)):
+            served = [_serves(drafter, *pair) for pair in pairs]
+            if any(served) and (window := self.controller.admit(drafter.name, round)):
+                drafts = [
+                    self._draft(drafter, *pair) if own else None
+                    for pair, own in zip(pairs, served, strict=True)
+                ]
                 self._take(_Turn(drafter, drafts, DrafterRun(drafter.name)), window, round)
         if round.runs:
             chosen = self._nodes("select", self.controller.select(round), round)
@@ -121,10 +130,8 @@ class Drafting:
         generated = len(text) - len(sequence.request.prompt)
         return Lane(self.controller.new_tree(text[-1], depth), len(text), generated, remaining)
 
-    def _draft(self, drafter: Drafter, sequence: Decoding, lane: Lane) -> Draft | None:
+    def _draft(self, drafter: Drafter, sequence: Decoding, lane: Lane) -> Draft:
         request, name = sequence.request, drafter.name
-        if lane.tree.max_depth == 0 or (request.drafters is not None and name not in request.drafters):
-            return None
         memory, owner = sequence.memories[name], request.owner if request.cache_prompt else None
         size, rank = self._vocabulary_size, sequence.rank
         return Draft(name, sequence.text, lane.tree, memory, size, rank, owner, target_state=sequence.state)

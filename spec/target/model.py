@@ -140,7 +140,10 @@ class Model:
         logits, tapped = self.decoder(tokens, spans, scored_rows, layers, embedded)
         for segment, span in zip(segments, spans, strict=True):
             segment.state.add(segment.tokens, span, segment.certain)
-        scores, taps = self.backend.scores(logits, len(self.vocabulary)), PassTaps(self.backend, tapped)
+        scores, taps = (
+            self.backend.scores(logits, len(self.vocabulary)),
+            PassTaps(self.backend, tapped, len(tokens) == 1),
+        )
         return [
             Output(scores.part(*part), Taps(taps, [*tapped], rows))
             for part, rows in zip(parts, owned, strict=True)

@@ -13,8 +13,9 @@ from spec.kernels.stored import Floats
 class PassTaps:
     """Every row of one pass, as it left each tapped layer."""
 
-    def __init__(self, backend: Backend, by_layer: dict[int, Rows]) -> None:
-        self.backend, self.by_layer = backend, by_layer
+    def __init__(self, backend: Backend, by_layer: dict[int, Rows], alone: bool = False) -> None:
+        """If `alone`, the pass had one row, so that keeping these keeps no other."""
+        self.backend, self.by_layer, self.alone = backend, by_layer, alone
 
     @functools.cached_property
     def on_host(self) -> dict[int, Floats]:

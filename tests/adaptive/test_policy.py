@@ -11,7 +11,9 @@ from support.simulation import best_fixed, linear, rows_between, seconds, simula
 
 from spec import DraftTree, Lane, Round
 from spec.adaptive.account import PROBE_BUDGET, SHORT_WINDOW
+from spec.adaptive.controller import WHOLE_TEXT
 from spec.adaptive.market import Market
+from spec.drafters.window import LONGEST_HELD, restart_point
 
 
 def test_a_useless_drafter_is_switched_off_and_named(vocabulary, caplog):
@@ -169,6 +171,26 @@ def test_what_was_learned_carries_over(vocabulary):
     first = reply.drafter.spent
     reply.engine.generate(PROMPT, max_tokens=300, temperature=0)
     assert reply.drafter.spent - first < 0.7 * first
+
+
+def test_a_stopped_drafter_is_tried_at_the_start_of_a_new_reply(vocabulary):
+    chances = [0.0]
+    reply = simulate(vocabulary, linear(0.05), lambda _: chances[0], length=700, reading=0.03)
+    chances[0] = 0.95
+    again = reply.engine.generate(PROMPT, max_tokens=40, temperature=0)
+    assert again.statistics.tokens_per_round > 2
+
+
+def test_a_drafter_holds_no_more_text_as_the_context_grows(vocabulary):
+    reply = simulate(vocabulary, linear(0.05), 0.9, reading=1e-6)
+    window = reply.engine.controller._accounts["oracle"].window(horizon=1e6, lanes=1)
+    skipped = position = most = 0
+    for length in range(1, 30_000, 7):
+        start = restart_point(skipped, position, length, window, 1 << 20)
+        skipped, position = skipped if start is None else start, length
+        most = max(most, position - skipped)
+    assert LONGEST_HELD - 7 < most <= LONGEST_HELD
+    assert restart_point(0, 29_999, 30_000, WHOLE_TEXT, 1 << 20) is None
 
 
 def test_shared_rows_go_to_the_request_that_gains_most():

@@ -68,6 +68,17 @@ def test_a_server_gives_the_counts_of_a_local_run(cli, tmp_path, gguf_file, draf
 
         monkeypatch.setattr(engine._drafting, "_lane", ignoring_depth(engine._drafting._lane))
         assert "name it as plain_server" in cli("experiment", "run", study, "-o", tmp_path / "c").err
+        top, grid["plain_server"] = 'api_key_variable = "KEY"\nplain_is_rival = true', grid["server"]
+        del grid["depth"]
+        cli(
+            "experiment",
+            "run",
+            write_study(tmp_path / "d.toml", top, workload="limit = 2", **grid),
+            "-o",
+            tmp_path / "d",
+        )
+    assert all(row.reply.drafted for row in read_run(tmp_path / "d").rows)
+    assert "a rival server" in (tmp_path / "d" / "report.md").read_text()
     assert counts(tmp_path / "b") == counts(tmp_path / "a")
     assert not any(b"sesame" in path.read_bytes() for path in (tmp_path / "b").glob("*.*"))
     assert "holds no traces" in cli("experiment", "replay", tmp_path / "b").error

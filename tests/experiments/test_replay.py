@@ -13,6 +13,7 @@ from support.studies import EXAMPLES, write_study
 from spec.adaptive import CONTROLLERS
 from spec.cli.main import run
 from spec.experiments.replay.costs import Costs, DrafterCosts, seconds_by_rows
+from spec.experiments.replay.informed import play_informed
 from spec.experiments.replay.oracle import play_oracle
 from spec.experiments.replay.player import Prices, play, play_plain
 from spec.experiments.replay.trace import Trace, read_traces
@@ -113,6 +114,34 @@ def test_no_controller_beats_the_oracle(seed, name):
     prices = Prices(trace.costs)
     best, played = play_oracle(trace, 4, prices), play(trace, CONTROLLERS[name](), 4, prices)
     assert best.seconds <= min(played.seconds, play_plain(trace, prices).seconds) + 1e-12
+
+
+@given(st.integers())
+def test_an_informed_controller_is_between_plain_decoding_and_the_oracle(seed):
+    trace = random_trace(seed, 40)
+    (informed,) = play_informed([(trace, prices := Prices(trace.costs))], 4, 0)
+    assert (
+        play_oracle(trace, 4, prices).seconds - 1e-12 <= informed.seconds <= play_plain(trace, prices).seconds
+    )
+
+
+def test_an_informed_controller_loses_no_time_on_learning():
+    """The drafter is always right, and a fifth row doubles a pass's time."""
+    costs = Costs(
+        pass_ms={1: 10.0, 4: 10.3, 5: 20.0, 64: 300.0}, drafters={"b": DrafterCosts(step_ms={1: 0.1})}
+    )
+    offers = [{"": {"b": {token: 0.9}}} for token in range(1, 41)]
+    changes = {
+        "reply": [*range(41)],
+        "limit": 41,
+        "drafters": {"b": "steps"},
+        "offers": offers,
+        "costs": costs,
+    }
+    trace, prices = random_trace(0).model_copy(update=changes), Prices(costs)
+    (informed,) = play_informed([(trace, prices)], 4, 0)
+    assert (informed.rounds, informed.accepted) == (10, 30)
+    assert informed.seconds < play(trace, CONTROLLERS["adaptive"](), 4, prices).seconds
 
 
 def test_the_oracle_on_a_worked_case():

@@ -69,11 +69,19 @@ std::shared_ptr<Matrix> random_matrix(const DevicePtr& device, const std::string
   }
   auto matrix = std::make_shared<Matrix>(device, name, rows, columns, grid);
   matrix->append(bytes.data(), bytes.size());
+  // A whole panel may have been repacked in vectors, and must have the values that the decoder gives.
+  panel.resize(type.panel_bytes(columns)), values.resize(columns);
+  type.pack(bytes.data(), kPanelRows, columns, panel.data());
+  const Rows taken = matrix->take(up_to(kPanelRows));
+  for (int lane = 0; lane < kPanelRows; lane++) {
+    type.unpack(panel.data(), codebook, lane, columns, values.data());
+    expect(std::equal(values.begin(), values.end(), taken.row(lane)), device, name + " repacking");
+  }
   return matrix;
 }
 
 void check_products(const DevicePtr& device, const std::string& type) {
-  const int outputs = 40, columns = 512, most = 11;
+  const int outputs = 40, columns = 512, most = 14;
   const auto matrix = random_matrix(device, type, outputs, columns);
   const Projection projection(device, {matrix}, std::nullopt, {});
   const Rows weights = matrix->take(up_to(outputs)), x = random_rows(most, columns), all = projection.apply(x, nullptr);

@@ -13,6 +13,7 @@ from spec.experiments.intervals import Bootstrap, Estimate
 from spec.experiments.measures import MEASURES, terms_of
 from spec.experiments.records import Record, Versioned, parse
 from spec.experiments.replay.costs import Costs, median_costs
+from spec.experiments.replay.informed import play_informed
 from spec.experiments.replay.oracle import play_oracle
 from spec.experiments.replay.player import Played, Prices, play, play_plain
 from spec.experiments.replay.trace import Trace
@@ -31,6 +32,7 @@ class Replayed(Record):
     entrant: Entrant
     speed_up: Estimate
     regret: Estimate
+    avoidable: Estimate | None = None  # the part of the regret that an informed controller would save
     tokens_per_round: Estimate
     live_speed_up: float | None  # if the run has this cell, and the costs are the measured ones
 
@@ -82,7 +84,11 @@ def _own_arithmetic(cells: Mapping[Entrant, Sequence[Pair]]) -> dict[str, float]
 
 
 def _estimates(
-    traces: Sequence[Trace], played: Sequence[Played], plain: Sequence[Played], oracle: Sequence[Played]
+    traces: Sequence[Trace],
+    played: Sequence[Played],
+    plain: Sequence[Played],
+    oracle: Sequence[Played],
+    informed: Sequence[Played],
 ) -> dict[str, Any]:
     bootstrap = Bootstrap(
         (
@@ -91,15 +97,17 @@ def _estimates(
                 "own": own.seconds,
                 "plain": bare.seconds,
                 "best": best.seconds,
+                "informed": known.seconds,
                 "rounds": own.rounds,
                 "tokens": bare.rounds,
             },
         )
-        for trace, own, bare, best in zip(traces, played, plain, oracle, strict=True)
+        for trace, own, bare, best, known in zip(traces, played, plain, oracle, informed, strict=True)
     )
     return {
         "speed_up": bootstrap.estimate(lambda sums: sums["plain"] / sums["own"]),
         "regret": bootstrap.estimate(lambda sums: 1 - sums["best"] / sums["own"]),
+        "avoidable": bootstrap.estimate(lambda sums: 1 - sums["informed"] / sums["own"]),
         "tokens_per_round": bootstrap.estimate(lambda sums: sums["tokens"] / sums["rounds"]),
     }
 
@@ -117,6 +125,7 @@ def _replay_team(
     plain = [play_plain(trace, prices) for trace, prices in priced]
     oracle = [play_oracle(trace, deepest, prices) for trace, prices in priced]
     outcomes, arithmetic = {(ORACLE, deepest): oracle}, _own_arithmetic(live)
+    informed = play_informed(priced, deepest, min(arithmetic.values(), default=0.0))
     for plugin, depth in wanted:
         controller, own = plugin.create(), arithmetic.get(plugin.name, min(arithmetic.values(), default=0.0))
         played = (play(trace, controller, depth, prices) for trace, prices in priced)
@@ -129,7 +138,7 @@ def _replay_team(
             setting=traces[0].setting,
             entrant=entrant,
             live_speed_up=measured.value if measured else None,
-            **_estimates(traces, outcome, plain, oracle),
+            **_estimates(traces, outcome, plain, oracle, informed),
         )
 
 

@@ -35,7 +35,7 @@ class Prices:
         self.steps = {name: seconds_by_rows(each.step_ms, MAX_ROWS) for name, each in costs.drafters.items()}
 
 
-def _seconds(curve: Sequence[float], rows: int) -> float:
+def seconds_at(curve: Sequence[float], rows: int) -> float:
     return curve[rows] if rows <= MAX_ROWS else curve[-1] * rows / MAX_ROWS
 
 
@@ -91,7 +91,7 @@ class _Recorded(Drafter):
         if self._manner == "steps":
             for ((_, nodes),) in job.steps:
                 draft.riders = min(self._missed, _RIDING_TOKENS) if nodes[0] == ROOT else 0
-                self._clock.now += _seconds(self._steps, len(nodes) + draft.riders)
+                self._clock.now += seconds_at(self._steps, len(nodes) + draft.riders)
                 self._continued.update(nodes)
                 for node in nodes:
                     self._continue(tree, node)
@@ -114,7 +114,7 @@ def play(trace: Trace, controller: Controller, depth: int, prices: Prices) -> Pl
     while done < len(reply):
         sequences = [Decoding(request, text, trace.limit - done, lambda *_: {}, memories)]
         (lane,) = (round := drafting.propose(sequences, 0)).lanes
-        round.pass_seconds = _seconds(prices.passes, 1 + len(lane.chosen))
+        round.pass_seconds = seconds_at(prices.passes, 1 + len(lane.chosen))
         clock.now += round.pass_seconds + prices.overhead
         # A verified node's ancestors are verified too, so these are the start of the path.
         hits = sum(node in lane.chosen for node in lane.tree.walk(reply[done : done + depth]))

@@ -65,6 +65,10 @@ class Sections:
             "Speed-up is decoding speed over plain decoding's on the same prompts, from cold caches. "
             "Brackets hold 95% bootstrap intervals over prompts; under about ten prompts they are too narrow."
         )
+        if facts.definition.get("plain_is_rival"):
+            yield Paragraph(
+                "Here a rival server, with its own speculation, takes the place of plain decoding."
+            )
         yield headline_table(self._summaries)
         if len(self._plotted) < len(cells):
             yield Paragraph(f"Plots show the first {plots.MAX_SERIES} cells.")
@@ -225,7 +229,8 @@ def _replayed(replay: Replay) -> Iterator[Block]:
     costs = f"the costs in {replay.costs}" if replay.costs else "the costs that were measured with them"
     yield Paragraph(
         f"Simulated from {replay.traces} traces, under {costs}. Regret is the share of a controller's time "
-        "that an oracle, which knows the reply, would save."
+        "that an oracle, which knows the reply, would save. Avoidable is the share saved by a controller "
+        "that knows only the true costs and has rehearsed."
     )
     yield replay_table(replay)
     labels = cell_labels([each.cell for each in replay.results])

@@ -41,12 +41,13 @@ def replay_table(replay: Replay) -> Table:
     cells = [each.cell for each in replay.results]
     labels = cell_labels(cells)
     return Table(
-        [cell_heading(cells), "Speed-up", "Regret", "Tokens a round", "Live speed-up"],
+        [cell_heading(cells), "Speed-up", "Regret", "Avoidable", "Tokens a round", "Live speed-up"],
         [
             [
                 labels[each.cell],
                 each.speed_up.show(TIMES),
                 each.regret.show(SHARE),
+                each.avoidable.show(SHARE) if each.avoidable else "",
                 f"{each.tokens_per_round.value:.2f}",
                 TIMES.format(each.live_speed_up) if each.live_speed_up else "",
             ]

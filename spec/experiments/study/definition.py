@@ -56,6 +56,7 @@ class Definition(EngineKeys):
     cache_type_k: Text = "f16"
     cache_type_v: Text = "f16"
     trace: bool = True
+    plain_is_rival: bool | None = None  # the plain_server is another program, with its own speculation
     api_key_variable: Text | None = None
     chat_template_kwargs: dict[str, Any] = {}
     sampling: dict[str, Any] = {}

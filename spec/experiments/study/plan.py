@@ -182,6 +182,8 @@ def _warn_of_unused(plan: Plan) -> None:
         unused += sorted(definition.model_fields_set & given_keys(definition).keys())
     elif definition.api_key_variable and not any(setting.is_server for setting in plan.settings):
         unused.append("api_key_variable")
+    if definition.plain_is_rival and not any(setting.plain_server for setting in plan.settings):
+        raise SpecError("plain_is_rival needs a grid with a server and a plain_server; add the rival's URL")
     for key in unused:
         log.warning("%s has no effect: no grid uses it", key)
     for key in sorted(WITHOUT_EFFECT.keys() & given_keys(definition).keys() - {*unused}):

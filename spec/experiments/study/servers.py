@@ -144,10 +144,11 @@ class ServerContest:
         body = {name: getattr(job.sampling, name) for name in (*_ALWAYS_SENT, *self._definition.sampling)}
         body |= {"prompt": job.prompt, "n_predict": job.sampling.max_tokens}
         body |= {"cache_prompt": False, "return_tokens": True}
-        if (depth := entrant.depth if entrant else 0) is not None:
+        rival = self._definition.plain_is_rival
+        if (depth := entrant.depth if entrant else None if rival else 0) is not None:
             body["speculative.n_max"] = depth
         answer = (self._drafting if entrant else self._plain).ask("/completion", _Completion, body)
-        if not entrant and answer.timings.draft_n:
+        if not entrant and not rival and answer.timings.draft_n:
             raise SpecError(
                 f"{self._plain.url} drafts even when a request says not to; "
                 "start a second server without speculation, and name it as plain_server"
