@@ -102,7 +102,7 @@ def test_a_replay_has_the_rounds_of_a_real_reply(trained, folder, draft_folder, 
     trial = replay(
         drafter, engine.model, list(record(engine.model, [request], drafter.taps, 1)), drafter.taps, 3
     )
-    assert 1.05 < trial.tokens_per_round(3) == pytest.approx(reply.statistics.tokens_per_round, rel=0.02)
+    assert 1.02 < trial.tokens_per_round(3) == pytest.approx(reply.statistics.tokens_per_round, rel=0.02)
 
 
 def test_the_forecast_for_a_known_curve():

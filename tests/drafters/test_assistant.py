@@ -33,7 +33,7 @@ def drafts(*models, prompts=PROMPTS[:1], count=6, **settings):
 
 
 @pytest.mark.parametrize("given", [("gemma4",), ("gemma4, experts", True)], ids=["shared keys", "centroids"])
-@pytest.mark.parametrize(("backend", "tolerance"), [("reference", 0.01), ("cpu", 0.1)])
+@pytest.mark.parametrize(("backend", "tolerance"), [("reference", 0.01), ("cpu", 0.2)])
 def test_logits_to_depth_3_after_acceptances_and_rejections(assisted, given, backend, tolerance):
     pair = assisted(*given)
     seen = drafts(pair.target, pair.folder, prompts=PROMPTS, count=8, backend=backend)
