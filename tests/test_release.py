@@ -52,7 +52,7 @@ def test_the_tokens_and_the_drafts_are_the_releases_up_to_a_near_tie(case, famil
     else:
         tiny.make_folder(tmp_path, name)
         ours = release.replies(f"{tmp_path}:Q4_0", f"{tmp_path}:Q8_0")
-    # Attention rounds otherwise than it did, and a random model has many near-ties. After one, a reply differs.
+    # Attention rounds otherwise than it did, so a reply may part from the old one at a near-tie.
     changed = [
         (ours[name], reply) for name, reply in RELEASED["replies"][case].items() if ours[name] != reply
     ]

@@ -13,7 +13,7 @@ from spec.support.ranges import check_number
 from spec.support.text import one_line
 
 _MODEL_OPTIONS = engine_options(
-    *("model", "hf_file", "draft", "draft_max", "threads", "backend", "mmap", "weights_ram"),
+    *("model", "hf_file", "draft", "draft_max", "threads", "numa", "backend", "mmap", "weights_ram"),
     *("cache_type_k", "cache_type_v", "draft_cache_type_k", "draft_cache_type_v", "device", "device_draft"),
 )
 MAX_PROMPTS = 256
