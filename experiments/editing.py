@@ -24,7 +24,7 @@ EDITS = [
     (heapq._siftdown, "Rename the variable newitem to entry"),
     (fnmatch.filter, "Add type annotations"),
     (textwrap.indent, "Rename the argument prefix to margin"),
-    (heapq.heapreplace, "Raise a ValueError if the heap is empty"),
+    (textwrap.shorten, "Raise a ValueError if the width is negative"),
     (shlex.quote, "Raise a TypeError unless s is a string"),
     (calendar.monthrange, "Add comments"),
 ]
