@@ -55,14 +55,14 @@ Rows GatedMlp::apply(const Rows& x) const {
   Device& device = *device_;
   for_each_sweep(x.count, [&](int first, int rows) {
     std::lock_guard<std::mutex> lock(device.mutex);
-    const std::vector<Operand> inputs = prepare(device, x.row(first), rows, norm, {gate_, up_});
+    const std::vector<Operand> inputs = prepare(device, x.row(first), rows, norm, inward_);
     const Operand hidden = reserve_operand(device, device.hidden, rows, *down_);
     // The pool's runs of tasks are the nodes' slices.
-    device.pool.run(gate_->panels(), [&](int panel, int thread) {
-      gate_panel(device, thread, *gate_, inputs[0], *up_, inputs[1], panel, *down_, hidden, {spec_.activation});
+    device.pool.run(gate_->panels(), [this, &device, gates = inputs[0], ups = inputs[1], hidden](int panel, int thread) {
+      gate_panel(device, thread, *gate_, gates, *up_, ups, panel, *down_, hidden, {spec_.activation});
     });
     const float* residual = output_norm_ || spec_.no_residual ? nullptr : x.row(first);
-    multiply(device, {down_}, &hidden, {out.row(first), nullptr, residual, static_cast<size_t>(x.width)});
+    multiply(device, outward_, &hidden, {out.row(first), nullptr, residual, static_cast<size_t>(x.width)});
   });
   if (output_norm_) return output_norm_->apply(out, spec_.no_residual ? nullptr : &x);
   return out;

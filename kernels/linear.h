@@ -51,6 +51,7 @@ class GatedMlp {
   std::shared_ptr<Device> device_;
   MlpSpec spec_;
   MatrixPtr gate_, up_, down_;
+  std::vector<MatrixPtr> inward_{gate_, up_}, outward_{down_};
   std::optional<Normalisation> output_norm_;
 };
 

@@ -47,6 +47,7 @@ void set_row(const Device& device, const Operand& operand, int row, const float*
 std::vector<Operand> prepare(Device& device, const float* x, int rows, const Norm* norm, const std::vector<MatrixPtr>& matrices) {
   const int columns = matrices[0]->columns;
   std::vector<Operand> operands;
+  operands.reserve(matrices.size());
   std::vector<size_t> distinct;  // the first matrix that needs each form
   for (const MatrixPtr& matrix : matrices) {
     const auto same = std::find_if(distinct.begin(), distinct.end(), [&](size_t other) { return share_operand(*matrices[other], *matrix); });
@@ -74,7 +75,8 @@ std::vector<Operand> prepare(Device& device, const float* x, int rows, const Nor
 void multiply(Device& device, const std::vector<MatrixPtr>& matrices, const Operand* inputs, const Destination& destination) {
   int each = 0;
   for (const MatrixPtr& matrix : matrices) each += matrix->longest_slice();
-  device.pool.run_by_node(each, [&](int node, int task, int thread) {
+  // Each step through the caller's memory is a wait for the other threads, so they get copies.
+  device.pool.run_by_node(each, [matrices = matrices.data(), inputs, destination](int node, int task, int thread) {
     int index = 0, column = 0;
     for (; task >= matrices[index]->longest_slice(); index++) task -= matrices[index]->longest_slice(), column += matrices[index]->rows;
     const Matrix& matrix = *matrices[index];

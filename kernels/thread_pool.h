@@ -45,14 +45,16 @@ class ThreadPool {
       for (int task = 0; task < tasks; task++) work(task, 0);
       return;
     }
-    dispatch(tasks, &work, call<Work>, false);
+    // In lines of its own, which nothing else on the caller's stack makes the workers fetch again.
+    const struct alignas(64) { Work work; } apart{work};
+    dispatch(tasks, &apart.work, call<Work>, false);
   }
 
   // Calls work(node, task, thread) for `each` tasks of every node, mostly on that node's threads.
   template <class Work>
   void run_by_node(int each, const Work& work) {
-    if (nodes_ == 1) return run(each, [&](int task, int thread) { work(0, task, thread); });
-    run(nodes_ * each, [&](int task, int thread) { work(task / each, task % each, thread); });
+    if (nodes_ == 1) return run(each, [work](int task, int thread) { work(0, task, thread); });
+    run(nodes_ * each, [work, each](int task, int thread) { work(task / each, task % each, thread); });
   }
 
   // The same, but only on that node's threads. The system puts a page on the node that first writes to it.
