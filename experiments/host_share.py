@@ -106,6 +106,7 @@ class Target:
     """Its logits depend on the position alone."""
 
     config = SimpleNamespace(context_length=1 << 20)
+    file = SimpleNamespace(metadata=Settings("the stand-in", {}))
     cache_bytes_per_token, vision = 0, None
 
     def __init__(self, vocabulary: Vocabulary, card: Card) -> None:
