@@ -9,11 +9,14 @@ if TYPE_CHECKING:
     from spec.drafters.drafter import Draft, Drafter, DraftJob
     from spec.engine.engine import Engine
     from spec.engine.generation import Generation, Token
+    from spec.engine.rules import Proposal, VerificationRule
     from spec.engine.sampling import Sampling
     from spec.engine.statistics import Statistics
     from spec.loading.load import load
     from spec.support.errors import SpecError
+    from spec.target.lent import Target
     from spec.target.placement.options import Placement
+    from spec.training.exported import ExportedReplies
 
 __all__ = [
     "ROOT",
@@ -23,14 +26,18 @@ __all__ = [
     "DraftTree",
     "Drafter",
     "Engine",
+    "ExportedReplies",
     "Generation",
     "Lane",
     "Placement",
+    "Proposal",
     "Round",
     "Sampling",
     "SpecError",
     "Statistics",
+    "Target",
     "Token",
+    "VerificationRule",
     "load",
 ]
 
@@ -42,9 +49,12 @@ _MODULES = (
     "target.placement.options",
     "drafters.drafter",
     "engine.sampling",
+    "engine.rules",
+    "target.lent",
     "engine.generation",
     "engine.engine",
     "loading.load",
+    "training.exported",
 )
 
 

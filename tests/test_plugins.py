@@ -93,7 +93,16 @@ class Tapping(Last):
         assert target.config.layers == 4
 
 
-@pytest.mark.parametrize("drafter", [str(LOOKUP), NgramDrafter, Tapping])
+class Deep(Last):
+    taps = (2, 30)
+
+
+class DeepOnceMade(Last):
+    def __init__(self):
+        self.taps = [9]
+
+
+@pytest.mark.parametrize("drafter", [str(LOOKUP), NgramDrafter, Tapping, Deep, DeepOnceMade])
 def test_sound_drafters_keep_the_contract(drafter):
     check_drafter(drafter)
 

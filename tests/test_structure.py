@@ -107,9 +107,14 @@ def test_no_other_code_knows_an_architecture_by_name():
         if word in names or any(word.endswith(f"architectures.{name}") for name in names)
     }
     # GGUF calls some tokenizers llama and qwen2. The toy model and drafters have layers of such types.
-    allowed = [("target", "tokenizer"), ("testing",), ("drafters", "dflash"), ("drafters", "eagle3")]
+    allowed = [
+        ("target", "tokenizer"),
+        ("testing", "drafters"),
+        ("drafters", "dflash"),
+        ("drafters", "eagle3"),
+    ]
     assert {module for module in knowing if module[:2] not in allowed} == set()
-    assert ("testing",) in knowing
+    assert ("testing", "drafters") in knowing
 
 
 def test_no_other_code_knows_a_kind_of_drafter_by_name():

@@ -6,6 +6,7 @@ from spec.adaptive.baselines.bandit import BanditController
 from spec.adaptive.baselines.fringe import FringeController
 from spec.adaptive.baselines.profit import ProfitController
 from spec.adaptive.baselines.threshold import ThresholdController
+from spec.adaptive.baselines.tree import TreeController
 from spec.adaptive.controller import Controller, FixedController
 from spec.adaptive.pricing import AdaptiveController
 from spec.support.plugins import Registry
@@ -13,6 +14,7 @@ from spec.support.plugins import Registry
 CONTROLLERS: dict[str, Callable[[], Controller]] = {
     "adaptive": AdaptiveController,
     "fixed": FixedController,
+    "tree": TreeController,
     "profit": ProfitController,
     "fringe": FringeController,
     "threshold": ThresholdController,

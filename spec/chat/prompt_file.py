@@ -23,6 +23,8 @@ class FilePrompt(NamedTuple):
     messages: Sequence[Mapping[str, str]]
     later_turns: Sequence[str] = ()  # what the user says after each reply
     category: str = ""
+    question_id: int | str | None = None
+    reference: str = ""  # the data set's own reply to the first turn
 
     @property
     def text(self) -> str:
@@ -68,6 +70,12 @@ def _from_messages(items: list[Any], place: str) -> FilePrompt:
     return FilePrompt(place, [_message(item, place) for item in items[: max(asked, default=0)]])
 
 
+def _reference(record: Mapping[str, Any]) -> str:
+    given = record.get("answer") or record.get("reference")
+    first = given[0] if given and isinstance(given, list) else given
+    return first if isinstance(first, str) else ""
+
+
 def _from_record(record: Mapping[str, Any], place: str, keys: Sequence[str]) -> FilePrompt:
     record = _lowered(record)
     if isinstance(record.get("body"), dict):  # as in OpenAI's batch files
@@ -91,9 +99,12 @@ def _from_record(record: Mapping[str, Any], place: str, keys: Sequence[str]) -> 
         prompt = prompt._replace(messages=[{"role": "system", "content": system}, *prompt.messages])
     category = record.get("category")
     prompt = prompt._replace(category="" if category is None else str(category).strip())
+    if type(question_id := record.get("question_id")) in (int, str):
+        prompt = prompt._replace(question_id=question_id)
+    prompt = prompt._replace(reference=_reference(record))
     said = (text for message in prompt.messages for text in message.values())
     try:
-        "".join([*said, *prompt.later_turns, prompt.category]).encode()
+        "".join([*said, *prompt.later_turns, prompt.category, str(prompt.question_id)]).encode()
     except UnicodeEncodeError as error:
         raise SpecError(f"{place} holds half of a character's \\u escapes; mend it there") from error
     return prompt

@@ -13,7 +13,18 @@ from spec.support.ranges import check_number
 from spec.support.text import one_line
 
 _MODEL_OPTIONS = engine_options(
-    *("model", "hf_file", "draft", "draft_max", "threads", "numa", "backend", "mmap", "weights_ram"),
+    *(
+        "model",
+        "hf_file",
+        "draft",
+        "drafters",
+        "draft_max",
+        "threads",
+        "numa",
+        "backend",
+        "mmap",
+        "weights_ram",
+    ),
     *("cache_type_k", "cache_type_v", "draft_cache_type_k", "draft_cache_type_v", "device", "device_draft"),
 )
 MAX_PROMPTS = 256
@@ -31,7 +42,7 @@ def _say(label: str, finding: str) -> None:
 def doctor(
     prompts: str | None, max_tokens: int, chat_template_kwargs: dict[str, Any] | None, **values: Any
 ) -> None:
-    """Test the drafter -md, or else the model's own head. If it is unfit, say why and exit with 1."""
+    """Test -md, --drafter, or else the model's own head. If it is unfit, say why and exit with 1."""
     from spec.chat.prompt_file import read_prompts
     from spec.doctor.examination import examine
     from spec.engine.engine import MAX_DRAFT
@@ -47,8 +58,12 @@ def doctor(
         raise SpecError(
             f"{prompts} holds {len(chosen)} prompts; give at most {MAX_PROMPTS}, as a few are enough"
         )
-    if not (resolved := resolve(settings_from(values, mmproj_auto=False))).drafts:
-        raise click.UsageError("the model has no head to examine; name a drafter with -md")
+    plugins = values["drafters"] or ()
+    if len(plugins) + (values["draft"] is not None) > 1:
+        raise click.UsageError("the doctor examines one drafter at a time; give one --drafter, or -md")
+    alone = {"spec_type": "none"} if plugins else {}
+    if not (resolved := resolve(settings_from(values, mmproj_auto=False, **alone))).drafts and not plugins:
+        raise click.UsageError("the model has no head to examine; name a drafter with -md or --drafter")
     fault = examine(build(plan(resolved)), chosen, max_tokens, chat_template_kwargs or {}, _say)
     _say("verdict", f"unfit: {fault}" if fault else "fit")
     if fault:

@@ -82,7 +82,7 @@ SPECULATION_OPTIONS = [
            callback=_or_tuned_cap, variables="SPEC_DRAFT_N_MAX DRAFT_MAX",
            help="The cap on a draft's depth (16)."),
     Option(["--controller"], metavar="NAME",
-           help="adaptive (default), fixed to always draft to the cap, a baseline (profit, fringe, "
+           help="adaptive (default), fixed to always draft to the cap, a baseline (tree, profit, fringe, "
                 "threshold or bandit), or a plug-in."),
     Option(["--drafter", "drafters"], multiple=True, metavar="PLUGIN",
            help="Add your own drafter: FILE.py, MODULE:CLASS or an entry point. May be repeated."),

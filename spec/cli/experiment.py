@@ -34,11 +34,15 @@ def _report(folder: Path) -> None:
     results = read_run(folder)
 
     from spec.experiments.report.files import PAGE, write_report
-    from spec.experiments.report.tables import headline_table, summarise
+    from spec.experiments.report.opening import answers
+    from spec.experiments.report.tables import headline_table
+    from spec.experiments.report.view import View
 
-    write_report(folder, results, summaries := summarise(results))
-    _show(headline_table(summaries))
-    if any(summary.flags for summary in summaries.values()):
+    write_report(folder, view := View(results))
+    _show(headline_table(view))
+    for answer in answers(view):
+        print(f"\n{one_line(' '.join(answer))}")
+    if any(summary.flags for summary in view.summaries.values()):
         log.warning("some replies loop or end in their reasoning; the report gives the speed-up without them")
     log.info("The report is %s", folder / PAGE)
 
@@ -55,7 +59,7 @@ def _report(folder: Path) -> None:
     "--ray-address", metavar="ADDRESS", help="A Ray cluster's, or auto. By default, one starts here."
 )
 def run(study: Path, output: Path, executor: str, ray_address: str | None) -> None:
-    """Run a study and write its report. The same command resumes one that was cut short."""
+    """Run a study and write its report. Run again, it adds what is missing or out of date."""
     if ray_address is not None and executor != "ray":
         raise click.UsageError("--ray-address needs --executor ray")
     from spec.experiments.study.runner import run_study
@@ -67,7 +71,7 @@ def run(study: Path, output: Path, executor: str, ray_address: str | None) -> No
 @experiment.command(cls=Command)
 @click.argument("folder", type=_PATH, metavar="DIR")
 def report(folder: Path) -> None:
-    """Write a run's report again, as HTML, Markdown and CSV. It includes the latest replay."""
+    """Write a run's report again, as HTML, Markdown, LaTeX and CSV. It includes the latest replay."""
     _report(folder)
 
 
@@ -102,6 +106,7 @@ def replay(
     as_json: bool,
 ) -> None:
     """Evaluate controllers against an oracle on a run's traces, with no model loaded."""
+    from spec.experiments.replay.check import doubts
     from spec.experiments.replay.costs import read_costs
     from spec.experiments.replay.evaluation import REPLAY_FILE, Replay, recorded_costs, replay
     from spec.experiments.replay.trace import read_traces
@@ -112,7 +117,7 @@ def replay(
     if save_costs and save_costs.suffix.lower() != ".json":
         raise click.UsageError("--save-costs writes JSON, so end its name in .json")
     results = read_run(folder)
-    traces = read_traces(folder, dict.fromkeys(row.unit for row in results.rows))
+    traces = read_traces(folder, results)
     if save_costs:
         write_text(save_costs, recorded_costs(traces).model_dump_json(indent=2) + "\n")
     given = None if costs is None else read_costs(costs, {name for each in traces for name in each.drafters})
@@ -120,7 +125,10 @@ def replay(
         costs=costs and Path(costs).name,
         traces=len(traces),
         results=replay(results, traces, controllers, depths, given),
+        doubts=list(doubts(results, traces, controllers)),
     )
+    for doubt in outcome.doubts:
+        log.warning("%s", doubt)
     if as_json:
         print(outcome.model_dump_json())
     else:

@@ -99,14 +99,43 @@ class _TrainCommand(Command):
 _KIND_OPTION = Option(["--kind"], metavar="NAME", choices=_trainable, help="What to train: {} (the first).")
 
 
+def _export(kind: str | None, top_k: int | None, values: dict[str, Any]) -> None:
+    of_training = {"kind": kind, "save_every": values["save_every"], "device": values["device"]}
+    for name, value in (of_training | given(_recipe_options(), values)).items():
+        if value is not None:
+            raise click.UsageError(
+                f"{_flag(name)} does not apply with --export, which trains nothing; leave it out"
+            )
+
+    from spec.training.export import DEFAULT_TOP_K, export
+    from spec.training.job import Job
+
+    manifest = export(job := Job(**given(_JOB_OPTIONS, values)), DEFAULT_TOP_K if top_k is None else top_k)
+    print(f"{len(manifest.training)} replies to train on, and {len(manifest.held_out)} held out")
+    print(printable(f"Read them with spec.ExportedReplies({str(job.output)!r})"))
+
+
 @click.command(cls=_TrainCommand, params=[*_JOB_OPTIONS, _KIND_OPTION])
-def train(kind: str | None, **values: Any) -> None:
+@click.option(
+    "--export",
+    is_flag=True,
+    help="Train nothing, and write the tokens, the taps (the final norm) and the top-k for your own code.",
+)
+@click.option("--top-k", type=int, metavar="N", help="With --export: the target's best tokens to keep (32).")
+def train(kind: str | None, export: bool, top_k: int | None, **values: Any) -> None:
     """Train a drafter on the target's own replies.
 
     The same command resumes a run that was cut short.
     """
     from spec.drafters.registry import KINDS
 
+    if values["replies"] and values["parallel"] is not None:
+        raise click.UsageError("--parallel does not apply with --replies, which generates none; leave it out")
+    if export:
+        _export(kind, top_k, values)
+        return
+    if top_k is not None:
+        raise click.UsageError("--top-k applies only with --export; leave it out")
     chosen = KINDS.get(_trainable()[0] if kind is None else kind)
     if not chosen or not chosen.recipe:
         raise unknown_choice("kind to train", str(kind), _trainable())
@@ -117,11 +146,10 @@ def train(kind: str | None, **values: Any) -> None:
                 f"{_flag(name)} does not apply to {chosen.description}; "
                 f"leave it out, or use --kind {owners[0]}"
             )
-    if values["replies"] and values["parallel"] is not None:
-        raise click.UsageError("--parallel does not apply with --replies, which generates none; leave it out")
     recipe = chosen.recipe(**settings)
 
-    from spec.training.distillation import Job, distil
+    from spec.training.distillation import distil
+    from spec.training.job import Job
 
     if trained := distil(Job(**given(_JOB_OPTIONS, values)), chosen.training(), recipe):
         print("Held-out acceptance by position:", *(f"{rate:.0%}" for rate in trained.acceptance))

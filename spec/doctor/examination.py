@@ -21,6 +21,9 @@ POOR = 0.2  # first-position acceptance
 _LEAST_DRAFTS = 32
 _POSITIONS_SHOWN = 8
 _SLOTS = 8
+_PLUGIN_SUSPECTS = (
+    "check that it was trained for this target, and that it expects taps only up to the token before the root"
+)
 _PROMPTS = (
     "A baker sells 14 loaves a day at $3 each and pays $95 a week in rent. What is left after a week?",
     "Tom had 52 marbles. He gave a quarter to Ann and then won 9 more. How many does he have now?",
@@ -50,12 +53,17 @@ def examine(
 ) -> str | None:
     """Returns why the engine's last drafter is unfit, if it is."""
     target, drafter = engine.model, engine.drafters[-1]
-    assert isinstance(drafter, ModelDrafter)
-    kind = kind_of(drafter.file)
-    say("files", kind.describe_fit(drafter, target))
+    depth = min(engine.draft_max, CURVE_ROWS[-1] - 1)
+    if isinstance(drafter, ModelDrafter):
+        kind, depth = kind_of(drafter.file), min(depth, drafter.max_depth or depth)
+        say("files", kind.describe_fit(drafter, target))
+        suspects = kind.suspects
+    else:
+        taps = f"the taps {list(drafter.taps)} of a target with {target.layers} layers"
+        say("plug-in", f"{drafter.name}, which reads {taps if drafter.taps else 'only tokens'}")
+        suspects = _PLUGIN_SUSPECTS if drafter.taps else drafter.advice
     candidates = list(remedies(drafter, target, variables))
     layers = sorted({*drafter.taps, *(tap for remedy in candidates for tap in remedy.drafter.taps)})
-    depth = min(engine.draft_max, CURVE_ROWS[-1] - 1, drafter.max_depth or engine.draft_max)
 
     def write(variables: Mapping[str, Any]) -> list[Recording]:
         sampling = Sampling(temperature=0, max_tokens=max_tokens)
@@ -92,7 +100,7 @@ def examine(
             return f"{cure} (acceptance at the second position goes {change})"
         return f"{cure} (acceptance goes from {first:.1%} to {restored:.1%})"
     if trial.not_finite:
-        return f"the logits of {trial.not_finite} drafts are not finite; download or convert it again"
-    if first < POOR:
-        return f"it guesses {first:.0%} of first tokens, and no known fault explains that; {kind.suspects}"
+        return f"the logits of {trial.not_finite} drafts are not finite; download, convert or train it again"
+    if first < POOR and drafter.advice:
+        return f"it guesses {first:.0%} of first tokens, and no known fault explains that; {suspects}"
     return None

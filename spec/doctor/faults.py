@@ -1,5 +1,6 @@
 """The known faults, each as a drafter without it."""
 
+import copy
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -63,10 +64,23 @@ def _of_thinking(drafter: Drafter, target: Model, variables: Mapping[str, Any]) 
             yield Remedy(f"thinking {word}", cure, drafter, changed)
 
 
-def remedies(drafter: ModelDrafter, target: Model, variables: Mapping[str, Any]) -> Iterator[Remedy]:
+def _of_taps(drafter: Drafter, target: Model) -> Iterator[Remedy]:
+    """transformers counts the embedding as a hidden state, so its numbers are one above ours."""
+    for shift in (-1, 1) if drafter.taps else ():
+        taps = tuple(tap + shift for tap in drafter.taps)
+        if min(taps) >= 0 and max(taps) <= target.layers:
+            shifted = copy.copy(drafter)
+            vars(shifted)["taps"] = taps
+            yield Remedy(f"the taps {list(taps)}", f"its taps are one off; set them to {taps}", shifted)
+
+
+def remedies(drafter: Drafter, target: Model, variables: Mapping[str, Any]) -> Iterator[Remedy]:
     """The remedies that apply: those of the drafter's kind, and then those for any kind."""
-    yield from (Remedy(*fault) for fault in kind_of(drafter.file).faults(drafter, target))
-    if drafter.cache_types != F16_CACHE:
-        cure = "its quantized cache is too coarse; leave out -ctkd and -ctvd"
-        yield Remedy("an f16 draft cache", cure, drafter.with_cache(F16_CACHE))
+    if isinstance(drafter, ModelDrafter):
+        yield from (Remedy(*fault) for fault in kind_of(drafter.file).faults(drafter, target))
+        if drafter.cache_types != F16_CACHE:
+            cure = "its quantized cache is too coarse; leave out -ctkd and -ctvd"
+            yield Remedy("an f16 draft cache", cure, drafter.with_cache(F16_CACHE))
+    else:
+        yield from _of_taps(drafter, target)
     yield from _of_thinking(drafter, target, variables)

@@ -96,7 +96,8 @@ class _Replay:
         accepted = len(tree.walk(future)) - 1
         if accepted and len(future) > 1 and 1 in self._logits:
             trial.second_log_chances[len(trial.log_chances)] = _log_chance(self._logits[1], future[1])
-        trial.log_chances.append(_log_chance(self._logits.get(0), future[0]))
+        named_it = accepted and 0 not in self._logits  # as a plug-in without logits does
+        trial.log_chances.append(0.0 if named_it else _log_chance(self._logits.get(0), future[0]))
         return accepted
 
     def _as_handle(self, rows: Floats) -> Taps:

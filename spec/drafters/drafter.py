@@ -4,11 +4,12 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any
 
 from spec.drafters.draft_tree import ROOT, DraftTree
-from spec.kernels.scores import HostLogits, Logits
-from spec.kernels.stored import Floats
+from spec.drafters.offered_logits import offered_row
+from spec.kernels.scores import Logits
 from spec.support.errors import SpecError
 from spec.target.state import SequenceState
 
@@ -56,14 +57,15 @@ class Draft:
             node = nodes[token]
 
     def offer_logits(
-        self, parent: int, logits: Floats | Logits, confidence: float | None = None
+        self, parent: int, logits: Any, confidence: float | None = None, *, ids: Any = None
     ) -> dict[int, int]:
         """Propose what the request's sampler, with its own noise, would make of these logits.
 
+        They are one row, in numpy or torch. If it scores only some tokens, `ids` has each logit's token.
         A `confidence` is a second opinion of the best token's chance, and has half the say.
         """
         tree = self.tree
-        row = logits if isinstance(logits, Logits) else HostLogits(logits[: self.vocabulary_size])
+        row = offered_row(self.source, logits, ids, self.vocabulary_size)
         guesses = self.rank(row, tree.path(parent), tree.children[parent])
         self.unusable += not guesses
         if guesses and confidence is not None and confidence >= 0:
@@ -109,6 +111,8 @@ class Drafter(ABC):
     takes_handles = False
     # If set, it needs each draft's `target_state`.
     reads_target = False
+    # What it reads, apart from the paths among its arguments. A study runs it again when one changes.
+    files: Sequence[str | PathLike[str]] = ()
 
     def begin(self, memory: Any, prompt: Sequence[int]) -> Any:
         """Return the memory for a new request, given the last one in its slot, or None. Keep this quick."""

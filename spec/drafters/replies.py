@@ -34,11 +34,15 @@ class Reply(NamedTuple):
         return range(self.start, len(self.tokens) - 1)
 
 
-def write_reply(path: Path, prompt: Sequence[int], reply: Sequence[int], taps: Floats) -> None:
-    rounded = torch.from_numpy(taps).bfloat16()
-    if not rounded.isfinite().all():
+def rounded(taps: torch.Tensor) -> torch.Tensor:
+    if not (stored := taps.bfloat16()).isfinite().all():
         raise SpecError("the target's hidden states are not finite; download or quantize it again")
-    write_tensors(path, {"prompt": torch.tensor(prompt), "reply": torch.tensor(reply), "taps": rounded})
+    return stored
+
+
+def write_reply(path: Path, prompt: Sequence[int], reply: Sequence[int], taps: Floats) -> None:
+    stored = rounded(torch.from_numpy(taps))
+    write_tensors(path, {"prompt": torch.tensor(prompt), "reply": torch.tensor(reply), "taps": stored})
 
 
 def read_reply(path: Path, vocabulary_size: int, width: int, taps: Taps) -> Reply:

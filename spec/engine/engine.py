@@ -21,9 +21,10 @@ from spec.engine.generation import Generation, Request
 from spec.engine.prompt_cache import DEFAULT_CHECKPOINTS, DEFAULT_MIN_STEP, CacheLimits, PromptCache
 from spec.engine.prompts import Prompt, encode_with_images
 from spec.engine.reading import Busy, prompt_segments
+from spec.engine.rules import KEYED, VerificationRule
 from spec.engine.sampling import Sampling, model_sampling
 from spec.engine.slots import DEFAULT_SIMILARITY, Slot, choose_slot
-from spec.engine.verification import KEYED, find_rule
+from spec.engine.verification import find_ruling
 from spec.kernels.scores import Scores
 from spec.support.errors import ContextOverflowError, SpecError, unknown_choice
 from spec.support.ranges import check_number
@@ -57,7 +58,7 @@ class Engine:
         checkpoint_min_step: int = DEFAULT_MIN_STEP,
         context_shift: bool = False,
         keep: int = 0,
-        verification: str = KEYED,
+        verification: VerificationRule | str = KEYED,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         check_number("draft_max", draft_max, 0, MAX_DRAFT)
@@ -69,7 +70,7 @@ class Engine:
         for drafter in self.drafters:
             _check_taps(drafter, model)
         self.controller = create_controller(controller) if isinstance(controller, str) else controller
-        self._rule = find_rule(verification, self.controller, len(self.drafters))
+        self._ruling = find_ruling(verification, self.controller, len(self.drafters))
         self.context_size = context_size or model.config.context_length
         self.slots = [Slot(model.new_state(), index=index) for index in range(slots)]
         self.draft_max = draft_max
@@ -142,7 +143,7 @@ class Engine:
             _check_keep(request.keep)
         if request.slot is not None:
             check_number("slot", request.slot, 0, len(self.slots) - 1)
-        if self._rule and request.reasoning and request.reasoning.budget is not None:
+        if self._ruling and request.reasoning and request.reasoning.budget is not None:
             raise SpecError("a budget for reasoning needs keyed verification; leave one of them out")
         names = [drafter.name for drafter in self.drafters]
         for name in set(request.drafters or ()).difference(names):
@@ -150,7 +151,7 @@ class Engine:
         vocabulary = self.model.vocabulary
         request = replace(request, prompt=[vocabulary.check(token, "the prompt") for token in request.prompt])
         return Generation(
-            request, vocabulary, self.context_size, self._advance, self.context_shift, self._rule
+            request, vocabulary, self.context_size, self._advance, self.context_shift, self._ruling
         )
 
     def submit(self, generation: Generation) -> None:

@@ -11,7 +11,7 @@ from spec.engine.reply_text import ReplyText
 from spec.engine.sampler import Sampler
 from spec.engine.sampling import Sampling
 from spec.engine.statistics import Statistics
-from spec.engine.verification import ChainVerifier, Rule
+from spec.engine.verification import Ruling, Verifier
 from spec.kernels.scores import Logits
 from spec.kernels.stored import Floats
 from spec.support.errors import SpecError
@@ -69,13 +69,13 @@ class Generation:
         context_size: int,
         advance: Callable[["Generation"], None],
         shifts: bool = False,
-        rule: Rule | None = None,
+        rule: Ruling | None = None,
     ) -> None:
         self.request = request
         self.sampler = Sampler(
             request.sampling, vocabulary, request.prompt, request.choice, request.constraint
         )
-        self.verifier = ChainVerifier(rule, self.sampler, request.choice) if rule else None
+        self.verifier = Verifier(rule, self.sampler, request.choice) if rule else None
         self.tokens: list[Token] = []
         self.statistics = Statistics()
         self.finish_reason: FinishReason | None = None

@@ -28,7 +28,16 @@ class _Version(Record):
 Stored = TypeVar("Stored", bound=Versioned)
 
 
-def parse(kind: type[Stored], text: str, place: str) -> Stored:
+class DamagedError(SpecError):
+    """As against a file from a later release, which must be left alone."""
+
+
+def parse(
+    kind: type[Stored],
+    text: str,
+    place: str,
+    cure: str = "restore it, or run the study again in a new folder",
+) -> Stored:
     try:
         if (version := _Version.model_validate_json(text).format_version) > FORMAT_VERSION:
             raise SpecError(f"{place} has the format version {version}; upgrade spec")
@@ -36,7 +45,6 @@ def parse(kind: type[Stored], text: str, place: str) -> Stored:
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"]))[:60]
-        raise SpecError(
-            f"{place} is damaged ({where + ': ' if where else ''}{problem['msg'][:100]}); "
-            "restore it, or run the study again in a new folder"
+        raise DamagedError(
+            f"{place} is damaged ({where + ': ' if where else ''}{problem['msg'][:100]}); {cure}"
         ) from error

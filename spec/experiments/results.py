@@ -29,6 +29,7 @@ class Setting(Record):
     concurrency: int = 1
     is_server: bool = False
     plain_server: str | None = None
+    rate: float | None = None  # of requests a second, which arrive at random
 
     @property
     def model(self) -> str:
@@ -83,8 +84,15 @@ class Reply(Record):
     accepted_lengths: dict[Depth, Count] = {}  # rounds, by drafts accepted
     # By tenth of predicted chance: the best guesses, the sum of their chances, and how many were right.
     calibration: dict[Annotated[int, Field(ge=0, lt=CALIBRATION_BINS)], tuple[Count, Seconds, Count]] = {}
+    tried: dict[Depth, Count] = {}  # rounds, by the positions at which the text met a verified guess
+    emitted: list[Count] = []  # the tokens of each round
+    waited_seconds: Seconds | None = None  # for a slot, if requests arrive at a rate
     flags: list[str] = []
     difference: Difference | None = None
+
+    @property
+    def latency_seconds(self) -> float:
+        return (self.waited_seconds or 0.0) + self.first_token_seconds + self.decode_seconds
 
 
 class Row(Versioned):
@@ -99,6 +107,10 @@ class Row(Versioned):
     prompt: str  # the user's last message, without padding
     machine: str
     reply: Reply
+    seed: int | None = None  # None is the study's own
+    question_id: int | str | None = None
+    answer: str | None = None  # the right number, where the prompts' file has one
+    listed: bool = True  # if not, the study no longer has its cell, seed or prompt
 
 
 class Facts(Versioned):
@@ -111,11 +123,22 @@ class Facts(Versioned):
     prompts_sha256: str
     machines: dict[str, dict[str, Any]] = {}  # hardware and versions, by the rows' `machine`
     sources: dict[str, dict[str, Any]] = {}  # models, plug-ins and servers, with their hashes
+    drafters: dict[str, str] = {}  # what each name under [drafters] stood for, when it last ran
 
 
 class Pair(NamedTuple):
     row: Row
     plain: Row
+    cluster: str  # the same for replies that are not independent
+
+
+def _clusters(rows: Iterable[Row]) -> dict[str, str]:
+    """By unit. A prompt's turns and seeds stay together, and so do a wave's prompts."""
+    clusters: dict[str, str] = {}
+    for row in rows:
+        own = f"seed {row.seed}" if row.setting.rate else row.prompt_id
+        clusters[row.unit] = min(own, clusters.get(row.unit, own))
+    return clusters
 
 
 class Run(NamedTuple):
@@ -126,16 +149,19 @@ class Run(NamedTuple):
     def units(self) -> set[str]:
         return {row.unit for row in self.rows}
 
+    def seed_of(self, row: Row) -> int:
+        return int(self.facts.definition.get("seed", 0)) if row.seed is None else row.seed
+
     def cells(self) -> dict[Cell, list[Pair]]:
         plain = {(row.unit, row.prompt_id, row.turn): row for row in self.rows if not row.entrant}
-        cells = defaultdict(list)
+        cells, clusters = defaultdict(list), _clusters(self.rows)
         for row in self.rows:
             if row.entrant:
                 if (key := (row.unit, row.prompt_id, row.turn)) not in plain:
                     raise SpecError(
                         f"{RESULTS_FILE} lacks a plain reply of {row.unit[:40]}; restore the file"
                     )
-                cells[Cell(row.setting, row.entrant)].append(Pair(row, plain[key]))
+                cells[Cell(row.setting, row.entrant)].append(Pair(row, plain[key], clusters[row.unit]))
         return dict(cells)
 
 
@@ -162,7 +188,8 @@ def whole_rows(folder: Path) -> list[Row]:
     """A kill may have cut the last unit short, and then that is left out."""
     if not (path := folder / RESULTS_FILE).exists():
         return []
-    *lines, last = read_text(str(path), MAX_RESULTS_BYTES).split("\n")
+    # After a power cut, what was being appended may read as zero bytes.
+    *lines, last = read_text(str(path), MAX_RESULTS_BYTES, with_zeros=True).rstrip("\0").split("\n")
     units = defaultdict(list)
     for number, line in enumerate([*lines, last], 1):
         try:
@@ -188,7 +215,7 @@ def read_facts(folder: Path) -> Facts:
 
 
 def read_run(folder: Path) -> Run:
-    run = Run(read_facts(folder), whole_rows(folder))
+    run = Run(read_facts(folder), [row for row in whole_rows(folder) if row.listed])
     if not any(row.entrant for row in run.rows):
         raise SpecError(f"{folder} holds no results yet; run its study again, and it will go on")
     return run

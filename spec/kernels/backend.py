@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeAlias
 
 from spec.kernels.operations import (
     F16_CACHE,
@@ -24,6 +24,9 @@ from spec.kernels.operations import (
 )
 from spec.kernels.scores import HostScores, Scores
 from spec.kernels.stored import Bytes, Floats, StoredTensor
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # Each back end has its own types for these, and callers only pass them on.
 Rows: TypeAlias = Any  # activations, [rows, width]
@@ -161,6 +164,7 @@ class Backend(ABC):
 
     name: str
     threads: int
+    torch_device = "cpu"
     maps_weights = False  # it can run a tensor from its `map`
     runs: Mapping[type[Operation], Collection[str]]  # the records that it has kernels for, and their options
 
@@ -291,6 +295,15 @@ class Backend(ABC):
 
     @abstractmethod
     def to_numpy(self, rows: Rows) -> Floats: ...
+
+    def from_torch(self, values: "Tensor") -> Rows:
+        return self.from_numpy(values.float().contiguous().numpy(force=True))
+
+    def to_torch(self, rows: Rows) -> "Tensor":
+        """On `torch_device`."""
+        import torch
+
+        return torch.from_numpy(self.to_numpy(rows))
 
     def all_to_numpy(self, several: Sequence[Rows]) -> list[Floats]:
         """Like `to_numpy` for each, but a device waits only once."""

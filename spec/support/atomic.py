@@ -56,6 +56,16 @@ def write_text(path: Path, text: str) -> None:
         partial.write_bytes(text.encode(errors="backslashreplace"))
 
 
+def is_in_use(folder: Path, marker: str, what: str) -> bool:
+    """Whether the folder holds the file that marks it as `what`. Fails if it holds something else."""
+    names = [each.name for each in folder.iterdir()] if folder.is_dir() else []
+    if marker in names:
+        return True
+    if folder.is_file() or any(not name.endswith((".lock", PARTIAL_SUFFIX)) for name in names):
+        raise SpecError(f"{folder} holds something else than {what}; name a new folder")
+    return False
+
+
 @contextlib.contextmanager
 def locked_folder(path: Path, lock_name: str) -> Iterator[None]:
     """Create the folder if need be, and keep other runs out of it."""

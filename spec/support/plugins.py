@@ -1,4 +1,4 @@
-"""Finds the drafters and controllers that users write.
+"""Finds the drafters, controllers and verification rules that users write.
 
 A name is a built-in one, an entry point, `module:Class`, `file.py` or `file.py:Class`. Keyword arguments
 may follow in brackets, as in `threshold(least_confidence=0.5)`.
@@ -20,6 +20,7 @@ from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 from spec.support.errors import SpecError, first_line, unknown_choice
+from spec.support.plugin_files import located
 
 Kind = TypeVar("Kind")
 
@@ -136,22 +137,25 @@ class Registry(Generic[Kind]):
         bare = split_arguments(name)[0]
         return bare in self._built_in or bool(_CODE.fullmatch(bare)) or bare in self._entry_points()
 
+    def is_built_in(self, name: str) -> bool:
+        return split_arguments(name)[0] in self._built_in
+
     def check(self, name: str, also: tuple[str, ...] = ()) -> None:
         if not self.knows(name):
             choices = [*self._built_in, *self._entry_points(), *also, "FILE.py", "MODULE:CLASS"]
             raise unknown_choice(self._kind, name, choices)
 
     def find(self, name: str, folder: Path = Path()) -> Plugin[Kind]:
-        """Files and modules are looked for in `folder` too."""
+        """Files, modules and the paths among the arguments are looked for in `folder` too."""
         self.check(name)
         bare, arguments = split_arguments(name)
-        if bare in self._built_in:
+        if self.is_built_in(name):
             plugin = Plugin(name, self._built_in[bare], arguments)
         else:
             maker = self._load(bare, folder)
             if file := getattr(sys.modules.get(maker.__module__), "__file__", None):
                 _user_files.add(file)
-            plugin = Plugin(name, maker, arguments, Path(file) if file else None)
+            plugin = Plugin(name, maker, located(arguments, folder), Path(file) if file else None)
         plugin.check_arguments()
         return plugin
 

@@ -37,7 +37,7 @@ def _decompressed(data: bytes, limit: int, label: str) -> bytes:
         raise SpecError(f"{label} is a damaged gzip file or other archive; get or make it again") from error
 
 
-def read_text(name: str, limit: int = MAX_TEXT_BYTES) -> str:
+def read_text(name: str, limit: int = MAX_TEXT_BYTES, with_zeros: bool = False) -> str:
     """Read UTF-8, or UTF-16 with a byte-order mark, as Windows shells write. `-` is stdin."""
     label = "stdin" if name == "-" else name
     try:
@@ -51,7 +51,7 @@ def read_text(name: str, limit: int = MAX_TEXT_BYTES) -> str:
         text: str = webencodings.decode(_decompressed(data, limit, label), "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:
         raise SpecError(f"{label} is not UTF-8 text (see byte {error.start}); save it as UTF-8") from error
-    if "\0" in text:
+    if "\0" in text and not with_zeros:
         raise SpecError(f"{label} holds zero bytes, so it is not UTF-8 text; save it as UTF-8")
     return text
 

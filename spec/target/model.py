@@ -15,6 +15,7 @@ from spec.target.architectures.parts.decoder import Decoder
 from spec.target.architectures.parts.weights import Weights, dry_run, require_known_types
 from spec.target.architectures.registry import architecture_of
 from spec.target.files.model_file import ModelFile
+from spec.target.lent import Target
 from spec.target.memory import note_widened_types, require_memory
 from spec.target.state import SequenceState
 from spec.target.taps import PassTaps, Taps
@@ -66,7 +67,7 @@ def require_kernels(name: str, operations: Iterable[Operation], backend: Backend
         raise SpecError(f"{reason}; choose another --backend")
 
 
-class Model:
+class Model(Target):
     """Weights on a back end. Sequences keep their own state, so one model serves many."""
 
     def __init__(

@@ -2,12 +2,15 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
 from spec.kernels.backend import Backend, Resident, Rows
 from spec.kernels.stored import Floats
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class PassTaps:
@@ -44,6 +47,12 @@ class Taps(NamedTuple):
             return None
         first, *rest = cast(list[Resident], parts)
         return first.joined(rest, 1).take(self.rows)
+
+    def torch(self) -> "Tensor":
+        """A copy on the target's device, [rows, layers x width]."""
+        import torch
+
+        return torch.cat([self.source.backend.to_torch(rows) for rows in self.on_device()], dim=1)
 
     def numpy(self) -> Floats:
         """A copy on the host, [rows, layers x width]."""

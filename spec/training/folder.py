@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from spec.support.atomic import PARTIAL_SUFFIX, atomic_path, locked_folder
+from spec.support.atomic import PARTIAL_SUFFIX, atomic_path, is_in_use, locked_folder
 from spec.support.errors import SettingError, SpecError
 from spec.support.text import byte_size
 from spec.target.files.model_file import ModelFile, read_json
@@ -72,11 +72,9 @@ class TrainingFolder:
 
     def check(self, settings: Mapping[str, Any]) -> None:
         """Fail unless it is unused, or its replies were made with these `settings`."""
-        names = [each.name for each in self.path.iterdir()] if self.path.is_dir() else []
-        if _SETTINGS_FILE not in names:
-            if self.path.is_file() or any(not name.endswith((".lock", PARTIAL_SUFFIX)) for name in names):
-                raise SpecError(f"{self.path} holds something else than a training run; name a new folder")
-        elif change := first_change(self._settings(), settings):
+        if not is_in_use(self.path, _SETTINGS_FILE, "a training run"):
+            return
+        if change := first_change(self._settings(), settings):
             cure = "repeat their settings, or name a new folder"
             if change.startswith("taps"):
                 cure = f"repeat its --kind and --taps, or name a new folder and add --replies {self.path}"

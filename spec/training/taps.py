@@ -12,12 +12,16 @@ log = logging.getLogger(__name__)
 Layers = tuple[int, ...]
 
 
-def choose_taps(target: Config, recipe: Recipe, wanted: Layers | None) -> Layers:
-    taps = recipe.default_taps(target) if wanted is None else wanted
+def check_taps(target: Config, taps: Layers) -> Layers:
     if not taps or len(set(taps)) < len(taps) or not all(0 <= tap <= target.layers for tap in taps):
         raise SettingError(
             "taps", f"must be different layers of the target, from 0 to {target.layers}, its final norm"
         )
+    return taps
+
+
+def choose_taps(target: Config, recipe: Recipe, wanted: Layers | None) -> Layers:
+    taps = check_taps(target, recipe.default_taps(target) if wanted is None else wanted)
     if recipe.tap_count not in (None, len(taps)):
         raise SettingError("taps", f"must be {recipe.tap_count} layers for this kind, not {len(taps)}")
     return taps

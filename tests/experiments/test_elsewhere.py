@@ -10,7 +10,7 @@ from support.studies import write_study
 
 import spec
 from spec.experiments.results import read_run
-from spec.experiments.study import servers
+from spec.experiments.study.server_client import derived_rounds
 
 # It notes each process that it drafts in, and kills the first one in its second prompt.
 DYING = """
@@ -91,8 +91,7 @@ def ignoring_depth(lane):
 
 
 def test_rounds_are_derived_where_a_server_counts_none():
-    timings = servers._Timings(prompt_ms=1, predicted_ms=1, predicted_n=13, draft_n=20, draft_n_accepted=8)
-    assert servers._rounds(timings) == 4
+    assert derived_rounds(tokens=13, accepted=8) == 4
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ from support.studies import EXAMPLES, write_study
 from spec.adaptive import CONTROLLERS
 from spec.cli.main import run
 from spec.experiments.replay.costs import Costs, DrafterCosts, seconds_by_rows
+from spec.experiments.replay.evaluation import read_replay
 from spec.experiments.replay.informed import play_informed
 from spec.experiments.replay.oracle import play_oracle
 from spec.experiments.replay.player import Prices, play, play_plain
@@ -41,7 +42,7 @@ def recorded(tmp_path_factory, hybrid):
 
 def test_a_replay_has_the_rounds_of_the_live_run(recorded):
     results = read_run(recorded)
-    traces = {(t.unit, t.turn, t.team): t for t in read_traces(recorded, results.units)}
+    traces = {(t.unit, t.turn, t.team): t for t in read_traces(recorded, results)}
     rows = [
         row for row in results.rows if row.entrant and row.entrant.controller == "fixed" and row.reply.rounds
     ]
@@ -168,10 +169,23 @@ def test_version_1_opens_and_a_later_or_damaged_one_is_named(cli, tmp_path):
     for data, message in (
         (gzip.decompress(stored).replace(b'"format_version":1', b'"format_version":2'), "version 2; upgrade"),
         (gzip.decompress(stored).replace(b'"reply":[', b'"reply":[1,'), "line 1 is damaged"),
-        (stored[:-20], "damaged gzip"),
+        (stored[:-20], "damaged gzip file or other archive; run the study again"),
     ):
         path.write_bytes(data)
         assert message in cli("experiment", "replay", folder).error
     path = folder / "results.jsonl"
     path.write_text(path.read_text().replace('"tokens":', '"tokens":-', 1))
     assert "line 1 is damaged (reply.tokens" in cli("experiment", "report", folder).error
+
+
+def test_a_replay_that_differs_from_the_live_cell_warns(cli, recorded, tmp_path):
+    """As if the drafter had guessed well only while it was recorded."""
+    folder = shutil.copytree(recorded, tmp_path / "out")
+    rows = [json.loads(line) for line in (folder / "results.jsonl").read_text().splitlines()]
+    for row in (each for each in rows if each["entrant"] and each["entrant"]["drafter"] == "small"):
+        row["reply"]["rounds"] = row["reply"]["tokens"] - 1
+    (folder / "results.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    warnings = cli("experiment", "replay", folder, "--controller", "threshold").err.splitlines()
+    assert warnings
+    assert all("small, fixed" in each and "tokens a round against 1.00 live" in each for each in warnings)
+    assert all(doubt in "".join(warnings) for doubt in read_replay(folder).doubts)

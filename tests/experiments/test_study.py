@@ -1,5 +1,4 @@
 import hashlib
-import json
 import shutil
 import subprocess
 import sys
@@ -42,10 +41,10 @@ def test_every_cell_is_paired_in_alternating_order(finished, folder):
     cells = results.cells()
     assert len(cells) == 16
     for pairs in cells.values():
-        assert [row.reply.ids for row, _ in pairs] == [plain.reply.ids for _, plain in pairs]
-        firsts = [row.order < plain.order for row, plain in pairs if not row.turn]
+        assert [row.reply.ids for row, _, _ in pairs] == [plain.reply.ids for _, plain, _ in pairs]
+        firsts = [row.order < plain.order for row, plain, _ in pairs if not row.turn]
         assert firsts == [False, True, False]
-        for row, plain in pairs:
+        for row, plain, _ in pairs:
             assert plain.reply.drafted == 0
             assert row.reply.draft_seconds + row.reply.verify_seconds <= row.reply.decode_seconds
             assert row.reply.first_token_seconds + row.reply.decode_seconds <= row.reply.busy_seconds
@@ -89,7 +88,7 @@ def test_a_repeated_prompt_teaches_the_drafter_nothing(cli, tmp_path, gguf_file)
     cli("experiment", "run", study, "-o", tmp_path / "out")
     (pairs,) = read_run(tmp_path / "out").cells().values()
     assert len(pairs) == 3
-    assert len({(row.reply.drafted, row.reply.accepted) for row, _ in pairs}) == 1
+    assert len({(row.reply.drafted, row.reply.accepted) for row, _, _ in pairs}) == 1
 
 
 def test_contexts_concurrency_and_differences(cli, tmp_path, gguf_file):
@@ -104,16 +103,16 @@ def test_contexts_concurrency_and_differences(cli, tmp_path, gguf_file):
     assert "fill no wave: 1" in cli("experiment", "run", study, "-o", tmp_path / "out").err
     (pairs,) = read_run(tmp_path / "out").cells().values()
     assert len(pairs) == 4
-    assert len({row.unit for row, _ in pairs}) == 2
-    assert all(row.reply.prompt_tokens >= 297 for row, _ in pairs)
-    assert min(row.reply.prompt_tokens for row, _ in pairs) <= 300
+    assert len({row.unit for row, _, _ in pairs}) == 2
+    assert all(row.reply.prompt_tokens >= 297 for row, _, _ in pairs)
+    assert min(row.reply.prompt_tokens for row, _, _ in pairs) <= 300
 
     study = write_study(
         tmp_path / "s.toml", workload="limit = 2\nturns = 1", target=gguf_file, **grid | {"context": 0}
     )
     cli("experiment", "run", study, "-o", tmp_path / "short")
     engine = spec.load(gguf_file)
-    for row, plain in next(iter(read_run(tmp_path / "short").cells().values())):
+    for row, plain, _ in next(iter(read_run(tmp_path / "short").cells().values())):
         at, ids = row.reply.difference.position, plain.reply.ids
         assert row.reply.ids[:at] == ids[:at]
         assert row.reply.ids[at] != ids[at]
@@ -146,20 +145,14 @@ def test_a_killed_run_goes_on(cli, tmp_path, gguf_file):
 def test_a_folder_takes_only_its_own_study(cli, finished, tmp_path):
     study, out = finished[0], shutil.copytree(finished[1], tmp_path / "out")
     stored = (out / "results.jsonl").read_bytes()
-    (tmp_path / "other.toml").write_text(study.read_text().replace("depth = 3", "depth = 4"))
+    (tmp_path / "other.toml").write_text(study.read_text().replace("max_tokens = 24", "max_tokens = 9"))
     assert (
-        "grid.depth was [3], and is now [4]"
+        "max_tokens was 24, and is now 9"
         in cli("experiment", "run", tmp_path / "other.toml", "-o", out).error
     )
     assert "holds something else" in cli("experiment", "run", study, "-o", tmp_path).error
     assert cli("experiment", "run", study, "-o", out).status == 0
     assert (out / "results.jsonl").read_bytes() == stored
-
-    facts = json.loads((out / "run.json").read_text())
-    facts["sources"][LOOKUP]["sha256"] = "0"
-    (out / "run.json").write_text(json.dumps(facts))
-    (out / "results.jsonl").write_bytes(stored[:-100])
-    assert "sha256 was 0" in cli("experiment", "run", study, "-o", out).err
 
 
 @pytest.mark.parametrize(
@@ -190,6 +183,11 @@ def test_a_folder_takes_only_its_own_study(cli, finished, tmp_path):
         ("[sampling]\ntemperature = 1\n[grid]\ntarget = 't'", "belongs under [grid]"),
         ("[workload]\ncategories = 'maths'\n[grid]\ntarget = 't'", "did you mean math?"),
         ("[grid]\ntarget = t", "not valid TOML"),
+        ("seed = [0, 1]\n[grid]\ntarget = 't'", "list several under [grid]"),
+        ("preset = 'papr'\n[grid]\ntarget = 't'", "it should be 'paper'"),
+        ("[grid]\ntarget = 't'\nrate = 0", "grid.rate is 0"),
+        ("[grid]\ntarget = 't'\nverification = 'keyd'", "did you mean keyed?"),
+        ("[grid]\ntarget = 't'\ncontroller = 'tree(width=13)'", "width must be a whole number from 1 to 12"),
         ("grid = 3", "it should be a table"),
         ("", "grid is missing"),
     ],

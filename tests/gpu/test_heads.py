@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from support import heads, tiny
 from support.weights import random_tensor
 
@@ -14,7 +15,7 @@ from spec.kernels.operations import F16_CACHE
 from spec.kernels.scores import AT_HAND
 from spec.kernels.triton import TritonBackend
 from spec.kernels.triton.device import INTERPRETED
-from spec.target.model import Model
+from spec.target.model import Model, Segment
 
 pytestmark = pytest.mark.gpu
 
@@ -55,3 +56,12 @@ def test_some_rows_of_a_matrix(gpu, type_name):
     parts = [gpu.matrix_rows(matrix, *span) for span in spans]
     whole, some = (gpu.to_numpy(gpu.projection(each)(x)) for each in ([matrix], parts))
     np.testing.assert_allclose(some, np.hstack([whole[:, slice(*span)] for span in spans]), atol=1e-5)
+
+
+@pytest.mark.parametrize("placement", [{}, {"gpu_layers": 1}])
+def test_a_plugin_gets_the_targets_parts_and_taps_on_its_device(gguf_file, placement):
+    target = spec.load(gguf_file, backend="triton", placement=spec.Placement(**placement)).model
+    (output,) = target.score([Segment(target.new_state(), [5, 6, 7])], [target.layers - 1])
+    logits = target.head(target.norm(output.taps.torch()))
+    assert logits.device == torch.device(target.device)
+    np.testing.assert_allclose(logits.cpu(), output.scores.numpy(), atol=0.03 * float(logits.abs().max()))

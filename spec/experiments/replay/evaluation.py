@@ -7,8 +7,8 @@ from typing import Any
 
 from spec.adaptive import CONTROLLER_PLUGINS, CONTROLLERS
 from spec.adaptive.controller import Controller
+from spec.engine.rules import KEYED
 from spec.engine.statistics import ratio
-from spec.engine.verification import KEYED
 from spec.experiments.intervals import Bootstrap, Estimate
 from spec.experiments.measures import MEASURES, terms_of
 from spec.experiments.records import Record, Versioned, parse
@@ -45,6 +45,7 @@ class Replay(Versioned):
     costs: str | None  # the file's name; None is as measured
     traces: int
     results: list[Replayed]
+    doubts: list[str] = []  # where it differs from the live cells
 
 
 def recorded_costs(traces: Sequence[Trace]) -> Costs:
@@ -53,7 +54,7 @@ def recorded_costs(traces: Sequence[Trace]) -> Costs:
     return median_costs([trace.costs for trace in traces])
 
 
-def _prices(traces: Sequence[Trace], given: Costs | None) -> list[Prices]:
+def prices_of(traces: Sequence[Trace], given: Costs | None) -> list[Prices]:
     """One trace's timings are noisy, so each gets the median of those with the most similar contexts."""
     order = sorted(range(len(traces)), key=lambda index: traces[index].prompt_tokens)
     prices: dict[int, Prices] = {}
@@ -92,7 +93,7 @@ def _estimates(
 ) -> dict[str, Any]:
     bootstrap = Bootstrap(
         (
-            trace.unit,
+            trace.prompt_id,
             {
                 "own": own.seconds,
                 "plain": bare.seconds,
@@ -119,7 +120,7 @@ def _replay_team(
     costs: Costs | None,
 ) -> Iterator[Replayed]:
     priced, deepest = (
-        list(zip(traces, _prices(traces, costs), strict=True)),
+        list(zip(traces, prices_of(traces, costs), strict=True)),
         max(depth for _, depth in wanted),
     )
     plain = [play_plain(trace, prices) for trace, prices in priced]
@@ -149,7 +150,13 @@ def replay(
 
     A plug-in that the results name is not loaded for that alone, since they may be a stranger's.
     """
-    plugins = {name: CONTROLLER_PLUGINS.find(name) for name in controllers or CONTROLLERS}
+    live_ones = filter(
+        CONTROLLER_PLUGINS.is_built_in, (row.entrant.controller for row in run.rows if row.entrant)
+    )
+    plugins = {
+        name: CONTROLLER_PLUGINS.find(name)
+        for name in controllers or dict.fromkeys([*CONTROLLERS, *live_ones])
+    }
     if max(depths, default=0) > (recorded := min(trace.depth for trace in traces)):
         raise SpecError(
             f"the traces go {recorded} tokens deep; lower --depth, or run a study with that depth"

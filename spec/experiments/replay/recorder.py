@@ -78,7 +78,9 @@ def _drafter_costs(name: str, manner: Manner, rounds: Sequence[Round]) -> Drafte
     read_ms = 1e3 * sum(run.read_seconds for run, _ in runs) / max(sum(run.read for run, _ in runs), 1)
     if manner == "steps":
         points = [(rows, max(1e3 * seconds, 1e-6)) for run, _ in runs for rows, seconds in run.steps]
-        return DrafterCosts(step_ms=median_curve(points), read_ms=read_ms)
+        # A head may do its work before the first step.
+        apart = statistics.median(run.seconds - sum(seconds for _, seconds in run.steps) for run, _ in runs)
+        return DrafterCosts(step_ms=median_curve(points), round_ms=1e3 * max(apart, 0), read_ms=read_ms)
     if manner == "block":
         return DrafterCosts(round_ms=1e3 * statistics.median(run.seconds for run, _ in runs), read_ms=read_ms)
     each_node = (run.seconds / max(sum(name in each for each in tree.offers), 1) for run, tree in runs)
@@ -115,6 +117,7 @@ def record(models: Models, drafters: Sequence[Drafter], request: Request, depth:
         unit=plain.unit,
         prompt_id=plain.prompt_id,
         turn=plain.turn,
+        seed=plain.seed,
         setting=plain.setting,
         prompt_tokens=len(request.prompt),
         reply=reply,

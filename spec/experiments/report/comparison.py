@@ -4,20 +4,22 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from spec.experiments.intervals import Bootstrap, Estimate, Formula, Sums
-from spec.experiments.measures import MEASURES, terms_of
+from spec.experiments.contrasts import matched, paired
+from spec.experiments.intervals import Change
+from spec.experiments.measures import MEASURES, signed
 from spec.experiments.report.document import Table
 from spec.experiments.results import Cell, Pair, Run, cell_labels, changes, varying_axes
 from spec.support.errors import SpecError
 
-COMPARED = ("speed_up", "tokens_per_round", "acceptance", "tokens_per_second", "first_token_ms")
-_SECOND = "second "
-
-
-class Change(NamedTuple):
-    before: float
-    after: float
-    difference: Estimate
+COMPARED = (
+    "speed_up",
+    "tokens_per_round",
+    "acceptance",
+    "tokens_per_second",
+    "first_token_ms",
+    "accuracy",
+    "latency",
+)
 
 
 class Compared(NamedTuple):
@@ -27,35 +29,12 @@ class Compared(NamedTuple):
     changes: dict[str, Change]
 
 
-class _Second(dict[str, Any]):
-    """The second run's sums, under the names that formulas use."""
-
-    def __init__(self, sums: Sums) -> None:
-        self._sums = sums
-
-    def __missing__(self, name: str) -> Any:
-        return self._sums[_SECOND + name]
-
-
-def _change(bootstrap: Bootstrap, formula: Formula) -> Change | None:
-    before, after = bootstrap.estimate(formula), bootstrap.estimate(lambda sums: formula(_Second(sums)))
-    difference = bootstrap.estimate(lambda sums: formula(_Second(sums)) - formula(sums))
-    return Change(before.value, after.value, difference) if before and after and difference else None
-
-
 def _compared(label: str, first: Sequence[Pair], second: Sequence[Pair]) -> Compared | None:
-    others = {(pair.row.prompt_id, pair.row.turn): pair for pair in second}
-    matched = [
-        (pair, others[key]) for pair in first if (key := (pair.row.prompt_id, pair.row.turn)) in others
-    ]
-    if not matched:
+    if not (matches := matched(first, second)):
         return None
-    bootstrap = Bootstrap(
-        (a.row.unit, terms_of(a) | {_SECOND + name: term for name, term in terms_of(b).items()})
-        for a, b in matched
-    )
-    found = {name: change for name in COMPARED if (change := _change(bootstrap, MEASURES[name].formula))}
-    return Compared(label, len(matched), sum(a.row.reply.text == b.row.reply.text for a, b in matched), found)
+    sides = paired(matches)
+    found = {name: change for name in COMPARED if (change := sides.change(MEASURES[name].formula))}
+    return Compared(label, len(matches), sum(a.row.reply.text == b.row.reply.text for a, b in matches), found)
 
 
 def compare(first: Run, second: Run) -> tuple[list[Compared], int]:
@@ -87,19 +66,9 @@ def changed_facts(first: Run, second: Run) -> list[tuple[str, Any, Any]]:
 
 def _rows(cell: Compared) -> Iterator[list[str]]:
     for name, (before, after, difference) in cell.changes.items():
-        title, form, _ = MEASURES[name]
-        clear = (
-            difference.low is not None
-            and difference.high is not None
-            and difference.low * difference.high > 0
-        )
-        yield [
-            title,
-            form.format(before),
-            form.format(after),
-            difference.show(form.replace(":", ":+")),
-            "*" * clear,
-        ]
+        title, form, *_ = MEASURES[name]
+        shown = form.format(before), form.format(after), difference.show(signed(form))
+        yield [title, *shown, "*" * difference.excludes_zero]
     yield ["Same text", "", "", f"{cell.same_text} of {cell.replies}", ""]
 
 

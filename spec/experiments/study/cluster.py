@@ -13,7 +13,8 @@ from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from spec.experiments.study.plan import Study, Unit
+from spec.experiments.study.plan import Study
+from spec.experiments.study.units import Unit
 from spec.experiments.study.worker import Outcome, Worker
 from spec.support.errors import SpecError, first_line
 from spec.support.host import default_threads

@@ -4,7 +4,7 @@ import contextlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -17,7 +17,9 @@ from spec.target.tokenizer.chat_template import RESERVED_VARIABLES
 
 Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 Positive = Annotated[int, Field(ge=1, le=1 << 24)]
+Seed = Annotated[int, Field(ge=0, lt=1 << 31)]
 
+_UNTRUNCATED = {"top_k": 0, "top_p": 1.0, "min_p": 0.0}
 # Sampling settings that the study sets itself, and where.
 _SET_ELSEWHERE = {"temperature": "under [grid]", "seed": "at the top", "max_tokens": "at the top"}
 
@@ -38,10 +40,12 @@ class Grid(Table):
     drafter: Several[Text] = ["ngram"]
     controller: Several[Text] = ["adaptive"]
     depth: Several[Annotated[int, Field(ge=1, le=MAX_DRAFT)]] | None = None
-    verification: Several[Text] = ["keyed"]
+    verification: Several[Text] | None = ["keyed"]  # None leaves it to the preset
     temperature: Several[Annotated[float, Field(ge=0, le=100)]] = [0.0]
     context: Several[Annotated[int, Field(ge=0, le=1 << 24)]] = [0]
     concurrency: Several[Annotated[int, Field(ge=1, le=MAX_SLOTS)]] = [1]
+    rate: Several[Annotated[float, Field(ge=1e-3, le=1e6)]] | None = None
+    seed: Several[Seed] | None = None
     server: Several[Text] | None = None
     plain_server: Text | None = None
 
@@ -49,7 +53,8 @@ class Grid(Table):
 class Definition(EngineKeys):
     name: Text | None = None
     max_tokens: Annotated[int, Field(ge=2, le=1 << 20)] = 128
-    seed: Annotated[int, Field(ge=0, lt=1 << 31)] = 0
+    preset: Literal["paper"] | None = None
+    seed: Seed = 0
     threads: Positive | None = None
     # A stored definition has these three even if its file did not.
     backend: Text = "auto"
@@ -80,10 +85,23 @@ def under(place: str) -> Iterator[None]:
         raise SpecError(f"{place}: {error}") from error
 
 
+def _as_in_papers(definition: Definition) -> Definition:
+    """What the file sets itself stays."""
+    grids = [
+        grid
+        if grid.server or "verification" in grid.model_fields_set
+        else grid.model_copy(update={"verification": None})
+        for grid in definition.grid
+    ]
+    return definition.model_copy(update={"sampling": _UNTRUNCATED | definition.sampling, "grid": grids})
+
+
 def read_definition(path: Path) -> Definition:
     values = read_toml(str(path))
     for key in values.keys() & IN_THE_GRID.keys() - Definition.model_fields.keys() - Grid.model_fields.keys():
         raise SpecError(f"{path}: unknown key {key}; a study sets that with {IN_THE_GRID[key]}, under [grid]")
+    if isinstance(values.get("seed"), list):
+        raise SpecError(f"{path}: the seed at the top also chooses the prompts; list several under [grid]")
     definition = checked(Definition, values, str(path))
     with under(str(path)):
         settings_of(definition, model="")
@@ -97,4 +115,4 @@ def read_definition(path: Path) -> Definition:
             json.dumps([definition.sampling, definition.chat_template_kwargs], allow_nan=False)
         except (TypeError, ValueError) as error:
             raise SpecError("it holds a date or an infinite number; write text or a finite number") from error
-    return definition
+    return _as_in_papers(definition) if definition.preset else definition

@@ -1,17 +1,18 @@
 """Runs comparisons in this process. Entrants take short turns, so that a noisy machine slows all alike."""
 
 import time
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from spec.adaptive.controller import Round
+from spec.adaptive.controller import Lane, Round
 from spec.chat.prompt_file import FilePrompt
 from spec.engine.engine import DEFAULT_DRAFT_MAX, PROMPT_ROWS
 from spec.engine.generation import Generation, Request
 from spec.engine.prompts import encode_text
+from spec.engine.rules import KEYED
 from spec.experiments.results import CALIBRATION_BINS, Entrant, Reply, Setting
 from spec.experiments.study.contest import WARM_UP, WARM_UP_TOKENS, Job
 from spec.experiments.study.loaded import Loaded
@@ -27,6 +28,14 @@ class _Tally:
     draft_seconds: float = 0.0
     verify_seconds: float = 0.0
     calibration: dict[int, tuple[int, float, int]] = field(default_factory=dict)
+    tried: Counter[int] = field(default_factory=Counter)
+    emitted: list[int] = field(default_factory=list)
+
+
+def _positions_tried(lane: Lane) -> int:
+    """How many of a round's tokens were compared with a verified guess."""
+    continued = {lane.tree.parents[node] for node in lane.chosen}
+    return sum(node in continued for node, _ in lane.outcomes())
 
 
 class _Runner:
@@ -38,21 +47,32 @@ class _Runner:
             loaded.team(entrant.drafter) if entrant else (),
             loaded.controller(entrant.controller if entrant else "fixed"),
             draft_max=(entrant and entrant.depth) or DEFAULT_DRAFT_MAX,
-            verification=entrant.verification if entrant else "keyed",
+            verification=loaded.rule(entrant.verification) if entrant else KEYED,
             slots=slots,
             clock=lambda: self._seconds + time.perf_counter() - self._resumed,
         )
         self._rounds: list[tuple[list[Generation], Round]] = []
         self.engine.on_round = lambda replies, round: self._rounds.append((replies, round))
-        self._wave: list[Generation] = []
+        self._wave: dict[Generation, Job] = {}
+        self._coming: deque[tuple[Generation, float]] = deque()  # with their times of arrival
+        self._ended: dict[Generation, float] = {}
         self._tallies: dict[Generation, _Tally] = {}
 
     def start(self, wave: Sequence[Job]) -> None:
         self.engine.clear_cache()
         self._seconds, self._tallies = 0.0, defaultdict(_Tally)
-        self._wave = [self.engine.prepare(Request(*job, cache_prompt=False)) for job in wave]
-        for generation in self._wave:
-            self.engine.submit(generation)
+        self._wave = {
+            self.engine.prepare(Request(job.prompt, job.sampling, cache_prompt=False)): job for job in wave
+        }
+        self._coming = deque((generation, job.arrival or 0.0) for generation, job in self._wave.items())
+        self._ended = {}
+
+    def _admit(self) -> None:
+        """While it is idle, its clock jumps to the next arrival."""
+        if self._coming and len(self._coming) + len(self._ended) == len(self._wave):
+            self._seconds = max(self._seconds, self._coming[0][1])
+        while self._coming and self._coming[0][1] <= self._seconds:
+            self.engine.submit(self._coming.popleft()[0])
 
     @property
     def running(self) -> bool:
@@ -65,12 +85,15 @@ class _Runner:
         return -(-tokens // (_TURN_TOKENS * len(self._wave))), read
 
     def step(self) -> None:
+        self._admit()
         self._resumed = time.perf_counter()
         self.engine.step()
         self._seconds += time.perf_counter() - self._resumed
         for generation in self._wave:
             if generation.error:
                 raise generation.error
+            if generation.finish_reason:
+                self._ended.setdefault(generation, self._seconds)
         while self._rounds:
             self._count(*self._rounds.pop())
 
@@ -79,6 +102,8 @@ class _Runner:
             tally, tree = self._tallies[generation], lane.tree
             tally.draft_seconds += sum(run.seconds + run.read_seconds for run in round.runs)
             tally.verify_seconds += round.pass_seconds
+            tally.tried[_positions_tried(lane)] += 1
+            tally.emitted.append(len(lane.emitted))
             for node, token in lane.outcomes():
                 if children := tree.children[node].values():
                     chance = tree.chances[best := max(children, key=tree.chances.__getitem__)]
@@ -106,6 +131,9 @@ class _Runner:
             accepted=numbers.accepted,
             depths=dict(sorted(numbers.depths.items())),
             accepted_lengths=dict(sorted(numbers.accepted_lengths.items())),
+            waited_seconds=self._wave[generation].waited(
+                self._ended[generation], numbers.prompt_seconds + numbers.seconds
+            ),
             **vars(tally),
         )
 
@@ -122,7 +150,7 @@ class EngineContest:
         self._runners = {each: _Runner(loaded, each, setting.concurrency) for each in (None, *entrants)}
         self.sources, self.context_size = loaded.sources, self._runners[None].engine.context_size
         sampling = loaded.study.definition.sampling_for(setting.temperature, 0)
-        job = Job(self.encode(self.render(WARM_UP)), sampling.replace(max_tokens=WARM_UP_TOKENS))
+        job = Job(self.encode(self.render(WARM_UP)), sampling.replace(max_tokens=WARM_UP_TOKENS), WARM_UP)
         self.race([*self._runners], [job] * setting.concurrency)
 
     def render(self, messages: Messages) -> str:
@@ -139,9 +167,12 @@ class EngineContest:
             min(running, key=lambda runner: runner.progress).step()
         return [runner.finish() for runner in runners]
 
-    def margin(self, text: Sequence[int]) -> float | None:
-        state = self._model.new_state()
-        for first in range(0, len(text), PROMPT_ROWS):
-            logits = self._model.forward([Segment(state, text[first : first + PROMPT_ROWS], None, 1, True)])
-        second, best = np.partition(logits[0][0], -2)[-2:]
-        return float(best - second)
+    def margins(self, text: Sequence[int], lengths: Collection[int]) -> dict[int, float]:
+        state, margins = self._model.new_state(), {}
+        for length in sorted(lengths):
+            for first in range(len(state.tokens), length, PROMPT_ROWS):
+                rows = text[first : min(first + PROMPT_ROWS, length)]
+                logits = self._model.forward([Segment(state, rows, None, 1, True)])
+            second, best = np.partition(logits[0][0], -2)[-2:]
+            margins[length] = float(best - second)
+        return margins

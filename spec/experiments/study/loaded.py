@@ -9,23 +9,24 @@ from spec.adaptive import CONTROLLER_PLUGINS
 from spec.adaptive.controller import Controller
 from spec.drafters.drafter import Drafter
 from spec.drafters.ngram import NgramDrafter
-from spec.drafters.registry import DRAFTERS, SHIPPED_KINDS
+from spec.drafters.registry import DRAFTERS
+from spec.engine.rules import KEYED, RULES, VerificationRule
 from spec.experiments.study.engine_keys import given_keys, settings_of
 from spec.experiments.study.plan import Load, Study
-from spec.experiments.study.provenance import model_facts, sha256_of
+from spec.experiments.study.provenance import model_facts, plugin_facts, sha256_of
 from spec.loading.build import load_models
 from spec.loading.plan import plan
 from spec.loading.resolve import Resolved, resolve
-from spec.support.plugins import Plugin
+from spec.support.plugins import Kind, Plugin
 
 
-def _corpus_files(study: Study) -> dict[str, Path]:
+def corpus_files(study: Study) -> dict[str, Path]:
     names = given_keys(study.definition).get("ngram_corpus", ())
     return {name: study.folder / Path(name).expanduser() for name in names}
 
 
 def resolved(study: Study, load: Load) -> Resolved:
-    corpus = [*_corpus_files(study).values()]
+    corpus = [*corpus_files(study).values()]
     settings = settings_of(
         study.definition, model=study.located(load.model), slots=load.sequences, ngram_corpus=corpus
     )
@@ -40,32 +41,34 @@ class Loaded:
         self._drafters = dict(zip(load.drafters, self.models.drafters, strict=True))
         self.sources: dict[str, dict[str, Any]] = {
             load.model: model_facts(self.model.file),
-            **{self._label(name): model_facts(each.file) for name, each in self._drafters.items()},
-            **{name: {"sha256": sha256_of(path)} for name, path in _corpus_files(study).items()},
+            **{
+                study.label_of(name, load.model): model_facts(each.file)
+                for name, each in self._drafters.items()
+            },
+            **{name: {"sha256": sha256_of(path)} for name, path in corpus_files(study).items()},
         }
         self._watched: set[str] = set()
 
-    def _label(self, drafter: str) -> str:
-        """One name stands for the head of each target."""
-        source = self.study.source_of(drafter)
-        return f"{source} of {self.load.model}" if source in SHIPPED_KINDS else source
-
-    def _noted(self, plugin: Plugin[Any]) -> None:
+    def _made(self, plugin: Plugin[Kind]) -> Kind:
+        made = plugin.create(self.model)
         if plugin.file:
-            self.sources[plugin.name] = {"sha256": sha256_of(plugin.file)}
+            self.sources[plugin.name] = plugin_facts(plugin, self.study.folder, made)
+        return made
 
     def controller(self, name: str) -> Controller:
-        self._noted(plugin := CONTROLLER_PLUGINS.find(name, self.study.folder))
-        return plugin.create()
+        return self._made(CONTROLLER_PLUGINS.find(name, self.study.folder))
+
+    def rule(self, name: str) -> VerificationRule | str:
+        return name if name == KEYED else self._made(RULES.find(name, self.study.folder))
 
     def _drafter(self, name: str) -> Drafter:
         if name in self._drafters:
             # What it knows of a text is in the engine's slots, so copies share only weights.
             return copy.copy(self._drafters[name])
-        self._noted(plugin := DRAFTERS.find(self.study.source_of(name), self.study.folder))
+        plugin = DRAFTERS.find(self.study.source_of(name), self.study.folder)
         if plugin.maker is NgramDrafter:
             plugin = replace(plugin, arguments={"documents": self.models.corpus, **plugin.arguments})
-        return plugin.create(self.model)
+        return self._made(plugin)
 
     def team(self, names: str) -> list[Drafter]:
         """New drafters, called as the study calls them."""

@@ -5,20 +5,21 @@ import logging
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from spec.adaptive import CONTROLLER_PLUGINS
 from spec.drafters.registry import DRAFTERS, SHIPPED_KINDS
 from spec.engine.engine import DEFAULT_DRAFT_MAX, MAX_SLOTS
-from spec.engine.verification import KEYED, find_rule
+from spec.engine.rules import KEYED, REJECTION
+from spec.engine.verification import find_ruling
 from spec.experiments.records import Record
 from spec.experiments.results import Cell, Entrant, Setting
 from spec.experiments.study.definition import Definition, Grid, read_definition, under
 from spec.experiments.study.engine_keys import WITHOUT_EFFECT, given_keys
 from spec.experiments.study.servers import SERVER, api_key, check_url
-from spec.experiments.study.workloads import Prompt, digest, filler_for, read_workloads
+from spec.experiments.study.workloads import Prompt, read_workloads
 from spec.support.errors import SpecError, unknown_choice
 from spec.target.conversion.quantize import QUANT_TYPES
 
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 MAX_CELLS = 10_000
 MAX_UNITS = 1_000_000
+_SLOTS_AT_A_RATE = 16
 _AS_STORED = "none"
 _LOCAL_AXES = ("target", "quantization", "drafter", "controller", "verification")
 
@@ -45,6 +47,11 @@ class Study(Record):
     def source_of(self, drafter: str) -> str:
         return self.definition.drafters.get(drafter, drafter)
 
+    def label_of(self, drafter: str, model: str) -> str:
+        """Its name among the sources. One name stands for the head of each target."""
+        source = self.source_of(drafter)
+        return f"{source} of {model}" if source in SHIPPED_KINDS else source
+
     def is_model(self, drafter: str) -> bool:
         source = self.source_of(drafter)
         return source.rpartition(":")[2].upper() in QUANT_TYPES or not DRAFTERS.knows(source)
@@ -58,52 +65,45 @@ class Load(Record):
     sequences: int  # the most that its engines hold at once
 
 
-class Unit(Record):
-    """One paired comparison: plain decoding and every entrant of a setting, on one wave of prompts."""
-
-    id: str
-    number: int  # within its setting
-    setting: Setting
-    entrants: list[Entrant]
-    prompts: list[Prompt]
-    fillers: list[str]
-    load: Load
-
-
 class Plan(NamedTuple):
     study: Study
     prompts: list[Prompt]
-    settings: dict[Setting, list[Entrant]]
+    # For each entrant, its seeds. None is the study's own.
+    settings: dict[Setting, dict[Entrant, list[int | None]]]
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [Cell(setting, each) for setting, entrants in self.settings.items() for each in entrants]
+
+    def prompts_for(self, setting: Setting) -> list[Prompt]:
+        """A second turn would arrive when the first ends, and not at random."""
+        return (
+            [each.model_copy(update={"later_turns": []}) for each in self.prompts]
+            if setting.rate
+            else self.prompts
+        )
+
+    def wave_size(self, setting: Setting) -> int:
+        return len(self.prompts) if setting.rate else setting.concurrency
 
     def size(self) -> int:
-        return sum(len(self.prompts) // setting.concurrency for setting in self.settings)
+        """The comparisons of a run that starts afresh."""
+        return sum(
+            len(self.prompts) // self.wave_size(setting) * len(set().union(*entrants.values()))
+            for setting, entrants in self.settings.items()
+        )
 
-    def load_for(self, model: str) -> Load:
+    def load_for(self, model: str, teams: Iterable[str] | None = None) -> Load:
+        """With the models of these `teams`, or else of all."""
         settings = {
             setting: entrants for setting, entrants in self.settings.items() if setting.model == model
         }
-        names = (name for entrants in settings.values() for each in entrants for name in each.team)
+        if teams is None:
+            teams = (each.drafter for entrants in settings.values() for each in entrants)
+        names = dict.fromkeys(name for team in teams for name in team.split("+"))
         sequences = max(setting.concurrency * (1 + len(entrants)) for setting, entrants in settings.items())
-        drafters = list(filter(self.study.is_model, dict.fromkeys(names)))
+        drafters = list(filter(self.study.is_model, names))
         return Load(model=model, drafters=drafters, sequences=min(sequences, MAX_SLOTS))
-
-    def units(self) -> Iterator[Unit]:
-        for setting, entrants in self.settings.items():
-            size, name = setting.concurrency, digest(setting.model_dump())[:8]
-            load = self.load_for(setting.model)
-            for number in range(len(self.prompts) // size):
-                wave = self.prompts[number * size : (number + 1) * size]
-                yield Unit(
-                    id=f"{name}-{number}",
-                    number=number,
-                    setting=setting,
-                    entrants=entrants,
-                    prompts=wave,
-                    load=load,
-                    fillers=[
-                        filler_for(p, self.prompts, setting.context) if setting.context else "" for p in wave
-                    ],
-                )
 
 
 def _quantization(name: str) -> str | None:
@@ -113,9 +113,9 @@ def _quantization(name: str) -> str | None:
     return name.upper() if name.upper() in QUANT_TYPES else None
 
 
-def _local_entrants(grid: Grid, study: Study) -> Iterator[Entrant]:
+def _local_entrants(grid: Grid, rules: Sequence[str], study: Study) -> Iterator[Entrant]:
     aliases = study.definition.drafters
-    for team, controller, rule in itertools.product(grid.drafter, grid.controller, grid.verification):
+    for team, controller, rule in itertools.product(grid.drafter, grid.controller, rules):
         members = [name.strip() for name in team.split("+")]
         with under("grid.drafter"):
             if len(set(members)) < len(members):
@@ -130,7 +130,7 @@ def _local_entrants(grid: Grid, study: Study) -> Iterator[Entrant]:
         with under("grid.controller"):
             made = CONTROLLER_PLUGINS.find(controller, study.folder).create()
         with under("grid.verification"):
-            find_rule(rule, made, len(members))
+            find_ruling(rule, made, len(members), study.folder)
         for depth in grid.depth or [DEFAULT_DRAFT_MAX]:
             yield Entrant(drafter="+".join(members), controller=controller, depth=depth, verification=rule)
 
@@ -148,15 +148,24 @@ def _cells(grid: Grid, study: Study) -> Iterator[Cell]:
             check_url(url)
         api_key(study.definition)
         depths: Sequence[int | None] = grid.depth or (None,)
-        entrants = [Entrant(drafter=SERVER, controller=SERVER, depth=depth) for depth in depths]
+        served = [Entrant(drafter=SERVER, controller=SERVER, depth=depth) for depth in depths]
+        entrants = dict.fromkeys(grid.temperature, served)
     elif grid.plain_server or not grid.target:
         raise SpecError("a grid needs a target, or a server (which a plain_server goes with); add one")
     else:
         with under("grid.quantization"):
             kinds = [_quantization(name) for name in grid.quantization or [_AS_STORED]]
-        entrants = list(_local_entrants(grid, study))
-    for target, kind, temperature, context, concurrency in itertools.product(
-        grid.server or grid.target or (), kinds, grid.temperature, grid.context, grid.concurrency
+        # Greedy decoding leaves rejection sampling nothing to draw, and is then the keyed rule.
+        entrants = {
+            each: list(_local_entrants(grid, grid.verification or [REJECTION if each else KEYED], study))
+            for each in grid.temperature
+        }
+    slots = (
+        [_SLOTS_AT_A_RATE] if grid.rate and "concurrency" not in grid.model_fields_set else grid.concurrency
+    )
+    rates: Sequence[float | None] = grid.rate or (None,)
+    for target, kind, temperature, context, concurrency, rate in itertools.product(
+        grid.server or grid.target or (), kinds, grid.temperature, grid.context, slots, rates
     ):
         if kind and target.rpartition(":")[2].upper() in QUANT_TYPES:
             raise SpecError(
@@ -170,8 +179,9 @@ def _cells(grid: Grid, study: Study) -> Iterator[Cell]:
             concurrency=concurrency,
             is_server=bool(grid.server),
             plain_server=grid.plain_server,
+            rate=rate,
         )
-        yield from (Cell(setting, entrant) for entrant in entrants)
+        yield from (Cell(setting, entrant) for entrant in entrants[temperature])
 
 
 def _warn_of_unused(plan: Plan) -> None:
@@ -188,7 +198,7 @@ def _warn_of_unused(plan: Plan) -> None:
         log.warning("%s has no effect: no grid uses it", key)
     for key in sorted(WITHOUT_EFFECT.keys() & given_keys(definition).keys() - {*unused}):
         log.warning("%s has no effect: %s", key, WITHOUT_EFFECT[key])
-    for size in sorted({setting.concurrency for setting in plan.settings}):
+    for size in sorted(set(map(plan.wave_size, plan.settings))):
         if spare := len(plan.prompts) % size:
             log.warning("a concurrency of %d leaves out the prompts that fill no wave: %d", size, spare)
 
@@ -196,18 +206,18 @@ def _warn_of_unused(plan: Plan) -> None:
 def make_plan(path: Path) -> Plan:
     definition = read_definition(path)
     study = Study(definition=definition, folder=path.absolute().parent)
-    settings: dict[Setting, list[Entrant]] = defaultdict(list)
+    settings: dict[Setting, dict[Entrant, list[int | None]]] = defaultdict(dict)
     with under(str(path)):
         for name in definition.drafters:
             if not re.fullmatch(r"[\w.-]+", name):
                 raise SpecError(f"drafters.{name[:60]} is no name; use letters, digits, dots and dashes")
-        for setting, entrant in dict.fromkeys(
-            cell for grid in definition.grid for cell in _cells(grid, study)
-        ):
-            settings[setting].append(entrant)
+        for grid in definition.grid:
+            seeds = [None if seed == definition.seed else seed for seed in grid.seed or [definition.seed]]
+            for setting, entrant in _cells(grid, study):
+                settings[setting][entrant] = [*dict.fromkeys(settings[setting].get(entrant, []) + seeds)]
         with under("workload"):
             prompts = read_workloads(definition.workload, path.parent, definition.seed)
-        if (most := max(setting.concurrency for setting in settings)) > len(prompts):
+        if (most := max(1 if setting.rate else setting.concurrency for setting in settings)) > len(prompts):
             raise SpecError(f"a concurrency of {most} needs as many prompts, not {len(prompts)}; give more")
         # Each model then loads once.
         models = [*dict.fromkeys(setting.model for setting in settings)]
@@ -218,10 +228,3 @@ def make_plan(path: Path) -> Plan:
             raise SpecError(f"it has over {MAX_UNITS:,} comparisons; set a workload's limit")
     _warn_of_unused(plan)
     return plan
-
-
-def traced_teams(unit: Unit) -> list[str]:
-    """The drafters of the entrants that a replay could stand in for."""
-    if unit.setting.is_server or unit.setting.concurrency > 1:
-        return []
-    return [*dict.fromkeys(each.drafter for each in unit.entrants if each.verification == KEYED)]

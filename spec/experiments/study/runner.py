@@ -1,14 +1,16 @@
 """Runs a study from its file to its results."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Generator, Iterable
 from pathlib import Path
 
 from spec.experiments.study.cluster import run_on_ray
-from spec.experiments.study.folder import RunFolder, facts_of
+from spec.experiments.study.folder import RunFolder
 from spec.experiments.study.loaded import resolved
-from spec.experiments.study.plan import Plan, Unit, make_plan
+from spec.experiments.study.plan import Plan, Study, make_plan
+from spec.experiments.study.units import Unit
 from spec.experiments.study.worker import Outcome, Worker
 from spec.support.errors import SpecError
 from spec.support.progress import Pace
@@ -28,29 +30,28 @@ def _check_models(plan: Plan) -> None:
                 raise SpecError(f"{setting.target} holds {size} tokens with its reply; lower grid.context")
 
 
-def _run_here(worker: Worker, units: Iterable[Unit]) -> Generator[Outcome, None, None]:
-    yield from map(worker.run, units)
+def _run_here(study: Study, units: Iterable[Unit]) -> Generator[Outcome, None, None]:
+    yield from map(Worker(study).run, units)
 
 
 def run_study(path: Path, output: Path, on_ray: bool = False, ray_address: str | None = None) -> None:
-    """Units that `output` already holds are not run again."""
+    """What `output` already holds is not run again, unless a file that it came from has changed."""
     plan = make_plan(path)
-    folder, worker, total = RunFolder(output, facts_of(plan, path.stem)), Worker(plan.study), plan.size()
-    if len({row.unit for row in folder.check()}) < total and not ray_address:
-        _check_models(plan)
-    with folder.opened():
-        cells = sum(map(len, plan.settings.values()))
-        resumed = f", of which {len(folder.done)} are done" if folder.done else ""
-        log.info("Cells: %d. Prompts: %d. Comparisons: %d%s", cells, len(plan.prompts), total, resumed)
-        if len(folder.done) == total:
+    folder, check = RunFolder(output, plan, path.stem), functools.cache(lambda: _check_models(plan))
+    if not folder.stored()[1] and not ray_address:
+        check()  # before the folder is made
+    with folder.opened() as (done, missing, units):
+        resumed = f", of which {done} are done" if done else ""
+        counts = len(plan.cells), len(plan.prompts), done + missing
+        log.info("Cells: %d. Prompts: %d. Comparisons: %d%s", *counts, resumed)
+        if not missing:
             return
-        units, pace = (
-            (unit for unit in plan.units() if unit.id not in folder.done),
-            Pace(len(folder.done), total),
-        )
-        outcomes = run_on_ray(plan.study, units, ray_address) if on_ray else _run_here(worker, units)
+        if not ray_address:
+            check()
+        pace = Pace(done, done + missing)
+        outcomes = run_on_ray(plan.study, units, ray_address) if on_ray else _run_here(plan.study, units)
         with contextlib.closing(outcomes):
-            for outcome in outcomes:
+            for count, outcome in enumerate(outcomes, done + 1):
                 folder.add(outcome)
-                if words := pace.report(len(folder.done)):
+                if words := pace.report(count):
                     log.info("Compared %s", words)

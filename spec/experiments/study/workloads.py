@@ -7,8 +7,10 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from spec.chat.prompt_file import FilePrompt, read_prompts
+from spec.experiments.grading import right_answer
 from spec.experiments.records import Record
 from spec.experiments.study.definition import Workload
 from spec.support.errors import SpecError, unknown_choice
@@ -25,6 +27,18 @@ class Prompt(Record):
     category: str
     messages: Messages
     later_turns: list[str]
+    question_id: int | str | None = None
+    answer: str | None = None  # the right number
+
+    @property
+    def said(self) -> list[str]:
+        """The user's message in each turn."""
+        return [self.messages[-1]["content"], *self.later_turns]
+
+    def labels(self, turn: int) -> dict[str, Any]:
+        """The fields of a row that change nothing in a reply."""
+        answer = None if turn else self.answer
+        return {"category": self.category, "question_id": self.question_id, "answer": answer}
 
 
 def digest(*values: object) -> str:
@@ -57,7 +71,15 @@ def read_workloads(workloads: Sequence[Workload], folder: Path, seed: int) -> li
         seen[key := digest(messages)[:12]] += 1
         name = key if seen[key] == 1 else f"{key}-{seen[key]}"
         prompts.append(
-            Prompt(id=name, place=each.place, category=each.category, messages=messages, later_turns=later)
+            Prompt(
+                id=name,
+                place=each.place,
+                category=each.category,
+                messages=messages,
+                later_turns=later,
+                question_id=each.question_id,
+                answer=right_answer(each.reference),
+            )
         )
     return prompts
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
+from torch import Tensor
+
 from spec.kernels.backend import (
     CPU,
     Attention,
@@ -102,6 +104,8 @@ class SplitBackend(Backend):
         self.name = " + ".join(each.name for each in devices.values()) + f" with {flags}"
         self.threads = self._host.threads
         self._gpus = {place: cast(TritonBackend, each) for place, each in devices.items() if place != CPU}
+        self._main = places.main_gpu if places.main_gpu in devices else CPU
+        self.torch_device = devices[self._main].torch_device
         self._staging = {place: Staging(each.gpu) for place, each in self._gpus.items()}
         self._runner, self._prompt_rows = Runner(devices), 0  # of the present pass
         self._loans: list[Loan | None] = []  # of each feed-forward layer so far
@@ -349,6 +353,12 @@ class SplitBackend(Backend):
 
     def from_numpy(self, values: Floats) -> Located:
         return Located(CPU, self._host.from_numpy(values))
+
+    def from_torch(self, values: Tensor) -> Located:
+        return Located(self._main, self.devices[self._main].from_torch(values))
+
+    def to_torch(self, rows: Located) -> Tensor:
+        return self.devices[rows.place].to_torch(rows.rows).to(self.torch_device)
 
     def to_numpy(self, rows: Located) -> Floats:
         return self.devices[rows.place].to_numpy(rows.rows)

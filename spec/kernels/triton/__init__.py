@@ -84,6 +84,7 @@ class TritonBackend(Backend):
         """The `host` repacks the weights."""
         self.gpu, self.host = gpu, host
         self.name, self.threads = f"triton ({gpu.name})", host.threads
+        self.torch_device = str(gpu.where)
         show_progress()
 
     def memory_for(self, tensor: StoredTensor) -> int:
@@ -222,6 +223,12 @@ class TritonBackend(Backend):
 
     def to_numpy(self, rows: Rows) -> Floats:
         return rows.numpy()
+
+    def from_torch(self, values: Tensor) -> Rows:
+        return Rows(self.gpu, values.detach().to(self.gpu.where).float().contiguous())
+
+    def to_torch(self, rows: Rows) -> Tensor:
+        return rows.settled()
 
     def all_to_numpy(self, several: Sequence[Rows]) -> list[Floats]:
         return self.gpu.fetch([rows.settled() for rows in several])

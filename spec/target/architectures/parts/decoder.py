@@ -106,8 +106,11 @@ class Head:
         cap = weights.model.metadata.number(key, 0, or_zero=True)
         self._cap = backend.scaling(ScalingSpec(1, cap)) if cap else None
 
+    def capped(self, logits: Rows) -> Rows:
+        return self._cap(logits) if self._cap else logits
+
     def logits(self, x: Rows) -> Rows:
-        return self._cap(self._project(x)) if self._cap else self._project(x)
+        return self.capped(self._project(x))
 
 
 class Decoder:

@@ -1,7 +1,8 @@
-"""Checks a drafter against the interface's contract. Call `check_drafter` from your own tests."""
+"""Checks a drafter against the interface's contract."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,11 @@ from spec.support.plugins import Plugin
 from spec.target.files.model_file import ModelFile, Settings
 from spec.target.model import Model
 
-__all__ = ["check_drafter"]
+_TOKENS, _WIDTH, _REPLY = 94, 64, 40
+_LEAST_LAYERS, _MOST_LAYERS = 4, 256
 
-_TOKENS, _WIDTH, _LAYERS, _REPLY = 94, 64, 4, 40
 
-
-def _toy_model() -> Model:
+def _toy_model(layers: int) -> Model:
     """A Llama with random weights, whose tokens are the printable ASCII characters."""
     random, square = np.random.default_rng(0), (_WIDTH, _WIDTH)
     shapes: dict[str, tuple[int, ...]] = {
@@ -35,7 +35,7 @@ def _toy_model() -> Model:
         "output": (_TOKENS, _WIDTH),
         "output_norm": (_WIDTH,),
     }
-    for layer in range(_LAYERS):
+    for layer in range(layers):
         shapes |= {f"blk.{layer}.attn_{name}": square for name in ("q", "k", "v", "output")}
         shapes |= {f"blk.{layer}.ffn_{name}": square for name in ("gate", "up", "down")}
         shapes |= {f"blk.{layer}.{name}_norm": (_WIDTH,) for name in ("attn", "ffn")}
@@ -44,7 +44,7 @@ def _toy_model() -> Model:
         values = random.normal(len(shape) == 1, 0.2, shape).astype(np.float32).reshape(-1, _WIDTH)
         return StoredTensor("F32", shape, lambda first, count: values[first : first + count].view(np.uint8))
 
-    sizes = {"block_count": _LAYERS, "context_length": 1024, "embedding_length": _WIDTH}
+    sizes = {"block_count": layers, "context_length": 1024, "embedding_length": _WIDTH}
     sizes |= {"feed_forward_length": _WIDTH, "attention.head_count": 2}
     metadata = {f"llama.{key}": value for key, value in sizes.items()} | {
         "general.architecture": "llama",
@@ -57,6 +57,21 @@ def _toy_model() -> Model:
     return Model(
         ModelFile("the toy model", (), Settings("the toy model", metadata), tensors), create_backend("cpu", 1)
     )
+
+
+def _toy_for(plugin: Plugin[Drafter]) -> Model:
+    """A class may set its taps in its body, or as it is made."""
+
+    def layers(drafter: object) -> int:
+        taps = getattr(drafter, "taps", ())
+        numbers = (
+            [int(tap) for tap in taps if isinstance(tap, Integral)] if isinstance(taps, Collection) else []
+        )
+        return min(max([_LEAST_LAYERS, *numbers]), _MOST_LAYERS)
+
+    toy = _toy_model(layers(plugin.maker))
+    needed = layers(plugin.create(toy))
+    return toy if needed <= toy.layers else _toy_model(needed)
 
 
 class _Fickle(Controller):
@@ -90,7 +105,7 @@ class _Watched(Drafter):
         _require(isinstance(inner, Drafter), "it must derive from spec.Drafter")
         _require(isinstance(inner.name, str) and inner.name, "its name must be text, and not empty")
         self._inner, self.name, self.follows, self.taps = inner, inner.name, inner.follows, inner.taps
-        self.takes_handles = inner.takes_handles
+        self.takes_handles, self.by_level = inner.takes_handles, inner.by_level
         for hook in ("begin", "receive", "learn", "finish", "clear"):
             setattr(self, hook, getattr(inner, hook))
 
@@ -159,11 +174,11 @@ def check_drafter(drafter: Callable[..., Drafter] | str, model: str | Path | Non
     """Raise an AssertionError that names the first rule that the drafter breaks.
 
     `drafter` is a class, a function that makes one, or a plug-in's name. Without a `model`, the target is a
-    toy with random weights, 94 tokens and 4 layers of width 64.
+    toy with random weights, 94 tokens and a width of 64. It has 4 layers, or as many as the taps need.
     """
     plugin = DRAFTERS.find(drafter) if isinstance(drafter, str) else Plugin("the drafter", drafter, {})
     target = (
-        _toy_model()
+        _toy_for(plugin)
         if model is None
         else load(model, spec_type="none", backend="cpu", mmproj_auto=False).model
     )
