@@ -95,6 +95,10 @@ class Controller(ABC):
     def observe(self, round: Round) -> None:  # noqa: B027 (optional)
         """Learn from a finished round."""
 
+    def plain_seconds(self, context: float) -> float | None:
+        """What a pass without drafts takes after so many tokens, if the controller knows."""
+        return None
+
     def explain(self) -> str:
         """What the controller is doing and why, in one line."""
         return type(self).__name__

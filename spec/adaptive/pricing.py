@@ -145,6 +145,9 @@ class AdaptiveController(Controller):
         gain = _worth(len(lanes)) * (tokens - tokens_before)
         return Effect(len(lanes), gain, seconds - seconds_before, tokens_before, seconds_before, hits)
 
+    def plain_seconds(self, context: float) -> float | None:
+        return self._cost.expected(1, 1, context) if self._cost.samples else None
+
     def explain(self) -> str:
         if not self._cost.samples:
             return "adaptive: nothing measured yet"

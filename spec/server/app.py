@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import hmac
-import importlib.resources
 import itertools
 import logging
 import urllib.parse
@@ -23,6 +22,7 @@ from spec.server import status
 from spec.server.errors import HttpError, describe_error, unsupported
 from spec.server.generating import Generating
 from spec.server.pacing import to_json
+from spec.server.page_files import PAGE_HEADERS, PageFile, page_files
 from spec.server.protocols.anthropic import CountTokens, Messages
 from spec.server.protocols.chat import ApplyTemplate, ChatCompletion
 from spec.server.protocols.completions import TextCompletion
@@ -60,18 +60,6 @@ _LACKING = {
     "reranking": ("/rerank", "/reranking", "/v1/rerank", "/v1/reranking"),
     "LoRA adapters": ("/lora-adapters",),
     "transcription": ("/v1/audio/transcriptions",),
-}
-# path -> (file, type)
-_PAGE = {
-    "/": ("index.html", "text/html"),
-    "/index.html": ("index.html", "text/html"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/page.css": ("page.css", "text/css"),
-}
-_PAGE_HEADERS = {
-    "content-security-policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
-    "x-content-type-options": "nosniff",
-    "cache-control": "no-cache",
 }
 
 Handler = Callable[[Request], Awaitable[Response]]
@@ -149,9 +137,8 @@ class Application:
             routes(_POST_ONLY, ["GET"], _refuser("GET on this route", "use POST")),
             *(routes(paths, ["GET", "POST"], _refuser(what)) for what, paths in _LACKING.items()),
             *(
-                routes([path], ["GET"], _file(*file), public=True)
-                for path, file in _PAGE.items()
-                if self._settings.page
+                routes([path], ["GET"], _file(file), public=True)
+                for path, file in (page_files() if self._settings.page else {}).items()
             ),
         ]
         app = Starlette(
@@ -255,10 +242,8 @@ def _refuser(what: str, cure: str = "use llama-server for this route") -> Handle
     return handle
 
 
-def _file(name: str, media_type: str) -> Handler:
-    content = (importlib.resources.files("spec.server") / "page" / name).read_bytes()
-
+def _file(file: PageFile) -> Handler:
     async def handle(request: Request) -> Response:
-        return Response(content, headers=_PAGE_HEADERS, media_type=media_type)
+        return Response(file.content, headers=PAGE_HEADERS, media_type=file.media_type)
 
     return handle

@@ -30,6 +30,7 @@ class Progress(NamedTuple):
     tokens: int = 0
     finished: bool = False
     prompt_cache: dict[str, int | str] | None = None
+    speculation: dict[str, float | str | None] | None = None  # once it is finished
 
     @property
     def report(self) -> dict[str, Any]:
@@ -43,6 +44,7 @@ class Task:
     index: int  # among its request's replies
     number: int = field(default_factory=_task_numbers.__next__)
     progress: Progress = field(default_factory=lambda: Progress({}))
+    shared_a_pass: bool = False
     # Both are called on the engine's thread.
     on_progress: Callable[[], None] = lambda: None
     on_finish: Callable[[], None] = lambda: None
@@ -136,13 +138,21 @@ class Worker:
                 except Exception as error:
                     future.set_exception(error)
 
+    def _gain(self, task: Task) -> float | None:
+        """An estimate of the reply's speed over plain decoding's, if it had the passes to itself."""
+        numbers = task.generation.statistics
+        plain = self.engine.controller.plain_seconds(len(task.generation.request.prompt) + numbers.tokens / 2)
+        return None if plain is None or task.shared_a_pass else plain * numbers.tokens_per_second or None
+
     def _publish(self) -> None:
         changed = [
             task for task in self._tasks if task.generation.slot is not None or task.generation.finish_reason
         ]
         self.passes += bool(changed)
-        self.busy_slot_passes += sum(task.generation.slot is not None for task in changed)
+        in_slots = sum(task.generation.slot is not None for task in changed)
+        self.busy_slot_passes += in_slots
         for task in changed:
+            task.shared_a_pass |= in_slots > 1
             generation, before = task.generation, task.progress
             finished, read = generation.finish_reason is not None, 0
             if (
@@ -162,6 +172,7 @@ class Worker:
                 len(generation.tokens),
                 finished,
                 numbers.prompt_cache(),
+                {"gain": self._gain(task), "reason": self.explanation} if finished else None,
             )
             for observer in self._observers:
                 observer.advanced(task, before)

@@ -1,178 +1,184 @@
-// The model's text only ever becomes text nodes.
-const element = (id) => document.getElementById(id);
-const SVG = "http://www.w3.org/2000/svg";
-const [WIDTH, HEIGHT, MARGIN] = [288, 84, 5];
-const ROUNDS_SHOWN = 200;
-const ROUNDS_AVERAGED = 8;
-const PAUSE_MS = 15;
+// Joins the page's parts, and shows the open conversation.
+import { advise, adviseOn } from "./modules/advice.js";
+import { properties } from "./modules/api.js";
+import { findChat, forget, keep, loadChats, newChat, showChats } from "./modules/chats.js";
+import { setDrafters } from "./modules/colours.js";
+import { activity, answer, measure } from "./modules/conversation.js";
+import { button, element, isSending, make } from "./modules/dom.js";
+import { hasImages, startImages, takeImages } from "./modules/images.js";
+import { QuestionView, ReplyView } from "./modules/messages.js";
+import { tokensUsed } from "./modules/replies.js";
+import { setting, startSettings } from "./modules/settings.js";
+import { onChangeElsewhere, recall, remember } from "./modules/store.js";
 
-let history = [];
-let drafters = [];
-let running = null;
+// The model often shares this machine's cores, so a growing reply is drawn only so often.
+const DRAW_MS = 60;
+const RECONNECT_MS = 1000;
 
-class Plot {
-  constructor(id, format, leastTop) {
-    Object.assign(this, { format, leastTop, values: [], output: element(id).querySelector("output") });
-    const [svg, line, scale] = ["svg", "polyline", "text"].map((name) => document.createElementNS(SVG, name));
-    svg.setAttribute("viewBox", `0 0 ${WIDTH} ${HEIGHT}`);
-    scale.setAttribute("x", MARGIN);
-    scale.setAttribute("y", 13);
-    svg.append(line, scale);
-    element(id).append(svg);
-    Object.assign(this, { line, scale });
+const views = new WeakMap();
+let chat = newChat();
+let server = { contextSize: Infinity, drafts: false };
+let connectionProblem = null;
+let drawing = null;
+
+const draftName = () => `draft ${chat.messages.length ? chat.id : "new"}`;
+
+function viewOf(message) {
+  if (!views.has(message)) {
+    views.set(message, message.role === "user" ? new QuestionView(message, (text) => resend(message, text)) : new ReplyView(message));
   }
+  return views.get(message);
+}
 
-  add(value) {
-    this.values = [...this.values.slice(1 - ROUNDS_SHOWN), value];
+function showMessage(message) {
+  const actions = {};
+  if (message === chat.messages.at(-1) && !activity.running) {
+    actions.Regenerate = () => answer(chat);
+    const canCompare = server.drafts && message.timings?.rounds && chat.first < chat.messages.length;
+    if (canCompare) actions["Compare with and without speculation"] = () => measure(chat);
   }
-
-  draw() {
-    if (!this.values.length) return;
-    const top = Math.max(this.leastTop, ...this.values);
-    const step = (WIDTH - 2 * MARGIN) / Math.max(this.values.length - 1, 20);
-    const height = (each) => HEIGHT - MARGIN - (each / top) * (HEIGHT - MARGIN - 18);
-    this.line.setAttribute("points", this.values.map((each, i) => `${MARGIN + i * step},${height(each)}`).join(" "));
-    this.scale.textContent = `0 to ${this.format(top)}, by round`;
-    this.output.textContent = this.format(this.values.at(-1));
-  }
+  viewOf(message).update({ actions, growing: activity.running?.reply === message && !message.ending && !message.comparison });
 }
 
-const plots = {
-  speed: new Plot("speed", (value) => value.toFixed(1), 1),
-  depth: new Plot("depth", (value) => value.toFixed(0), 4),
-  acceptance: new Plot("acceptance", (value) => `${(100 * value).toFixed(0)}%`, 1),
-};
-
-// Timings are running totals, so recent rates are differences.
-function plotRound(recent, timings) {
-  if (recent.at(-1)?.rounds === timings.rounds) return;
-  recent.push(timings);
-  if (recent.length > ROUNDS_AVERAGED + 1) recent.shift();
-  if (recent.length < 2) return;
-  const gain = (name) => timings[name] - recent[0][name];
-  plots.speed.add((1000 * gain("predicted_n")) / gain("predicted_ms"));
-  plots.depth.add(timings.draft_depth);
-  plots.acceptance.add(gain("draft_n") && gain("draft_n_accepted") / gain("draft_n"));
+function showContext() {
+  const used = Math.min(tokensUsed(chat.messages.slice(chat.first).findLast((each) => each.timings) ?? {}), server.contextSize);
+  element("context").hidden = !used || server.contextSize === Infinity;
+  element("context").firstElementChild.value = used / server.contextSize;
+  element("context").lastElementChild.textContent = `Context: ${used.toLocaleString()} of ${server.contextSize.toLocaleString()}`;
 }
 
-function make(tag, className, text = "") {
-  return Object.assign(document.createElement(tag), { className, textContent: text });
+function stayingAtEnd(change) {
+  const log = element("log");
+  const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 80;
+  change();
+  showContext();
+  if (atEnd) log.scrollTop = log.scrollHeight;
 }
 
-const colourOf = (source) => (source ? `source-${Math.max(drafters.indexOf(source), 0) % 3}` : "");
-
-function showError(error) {
-  Object.assign(element("error"), { textContent: error?.message ?? "", hidden: !error });
-}
-
-async function call(path, options = {}) {
-  const key = element("key").value;
-  const response = await fetch(path, { ...options, headers: key ? { Authorization: `Bearer ${key}` } : {} });
-  if (response.ok) return response;
-  if (response.status === 401) {
-    element("key-row").hidden = false;
-    throw new Error("This server needs its API key. Enter it in the settings.");
-  }
-  throw Object.assign(new Error((await response.json()).error.message), { status: response.status });
-}
-
-async function loadProperties() {
-  const properties = await (await call("props")).json();
-  drafters = properties.speculative.types;
-  element("model").textContent = properties.model_alias;
-  element("controller").textContent = properties.speculative.controller;
-  element("legend").replaceChildren(...[null, ...drafters].map((name) => make("span", colourOf(name), name ?? "target")));
-}
-
-function connect() {
-  loadProperties().then(showError, (error) => {
-    showError(error);
-    if (error.status === 503) setTimeout(connect, 1000);
+function show() {
+  stayingAtEnd(() => {
+    const elements = chat.messages.map((message, index) => {
+      showMessage(message);
+      viewOf(message).element.classList.toggle("left-out", index < chat.first);
+      return viewOf(message).element;
+    });
+    const divider = make("p", { className: "hint" }, "The model no longer sees the messages above. ", button("Include them", () => sendFrom(0)));
+    const wanted = chat.first ? elements.toSpliced(chat.first, 0, divider) : elements;
+    const shown = element("messages").children;
+    // Moving an element would take the focus from a message that is being edited.
+    if (shown.length !== wanted.length || wanted.some((each, index) => each !== shown[index])) element("messages").replaceChildren(...wanted);
+    element("welcome").hidden = chat.messages.length > 0;
+    element("legend").hidden = !setting("colour");
+    element("stop").hidden = !activity.running;
+    element("send").disabled = Boolean(activity.running);
+    const editLast = () => viewOf(chat.messages.at(-1)).edit();
+    if (connectionProblem && !activity.problems.has(chat.id)) adviseOn(connectionProblem, connect);
+    else advise(chat, server.contextSize, { sendFrom, editLast, startChat: () => open(newChat()) });
   });
+  showChats(chat, open, remove);
 }
 
-// Yields all the chunks that have arrived, so that a fast reply costs one layout for many tokens.
-async function* batchesOf(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let read; !(read = await reader.read()).done; ) {
-    const lines = (rest + read.value).split("\n");
-    rest = lines.pop();
-    yield lines.filter((line) => line.startsWith("data: {")).map((line) => JSON.parse(line.slice(6)));
-    await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
-  }
+function showProgress() {
+  drawing ??= setTimeout(() => {
+    drawing = null;
+    if (activity.running?.chat === chat) stayingAtEnd(() => showMessage(activity.running.reply));
+  }, DRAW_MS);
 }
 
-function showChunk(chunk, reply, view) {
-  if (chunk.error) throw new Error(chunk.error.message);
-  for (const kind of ["reasoning_content", "content"]) {
-    const text = chunk.choices[0].delta[kind];
-    if (!text) continue;
-    reply[kind] += text;
-    const span = make("span", `${kind} ${colourOf(chunk.source)}`, text);
-    span.title = chunk.source ?? "target";
-    view.append(span);
-  }
+function showList(shown) {
+  element("chats").classList.toggle("open", shown);
+  element("show-chats").ariaExpanded = shown;
 }
 
-async function streamReply(messages, reply, view) {
-  const body = { messages, stream: true, return_sources: true, timings_per_token: true };
-  if (element("temperature").value !== "") body.temperature = element("temperature").valueAsNumber;
-  if (!element("speculate").checked) body["speculative.n_max"] = 0;
-  const request = { method: "POST", body: JSON.stringify(body), signal: running.signal };
-  const [recent, log] = [[], element("messages")];
-  for await (const chunks of batchesOf(await call("v1/chat/completions", request))) {
-    const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 60;
-    for (const chunk of chunks) {
-      showChunk(chunk, reply, view);
-      if (chunk.timings) plotRound(recent, chunk.timings);
-    }
-    for (const plot of Object.values(plots)) plot.draw();
-    if (atEnd) log.scrollTop = log.scrollHeight;
-  }
+function open(other) {
+  chat = other;
+  remember("open", chat.id);
+  remember("open", chat.id, "sessionStorage");
+  element("prompt").value = recall(draftName()) ?? "";
+  showList(false);
+  show();
+  element("log").scrollTop = element("log").scrollHeight;
 }
 
-async function send() {
-  const [chat, text] = [history, element("prompt").value];
-  if (!text.trim()) return;
-  const question = { role: "user", content: text };
-  const reply = { role: "assistant", content: "", reasoning_content: "" };
-  const views = [make("div", "message user", text), make("div", "message assistant")];
-  element("messages").append(...views);
-  views[1].scrollIntoView({ block: "nearest" });
+function remove(other) {
+  if (activity.running?.chat === other) Object.assign(activity.running, { deleted: true }).stop();
+  forget(other);
+  other === chat ? open(newChat()) : show();
+}
+
+function sendFrom(index) {
+  chat.first = index;
+  keep(chat);
+  show();
+}
+
+function send() {
+  const text = element("prompt").value;
+  if (activity.running || !(text.trim() || hasImages())) return;
+  remember(draftName(), null);
   element("prompt").value = "";
-  element("send").textContent = "Stop";
-  running = new AbortController();
-  showError(null);
-  try {
-    await streamReply([...chat, question], reply, views[1]);
-    await loadProperties();
-  } catch (error) {
-    if (error.name !== "AbortError") showError(error);
-  }
-  if (reply.content || reply.reasoning_content) {
-    chat.push(question, reply);
-  } else {
-    for (const view of views) view.remove();
-    element("prompt").value ||= text;
-  }
-  element("send").textContent = "Send";
-  running = null;
+  chat.messages.push({ role: "user", text, images: takeImages() });
+  answer(chat);
+  element("log").scrollTop = element("log").scrollHeight;
 }
 
-element("composer").addEventListener("submit", (event) => {
-  event.preventDefault();
-  running ? running.abort() : send();
-});
-element("prompt").addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  if (!running) send();
-});
-element("clear").addEventListener("click", () => {
-  running?.abort();
-  history = [];
-  element("messages").replaceChildren();
-});
-element("key").addEventListener("change", connect);
+// Later questions would be lost, so where there are any, the edit starts a chat of its own.
+function resend(message, text) {
+  if (activity.running) return false;
+  const index = chat.messages.indexOf(message);
+  const messages = [...chat.messages.slice(0, index), { ...message, text }];
+  if (chat.messages.slice(index + 1).some((each) => each.role === "user")) open({ ...newChat(structuredClone(messages)), first: chat.first });
+  else chat.messages = messages;
+  answer(chat);
+  return true;
+}
+
+async function connect() {
+  try {
+    const found = await properties();
+    server = { contextSize: found.default_generation_settings.n_ctx, drafts: found.speculative.types.length > 0 };
+    element("model").textContent = found.model_alias;
+    element("attach").hidden = !found.modalities.vision;
+    setDrafters(found.speculative.types);
+    connectionProblem = null;
+  } catch (problem) {
+    connectionProblem = problem;
+    if (problem.kind === "loading") setTimeout(connect, RECONNECT_MS);
+  }
+  show();
+}
+
+async function followOtherTabs() {
+  await loadChats(activity.running?.chat);
+  const stored = findChat(chat.id);
+  if (stored && stored.changed > chat.changed) chat = stored;
+  show();
+}
+
+function listen() {
+  element("composer").onsubmit = (event) => (event.preventDefault(), send());
+  element("prompt").onkeydown = (event) => void (isSending(event) && (event.preventDefault(), send()));
+  element("prompt").oninput = () => remember(draftName(), element("prompt").value || null);
+  element("stop").onclick = () => activity.running?.stop();
+  element("new-chat").onclick = () => (open(newChat()), element("prompt").focus());
+  element("show-chats").onclick = () => showList(!element("chats").classList.contains("open"));
+  element("colour").onchange = show;
+  element("settings").onclose = connect;
+  activity.onProgress = showProgress;
+  activity.onChange = () => {
+    if (activity.running) connectionProblem = null;
+    else connect(); // the server may have been started anew, with another model
+    show();
+  };
+  onChangeElsewhere(followOtherTabs);
+}
+
+startSettings();
+startImages();
+await loadChats();
+// What was typed while the page loaded comes before an older draft.
+const early = element("prompt").value;
+listen();
+open(findChat(recall("open", "sessionStorage") ?? recall("open")) ?? chat);
+if (early) element("prompt").value = early;
 connect();

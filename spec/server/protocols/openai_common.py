@@ -26,9 +26,13 @@ class ChoicesWriter(Writer):
             "model": self.service.alias,
         }
 
+    def _report(self, task: Task) -> Object:
+        asked = {"speculation": task.progress.speculation} if self.body.return_sources else {}
+        return task.progress.report | asked
+
     def chunk(self, task: Task, choice: Object, finish_reason: str | None = None) -> Object:
         choices = [{"index": task.index, **choice, "finish_reason": finish_reason}]
-        report = task.progress.report if finish_reason else {}
+        report = self._report(task) if finish_reason else {}
         return self._identity | {"object": self.chunk_object, "choices": choices, **report}
 
     def summary(self, choices: list[Object]) -> Object:
@@ -47,7 +51,7 @@ class ChoicesWriter(Writer):
             "object": kind,
             "choices": choices,
             "usage": usage,
-            **self.tasks[0].progress.report,
+            **self._report(self.tasks[0]),
         }
 
     def end(self) -> Iterator[Event]:
