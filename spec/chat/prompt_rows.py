@@ -29,7 +29,7 @@ def key_of(header: str) -> str:
 
 def read_rows(name: str, columns: Collection[str]) -> Iterator[Row]:
     """A table's header must have one of the `columns`. Blank rows are skipped."""
-    text = re.sub(r"\r\n?", "\n", read_text(name, MAX_FILE_BYTES))
+    text = read_text(name, MAX_FILE_BYTES).replace("\r", "\n")
     suffix = Path(name.lower().removesuffix(".gz")).suffix
     if suffix in (".csv", ".tsv"):
         return _table(name, text, columns)

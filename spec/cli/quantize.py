@@ -28,7 +28,7 @@ def quantize(model: str, output: Path, type_name: str, force: bool) -> None:
     from spec.target.conversion.shipped_head import with_head_within
 
     type_name = quant_type(type_name)
-    if output.suffix != ".gguf":
+    if output.suffix.lower() != ".gguf":
         raise SpecError(
             f"the output's name must end in .gguf; try `spec quantize MODEL model.gguf {type_name}`"
         )

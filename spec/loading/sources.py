@@ -72,7 +72,7 @@ def _read(path: Path, name: str) -> ModelFile:
         return _from_gguf(read_gguf(path, name))
     if (path / "config.json").is_file():
         return _from_checkpoint(Checkpoint(path, name))
-    if inside := sorted(path.glob("*.gguf")):
+    if inside := sorted(each for each in path.glob("*") if each.suffix.lower() == ".gguf"):
         raise SpecError(f"{path} is a folder; name a file in it, such as {inside[0]}")
     raise SpecError(f"{path} is neither a GGUF file nor a folder with config.json; check the path")
 
@@ -111,7 +111,7 @@ def find_model(given: ModelName, hub_file: str | None = None, or_drafters: bool 
             raise SettingError("hf_file", f"chooses a file on the hub, but {local[0]} is here; leave it out")
         return Source(_read(local[0], str(local[0])), local[1])
     parts = hub.HUB_NAME.fullmatch(name)
-    if not parts or parts["repo"].endswith((".gguf", ".safetensors")):
+    if not parts or parts["repo"].lower().endswith((".gguf", ".safetensors")):
         raise SpecError(
             f"{name} does not exist; give a GGUF file, a safetensors folder or a hub name like owner/model"
         )

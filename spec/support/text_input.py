@@ -38,7 +38,10 @@ def _decompressed(data: bytes, limit: int, label: str) -> bytes:
 
 
 def read_text(name: str, limit: int = MAX_TEXT_BYTES, with_zeros: bool = False) -> str:
-    """Read UTF-8, or UTF-16 with a byte-order mark, as Windows shells write. `-` is stdin."""
+    """Read UTF-8, or UTF-16 with a byte-order mark, as Windows shells write. `-` is stdin.
+
+    Windows' line ends become plain ones, since they would be other tokens.
+    """
     label = "stdin" if name == "-" else name
     try:
         with sys.stdin.buffer if name == "-" else Path(name).expanduser().open("rb") as file:
@@ -53,7 +56,7 @@ def read_text(name: str, limit: int = MAX_TEXT_BYTES, with_zeros: bool = False) 
         raise SpecError(f"{label} is not UTF-8 text (see byte {error.start}); save it as UTF-8") from error
     if "\0" in text and not with_zeros:
         raise SpecError(f"{label} holds zero bytes, so it is not UTF-8 text; save it as UTF-8")
-    return text
+    return text.replace("\r\n", "\n")
 
 
 def json_value(text: str, label: str) -> Any:

@@ -177,3 +177,13 @@ def test_images_and_their_token_limits(cli, hybrid, tmp_path):
     ]
     assert [size - sizes[0] for size in sizes[1:]] == [2 + 15, 2 + 60]
     assert "absent.png" in cli("generate", "Hi", "-m", hybrid.folder, "--image", "absent.png").error
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_prompt_that_was_saved_on_windows(cli, gguf_file, tmp_path, encoding):
+    (tmp_path / "p.txt").write_text(text := "One\ntwo\n", encoding=encoding, newline="\r\n")
+    flags = ["-m", gguf_file, "-n", 4, "--temp", 0, "--json", "--logprobs", 1]
+    saved, typed = (
+        json.loads(cli("generate", *given, *flags).out) for given in (["-f", tmp_path / "p.txt"], [text])
+    )
+    assert saved["logprobs"] == typed["logprobs"]

@@ -6,7 +6,7 @@ import spec
 
 
 def test_chat_remembers_until_it_is_cleared(cli, folder):
-    lines = b"One\\\nline\n\nTwo\n/clear\nTwo\n/exit\nnever read\n"
+    lines = b"\xef\xbb\xbfOne\\\r\nline\r\n\nTwo\r\n/help\n/clear\nTwo\n/exit\nnever read\n"
     result = cli("chat", "-m", folder, "-n", 6, "--temp", 0, "-sys", "Be brief.", stdin=lines)
     engine, messages, wanted = spec.load(folder), [{"role": "system", "content": "Be brief."}], ""
     for text, kept in (("One\nline", 1), ("Two", 3), ("Two", 1)):
@@ -28,6 +28,8 @@ def test_quantize_writes_once_and_overwrites_only_when_forced(cli, folder, gguf_
     assert "choose from Q4_0, Q8_0" in cli("quantize", folder, tmp_path / "b.gguf", "Q3_K").error
     assert "must end in .gguf" in cli("quantize", folder, "Q8_0").error
     assert cli("quantize", folder, path, "q8_0", "--force").status == 0
+    assert cli("quantize", folder, tmp_path / "O.GGUF").status == 0
+    assert cli("inspect", tmp_path / "O.GGUF").status == 0
     assert tiny.open_model(path).tensors["blk.0.attn_q.weight"].type == "Q8_0"
 
 

@@ -122,7 +122,7 @@ def _local_entrants(grid: Grid, rules: Sequence[str], study: Study) -> Iterator[
                 raise SpecError(f"{team[:80]} names a drafter twice; name each once")
             for name in members:
                 if name not in (*aliases, *SHIPPED_KINDS) and study.is_model(name):
-                    if "/" in name or name.endswith(".gguf"):
+                    if "/" in name or name.lower().endswith(".gguf"):
                         raise SpecError(f'name the model under [drafters], as in small = "{name[:200]}"')
                     DRAFTERS.check(name, (*aliases, *SHIPPED_KINDS))
                 if not study.is_model(name):
