@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.26)
 project(spec_native LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 17)
@@ -36,16 +36,18 @@ set_target_properties(kernels PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBI
 target_include_directories(kernels PUBLIC kernels)
 target_link_libraries(kernels PUBLIC Threads::Threads)
 
+# A compiler that fused multiply-adds as it saw fit could round one row count unlike another.
 if(NOT MSVC)
-  # A compiler that fused multiply-adds as it saw fit could round one row count unlike another.
   target_compile_options(kernels PRIVATE -ffp-contract=off -fno-strict-aliasing -Wall -Wextra)
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  target_compile_options(kernels PRIVATE /clang:-ffp-contract=off /clang:-fno-strict-aliasing)
 endif()
 
 # Only these files may use more than the baseline instruction set; dispatch.cpp guards them.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
   target_sources(kernels PRIVATE kernels/isa/avx2.cpp kernels/isa/avx512.cpp)
   target_compile_definitions(kernels PRIVATE SPEC_X86)
-  if(MSVC)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
     set(avx2_flags /arch:AVX2)
     set(avx512_flags /arch:AVX512)
   else()
@@ -70,9 +72,10 @@ if(SPEC_CHECK)
   add_executable(check tests/kernels/check.cpp)
   target_link_libraries(check PRIVATE kernels)
 else()
-  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
   find_package(nanobind CONFIG REQUIRED)
-  nanobind_add_module(_native NOMINSIZE
+  # nanobind has the stable ABI from Python 3.12 on.
+  nanobind_add_module(_native NOMINSIZE STABLE_ABI
     kernels/bindings.cpp
     kernels/host/bindings.cpp
     kernels/host/calibration.cpp

@@ -1,7 +1,9 @@
 """Finds the files that a plug-in reads, so that a study can tell when its results are out of date."""
 
 import contextlib
+import functools
 import inspect
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +11,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from spec.support.errors import SpecError
+log = logging.getLogger(__name__)
+
+_LIBRARIES = {"spec", *sys.stdlib_module_names}
 
 
 def _existing(value: object, folder: Path = Path()) -> Path | None:
@@ -55,7 +59,7 @@ def _own_modules(module: ModuleType) -> dict[Path, ModuleType]:
     while waiting:
         each = waiting.pop()
         path = Path(vars(each).get("__file__") or "/").resolve()
-        if path in found or not path.is_relative_to(home) or each.__name__.partition(".")[0] == "spec":
+        if path in found or not path.is_relative_to(home) or each.__name__.partition(".")[0] in _LIBRARIES:
             continue
         if each is module or "site-packages" not in (home.name, *path.relative_to(home).parts):
             found[path] = each
@@ -67,17 +71,18 @@ def _own_modules(module: ModuleType) -> dict[Path, ModuleType]:
     return found
 
 
+@functools.cache
+def _warn_of_missing(name: str) -> None:
+    log.warning("a plug-in has %s among its files, which does not exist; check the path", name)
+
+
 def _declared(owner: object, home: Path) -> Iterator[Path]:
     files = getattr(owner, "files", ())
-    for name in (
-        [files] if isinstance(files, str | os.PathLike) else files if isinstance(files, list | tuple) else ()
-    ):
-        if isinstance(name, str | os.PathLike):
-            if not (path := _existing(name) or _existing(name, home)):
-                raise SpecError(
-                    f"a plug-in has {name!s:.200} among its files, which does not exist; check the path"
-                )
+    for name in files if isinstance(files, list | tuple | set) else [files]:
+        if path := _existing(name) or _existing(name, home):
             yield path
+        elif isinstance(name, str | os.PathLike):
+            _warn_of_missing(str(name))
 
 
 def files_read(maker: Callable[..., object], arguments: Mapping[str, Any], made: object = None) -> list[Path]:

@@ -24,19 +24,39 @@ def output_of(*command):
     return result.stdout
 
 
-@pytest.mark.slow
-def test_neon(tmp_path):
-    require("cmake", "aarch64-linux-gnu-g++", "qemu-aarch64")
+def cross_compile(folder, system, processor, compiler, **more):
     settings = {
         "SPEC_CHECK": "ON",
         "CMAKE_BUILD_TYPE": "Release",
-        "CMAKE_SYSTEM_NAME": "Linux",
-        "CMAKE_SYSTEM_PROCESSOR": "aarch64",
-        "CMAKE_CXX_COMPILER": "aarch64-linux-gnu-g++",
+        "CMAKE_SYSTEM_NAME": system,
+        "CMAKE_SYSTEM_PROCESSOR": processor,
+        "CMAKE_CXX_COMPILER": compiler,
         "CMAKE_EXE_LINKER_FLAGS": "-static",
+    } | more
+    output_of("cmake", "-S", ROOT, "-B", folder, *(f"-D{name}={value}" for name, value in settings.items()))
+    output_of("cmake", "--build", folder, "--parallel", "2")
+
+
+@pytest.mark.slow
+def test_windows(tmp_path, monkeypatch):
+    """With Clang, as the wheel is, but on MinGW's libraries. GCC misaligns AVX's stack slots on Windows."""
+    require("cmake", "clang++", "x86_64-w64-mingw32-g++-posix", "wine")
+    libraries = Path(output_of("x86_64-w64-mingw32-g++-posix", "-print-libgcc-file-name").strip()).parent
+    headers = libraries / "include/c++"
+    flags = {
+        "CMAKE_CXX_COMPILER_TARGET": "x86_64-w64-mingw32",
+        "CMAKE_CXX_FLAGS": f"-nostdinc++ -isystem {headers} -isystem {headers}/x86_64-w64-mingw32",
+        "CMAKE_EXE_LINKER_FLAGS": f"-static -L{libraries} -pthread",
     }
-    output_of("cmake", "-S", ROOT, "-B", tmp_path, *(f"-D{name}={value}" for name, value in settings.items()))
-    output_of("cmake", "--build", tmp_path, "--parallel", "2")
+    cross_compile(tmp_path, "Windows", "AMD64", "clang++", **flags)
+    monkeypatch.setenv("WINEPREFIX", str(tmp_path / "wine"))
+    assert output_of("wine", tmp_path / "check.exe").splitlines()[-2:] == ["checked avx2", "checked portable"]
+
+
+@pytest.mark.slow
+def test_neon(tmp_path):
+    require("cmake", "aarch64-linux-gnu-g++", "qemu-aarch64")
+    cross_compile(tmp_path, "Linux", "aarch64", "aarch64-linux-gnu-g++")
     assert (
         output_of("qemu-aarch64", "-cpu", "neoverse-n1", tmp_path / "check")
         == "checked neon\nchecked portable\n"

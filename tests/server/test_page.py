@@ -42,7 +42,7 @@ def browser():
 def page(browser):
     with browser.new_context() as context:
         page, errors = context.new_page(), []
-        page.on("pageerror", errors.append)
+        page.on("pageerror", lambda error: errors.append(error))
         page.on(
             "dialog", lambda dialog: dialog.accept() if dialog.type == "confirm" else errors.append(dialog)
         )

@@ -65,12 +65,6 @@ class RunFolder:
         self.path, self._plan, self._facts = path, plan, facts_of(plan, name)
         self._warned: set[str] = set()
 
-    def _another_study(self, key: str, before: object, now: object) -> SpecError:
-        return SpecError(
-            f"{self.path} holds another study: {key} was {before!s:.70}, and is now {now!s:.70}; "
-            "restore that, or name a new folder"
-        )
-
     def stored(self) -> tuple[Facts, list[Row]]:
         """Fails unless the folder is unused, or holds cells that this study's can stand beside."""
         if not is_in_use(self.path, FACTS_FILE, "a study's results"):
@@ -78,8 +72,11 @@ class RunFolder:
         facts = read_facts(self.path)
         if not (rows := whole_rows(self.path)):
             return self._facts, []
-        for change in changes(_shared(facts.definition), _shared(self._facts.definition)):
-            raise self._another_study(*change)
+        for key, before, now in changes(_shared(facts.definition), _shared(self._facts.definition)):
+            raise SpecError(
+                f"{self.path} holds another study: {key} was {before!s:.70}, and is now {now!s:.70}; "
+                "restore that, or name a new folder"
+            )
         # Release 53c5032 has the names only in the definition.
         return facts.model_copy(
             update={"drafters": facts.drafters or facts.definition.get("drafters", {})}
@@ -146,7 +143,10 @@ class RunFolder:
         known = self._facts.sources.get(name, {})
         for key in (each for each in now if known.get(each, now[each]) != now[each]):
             if not key.startswith(READS):  # a plug-in may write to a file that it is given
-                raise self._another_study(f"{name}.{key}", known[key], now[key])
+                raise SpecError(
+                    f"{name} has changed during the run ({key}); run the same command again to renew its cells, "
+                    "or if it differs between machines, make them alike"
+                )
             if key not in self._warned:
                 log.warning(
                     "%s %s, which has changed during the run; the next run repeats its cells", name, key

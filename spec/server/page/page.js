@@ -25,7 +25,12 @@ const draftName = () => `draft ${chat.messages.length ? chat.id : "new"}`;
 
 function viewOf(message) {
   if (!views.has(message)) {
-    views.set(message, message.role === "user" ? new QuestionView(message, (text) => resend(message, text)) : new ReplyView(message));
+    views.set(
+      message,
+      message.role === "user"
+        ? new QuestionView(message, (text) => resend(message, text))
+        : new ReplyView(message),
+    );
   }
   return views.get(message);
 }
@@ -37,14 +42,18 @@ function showMessage(message) {
     const canCompare = server.drafts && message.timings?.rounds && chat.first < chat.messages.length;
     if (canCompare) actions["Compare with and without speculation"] = () => measure(chat);
   }
-  viewOf(message).update({ actions, growing: activity.running?.reply === message && !message.ending && !message.comparison });
+  viewOf(message).update({ actions, busy: activity.running?.reply === message });
 }
 
 function showContext() {
-  const used = Math.min(tokensUsed(chat.messages.slice(chat.first).findLast((each) => each.timings) ?? {}), server.contextSize);
+  const used = Math.min(
+    tokensUsed(chat.messages.slice(chat.first).findLast((each) => each.timings) ?? {}),
+    server.contextSize,
+  );
   element("context").hidden = !used || server.contextSize === Infinity;
   element("context").firstElementChild.value = used / server.contextSize;
-  element("context").lastElementChild.textContent = `Context: ${used.toLocaleString()} of ${server.contextSize.toLocaleString()}`;
+  element("context").lastElementChild.textContent =
+    `Context: ${used.toLocaleString()} of ${server.contextSize.toLocaleString()}`;
 }
 
 function stayingAtEnd(change) {
@@ -62,11 +71,17 @@ function show() {
       viewOf(message).element.classList.toggle("left-out", index < chat.first);
       return viewOf(message).element;
     });
-    const divider = make("p", { className: "hint" }, "The model no longer sees the messages above. ", button("Include them", () => sendFrom(0)));
+    const divider = make(
+      "p",
+      { className: "hint" },
+      "The model no longer sees the messages above. ",
+      button("Include them", () => sendFrom(0)),
+    );
     const wanted = chat.first ? elements.toSpliced(chat.first, 0, divider) : elements;
     const shown = element("messages").children;
     // Moving an element would take the focus from a message that is being edited.
-    if (shown.length !== wanted.length || wanted.some((each, index) => each !== shown[index])) element("messages").replaceChildren(...wanted);
+    if (shown.length !== wanted.length || wanted.some((each, index) => each !== shown[index]))
+      element("messages").replaceChildren(...wanted);
     element("welcome").hidden = chat.messages.length > 0;
     element("legend").hidden = !setting("colour");
     element("stop").hidden = !activity.running;
@@ -101,9 +116,9 @@ function open(other) {
 }
 
 function remove(other) {
-  if (activity.running?.chat === other) Object.assign(activity.running, { deleted: true }).stop();
+  if (activity.running?.chat.id === other.id) Object.assign(activity.running, { deleted: true }).stop();
   forget(other);
-  other === chat ? open(newChat()) : show();
+  other.id === chat.id ? open(newChat()) : show();
 }
 
 function sendFrom(index) {
@@ -127,7 +142,8 @@ function resend(message, text) {
   if (activity.running) return false;
   const index = chat.messages.indexOf(message);
   const messages = [...chat.messages.slice(0, index), { ...message, text }];
-  if (chat.messages.slice(index + 1).some((each) => each.role === "user")) open({ ...newChat(structuredClone(messages)), first: chat.first });
+  if (chat.messages.slice(index + 1).some((each) => each.role === "user"))
+    open({ ...newChat(structuredClone(messages)), first: chat.first });
   else chat.messages = messages;
   answer(chat);
   return true;
@@ -136,7 +152,10 @@ function resend(message, text) {
 async function connect() {
   try {
     const found = await properties();
-    server = { contextSize: found.default_generation_settings.n_ctx, drafts: found.speculative.types.length > 0 };
+    server = {
+      contextSize: found.default_generation_settings.n_ctx,
+      drafts: found.speculative.types.length > 0,
+    };
     element("model").textContent = found.model_alias;
     element("attach").hidden = !found.modalities.vision;
     setDrafters(found.speculative.types);

@@ -23,18 +23,27 @@ function waysToMakeRoom(chat, page) {
 
 export function adviseOn(problem, retry) {
   const field = { key: "Enter the key", temperature: "Change it" }[problem.kind];
-  showNotice(problem.message, { ...(field && { [field]: () => openSettings(problem.kind) }), "Try again": retry });
+  showNotice(problem.message, {
+    ...(field && { [field]: () => openSettings(problem.kind) }),
+    "Try again": retry,
+  });
 }
 
 export function advise(chat, contextSize, page) {
   const [last, { problem, retry } = {}] = [chat.messages.at(-1), activity.problems.get(chat.id)];
   if (activity.running || !last || chat.first >= chat.messages.length) return hideNotice();
-  if (problem?.kind === "context") return showNotice(`${problem.message} ${LARGER}`, waysToMakeRoom(chat, page));
+  if (problem?.kind === "context")
+    return showNotice(`${problem.message} ${LARGER}`, waysToMakeRoom(chat, page));
   if (problem) return adviseOn(problem, retry);
   if (isCutByContext(last, contextSize)) {
-    return showNotice(`The reply was cut short, because the context is full. ${LARGER}`, waysToMakeRoom(chat, page));
+    return showNotice(
+      `The reply was cut short, because the context is full. ${LARGER}`,
+      waysToMakeRoom(chat, page),
+    );
   }
-  if (last.ending === "length") return showNotice("The reply was cut short by the server's limit on tokens, which -n sets.");
-  if (last.role === "user") return showNotice("This message has no reply yet.", { "Answer it": () => answer(chat) });
+  if (last.ending === "length")
+    return showNotice("The reply was cut short by the server's limit on tokens, which -n sets.");
+  if (last.role === "user")
+    return showNotice("This message has no reply yet.", { "Answer it": () => answer(chat) });
   hideNotice();
 }

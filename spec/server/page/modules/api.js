@@ -10,7 +10,9 @@ export class Problem extends Error {
 }
 
 const unreachable = (what) =>
-  new Problem(`${what} Check that "spec serve" is still running at ${location.host}, and start it again if not.`);
+  new Problem(
+    `${what} Check that "spec serve" is still running at ${location.host}, and start it again if not.`,
+  );
 
 function problemOf(error, status = error.code) {
   if (status === 401) {
@@ -21,13 +23,17 @@ function problemOf(error, status = error.code) {
     const sizes = `${error.n_prompt_tokens.toLocaleString()} tokens, and the context holds ${error.n_ctx.toLocaleString()}`;
     return new Problem(`The context is full: this takes ${sizes}.`, "context");
   }
-  if (error.message === "Loading model") return new Problem("The model is still loading. This page will wait for it.", "loading");
-  return new Problem(`The server says: ${error.message ?? `error ${status}, perhaps from a proxy; see its log`}.`);
+  if (error.message === "Loading model")
+    return new Problem("The model is still loading. Wait a moment.", "loading");
+  return new Problem(
+    `The server says: ${error.message ?? `error ${status}, perhaps from a proxy; see its log`}.`,
+  );
 }
 
 async function call(path, options = {}) {
   const key = setting("key");
-  if (/[^ -~]/.test(key)) throw new Problem("The API key is wrong: it has a character that no key can have. Type it again.", "key");
+  if (/[^ -~]/.test(key))
+    throw new Problem("The API key is wrong: it has a character that no key can have. Type it again.", "key");
   let response;
   try {
     response = await fetch(path, { ...options, headers: key ? { Authorization: `Bearer ${key}` } : {} });
@@ -43,11 +49,16 @@ export const properties = async () => (await call("props")).json();
 
 // Yields a chat completion's chunks.
 export async function* completion(fields, signal) {
-  const extras = { stream: true, stream_options: { include_usage: true }, return_sources: true, return_progress: true };
+  const extras = {
+    stream: true,
+    stream_options: { include_usage: true },
+    return_sources: true,
+    return_progress: true,
+  };
   const body = JSON.stringify({ ...fields, ...extras, timings_per_token: true });
   const response = await call("v1/chat/completions", { method: "POST", body, signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ; ) {
+  for (let rest = ""; ;) {
     const { value, done } = await reader.read().catch(() => ({ done: true }));
     signal.throwIfAborted();
     if (done) throw unreachable("The server went away in the middle of the reply.");

@@ -7,7 +7,12 @@ const TITLE_LENGTH = 60;
 
 const chats = new Map();
 
-export const newChat = (messages = []) => ({ id: `${Date.now()}-${Math.random()}`, changed: 0, first: 0, messages });
+export const newChat = (messages = []) => ({
+  id: `${Date.now()}-${Math.random()}`,
+  changed: 0,
+  first: 0,
+  messages,
+});
 export const findChat = (id) => chats.get(id);
 
 const titleOf = (chat) => chat.messages[0].text.trim().slice(0, TITLE_LENGTH) || "An image";
@@ -33,7 +38,11 @@ export function forget(chat) {
 
 function exported(some) {
   const withFigures = (message) => ({ ...asSent(message), ...message.asked, timings: message.timings });
-  const plain = (chat) => ({ title: titleOf(chat), changed: new Date(chat.changed), messages: chat.messages.map(withFigures) });
+  const plain = (chat) => ({
+    title: titleOf(chat),
+    changed: new Date(chat.changed),
+    messages: chat.messages.map(withFigures),
+  });
   download("spec-chats.json", { version: VERSION, conversations: some.map(plain) });
 }
 
@@ -44,8 +53,14 @@ export function showChats(current, open, remove) {
       "li",
       { ariaCurrent: chat.id === current.id ? "page" : null },
       button(titleOf(chat), () => open(chat), "quiet title"),
-      Object.assign(button("↓", () => exported([chat])), { ariaLabel: "Export", title: "Export" }),
-      Object.assign(button("✕", () => confirm(`Delete "${titleOf(chat)}"?`) && remove(chat)), { ariaLabel: "Delete", title: "Delete" }),
+      Object.assign(
+        button("↓", () => exported([chat])),
+        { ariaLabel: "Export", title: "Export" },
+      ),
+      Object.assign(
+        button("✕", () => confirm(`Delete "${titleOf(chat)}"?`) && remove(chat)),
+        { ariaLabel: "Delete", title: "Delete" },
+      ),
     );
   element("chat-list").replaceChildren(...newestFirst.map(item));
   Object.assign(element("export-all"), { disabled: !chats.size, onclick: () => exported(newestFirst) });

@@ -17,8 +17,11 @@ export function setDrafters(names) {
     make("span", { className: colourOf(name) }, name),
     ` ${MEANINGS[name] ?? "is a drafter made for this model"}. `,
   ]);
-  const lead = "Coloured text was guessed by a drafter and then confirmed by the model, which wrote the rest itself. ";
-  element("legend").replaceChildren(...(names.length ? [lead, ...entries] : ["This server has no drafters."]));
+  const lead =
+    "Coloured text was guessed by a drafter and then confirmed by the model, which wrote the rest itself. ";
+  element("legend").replaceChildren(
+    ...(names.length ? [lead, ...entries] : ["This server has no drafters."]),
+  );
 }
 
 // Each word of the `view` is found again in the Markdown `text`, from `offset` on, which tells its source.
@@ -30,7 +33,9 @@ export function colourByDrafter(view, text, sources, offset) {
     const pieces = [];
     offset += text.slice(offset, offset + LONGEST_MARKUP).match(UNSHOWN)?.[0].length ?? 0;
     for (const word of node.data.match(/\s+|\w+|[^]/gu) ?? []) {
-      const found = word.trim() ? text.slice(offset, offset + LONGEST_MARKUP + word.length).indexOf(word) : -1;
+      const found = word.trim()
+        ? text.slice(offset, offset + LONGEST_MARKUP + word.length).indexOf(word)
+        : -1;
       offset += Math.max(found, 0);
       // A word may be several tokens. Spaces, and what is not in the Markdown, go with what follows.
       for (const character of word) {
@@ -42,7 +47,8 @@ export function colourByDrafter(view, text, sources, offset) {
       }
     }
     if (!node.data.trim() && !node.parentElement.closest("p, pre")) continue;
-    const coloured = ({ source, text }) => make("span", { className: colourOf(source), title: `Guessed by ${source}` }, text);
+    const coloured = ({ source, text }) =>
+      make("span", { className: colourOf(source), title: `Guessed by ${source}` }, text);
     node.replaceWith(...pieces.map((piece) => (piece.source ? coloured(piece) : piece.text)));
   }
 }

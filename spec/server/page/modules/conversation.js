@@ -63,6 +63,8 @@ export function isCutByContext(message, contextSize) {
 
 // Where to start sending from, so as to leave out the older half. Undefined if only the last question is sent.
 export function laterStart(chat) {
-  const questions = chat.messages.flatMap((message, index) => (index > chat.first && message.role === "user" ? [index] : []));
+  const questions = chat.messages.flatMap((message, index) =>
+    index > chat.first && message.role === "user" ? [index] : [],
+  );
   return questions[Math.floor(questions.length / 2)];
 }

@@ -8,7 +8,8 @@ export function make(tag, properties = {}, ...children) {
   return made;
 }
 
-export const button = (label, onclick, className = "quiet") => make("button", { type: "button", className, onclick }, label);
+export const button = (label, onclick, className = "quiet") =>
+  make("button", { type: "button", className, onclick }, label);
 
 // Browsers keep navigator.clipboard from a page that comes over plain HTTP, as it does on a home network.
 export function copyButton(getText) {

@@ -15,7 +15,9 @@ export function headline({ timings, speculation, speculates }) {
 
 export function explanation({ timings, speculation, speculates }) {
   const reused = timings.cache_n ? `, and ${count(timings.cache_n)} more were reused from before` : "";
-  const lines = [`Reading ${count(timings.prompt_n)} tokens of the prompt took ${(timings.prompt_ms / 1000).toFixed(2)} s${reused}.`];
+  const lines = [
+    `Reading ${count(timings.prompt_n)} tokens of the prompt took ${(timings.prompt_ms / 1000).toFixed(2)} s${reused}.`,
+  ];
   if (!speculates) return [...lines, "Nothing was guessed, so the model ran once for each token."];
   lines.push(
     `A round is one run of the model. Drafters guessed ${count(timings.draft_n_accepted)} tokens right, ` +
@@ -25,7 +27,11 @@ export function explanation({ timings, speculation, speculates }) {
   if (!speculation.gain) lines.push("The gain cannot be estimated for this reply, but Compare measures it.");
   const [, controller, reasons] = speculation.reason.match(/^(?:(\w+): )?([^]*)$/);
   const [first, ...rest] = reasons.split("; ");
-  return [...lines, `The ${controller ?? ""} controller decides how much to guess: ${first}.`, ...rest.filter(Boolean).map(sentence)];
+  return [
+    ...lines,
+    `The ${controller ?? ""} controller decides how much to guess: ${first}.`,
+    ...rest.filter(Boolean).map(sentence),
+  ];
 }
 
 export function waiting({ prompt_progress: progress }) {
@@ -38,12 +44,21 @@ export function waiting({ prompt_progress: progress }) {
 export function comparison({ speculative, plain, same }) {
   const longest = Math.max(speculative?.predicted_ms ?? 0, plain?.predicted_ms ?? 0, 1);
   const bar = (label, timings) => {
-    const time = timings ? `${(timings.predicted_ms / 1000).toFixed(2)} s for ${count(timings.predicted_n)} tokens` : "waiting";
-    return make("label", {}, `${label}: ${time}`, make("progress", { value: timings?.predicted_ms ?? 0, max: longest }));
+    const time = timings
+      ? `${(timings.predicted_ms / 1000).toFixed(2)} s for ${count(timings.predicted_n)} tokens`
+      : "waiting";
+    return make(
+      "label",
+      {},
+      `${label}: ${time}`,
+      make("progress", { value: timings?.predicted_ms ?? 0, max: longest }),
+    );
   };
   let verdict = "Writing the same reply twice, with one seed…";
   if (same !== undefined) {
-    const text = same ? "The text is the same, to the letter." : "The texts differ. Rounding on a GPU can do that; on a CPU, please report it.";
+    const text = same
+      ? "The text is the same, to the letter."
+      : "The texts differ. Rounding on a GPU can do that; on a CPU, please report it.";
     verdict = `${text} Speculation ran at ${(plain.predicted_ms / speculative.predicted_ms).toFixed(2)}× the speed, not counting the prompt.`;
   }
   const bars = [bar("With speculation", speculative), bar("Without", plain)];

@@ -12,7 +12,9 @@ export const hasImages = () => attached.length > 0;
 function show(images) {
   attached = images;
   const remove = (index) => () => show(attached.toSpliced(index, 1));
-  element("attachments").replaceChildren(...images.map((src, index) => make("span", {}, picture(src), button("Remove", remove(index)))));
+  element("attachments").replaceChildren(
+    ...images.map((src, index) => make("span", {}, picture(src), button("Remove", remove(index)))),
+  );
 }
 
 export function takeImages() {
@@ -22,9 +24,12 @@ export function takeImages() {
 }
 
 function problemWith(file) {
-  if (element("attach").hidden) return "This model takes no images. Start the server with a model that does, and its --mmproj.";
+  if (element("attach").hidden)
+    return "This model takes no images. Start the server with a model that does, and its --mmproj.";
   if (!file.type.startsWith("image/")) return `${file.name} is not an image. Paste its text instead.`;
-  return file.size > MOST_MEGABYTES * 2 ** 20 ? `${file.name} is over ${MOST_MEGABYTES} MB. Make it smaller.` : "";
+  return file.size > MOST_MEGABYTES * 2 ** 20
+    ? `${file.name} is over ${MOST_MEGABYTES} MB. Make it smaller.`
+    : "";
 }
 
 function attach(files) {
@@ -47,8 +52,14 @@ export function startImages() {
     target.value = "";
   };
   // Office programs copy a picture of the text along with it.
-  element("prompt").addEventListener("paste", ({ clipboardData: data }) => data.getData("text") || attach(data.files));
-  document.addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+  element("prompt").addEventListener(
+    "paste",
+    ({ clipboardData: data }) => data.getData("text") || attach(data.files),
+  );
+  document.addEventListener(
+    "dragover",
+    (event) => event.dataTransfer.types.includes("Files") && event.preventDefault(),
+  );
   document.addEventListener("drop", (event) => {
     if (event.dataTransfer.files.length) event.preventDefault();
     attach(event.dataTransfer.files);

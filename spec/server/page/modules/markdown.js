@@ -7,7 +7,10 @@ import { copyButton, make } from "./dom.js";
 
 const LONGEST_HIGHLIGHTED = 50_000;
 const ALLOWED = {
-  ALLOWED_TAGS: "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre span strong table tbody td th thead tr ul".split(" "),
+  ALLOWED_TAGS:
+    "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre span strong table tbody td th thead tr ul".split(
+      " ",
+    ),
   ALLOWED_ATTR: ["href", "class", "align", "start", "title"],
   ADD_URI_SAFE_ATTR: ["align", "start"],
   ALLOWED_URI_REGEXP: /^(https?:\/\/|mailto:)/i,
@@ -34,10 +37,21 @@ const marked = new Marked({
 });
 
 function frameCode(pre) {
-  const [frame, language] = [make("div", { className: "code" }), make("span", { className: "hint" }, pre.title)];
+  const [frame, language] = [
+    make("div", { className: "code" }),
+    make("span", { className: "hint" }, pre.title),
+  ];
   pre.removeAttribute("title");
   pre.replaceWith(frame);
-  frame.append(make("div", {}, language, copyButton(() => pre.textContent)), pre);
+  frame.append(
+    make(
+      "div",
+      {},
+      language,
+      copyButton(() => pre.textContent),
+    ),
+    pre,
+  );
 }
 
 function blocksOf(text) {
@@ -62,7 +76,8 @@ export class MarkdownView {
         const view = make("div", {}, purifier.sanitize(marked.parser([block]), ALLOWED));
         if (coloured) colourByDrafter(view, text, sources, offset);
         view.querySelectorAll("pre").forEach(frameCode);
-        for (const link of view.querySelectorAll("a")) Object.assign(link, { target: "_blank", rel: "noopener noreferrer" });
+        for (const link of view.querySelectorAll("a"))
+          Object.assign(link, { target: "_blank", rel: "noopener noreferrer" });
         this.element.children[index]?.replaceWith(view);
         if (!view.parentNode) this.element.append(view);
       }

@@ -22,11 +22,16 @@ export class QuestionView {
     const field = make("textarea", { value: this.message.text, rows: 4, ariaLabel: "Edited message" });
     const close = () => {
       this.#editing = false;
-      this.update({});
+      this.update();
     };
     const send = () => field.value.trim() && this.resend(field.value) && close();
     field.onkeydown = (event) => isSending(event) && (event.preventDefault(), send());
-    const choices = make("div", { className: "actions" }, button("Send again", send, "primary"), button("Cancel", close, ""));
+    const choices = make(
+      "div",
+      { className: "actions" },
+      button("Send again", send, "primary"),
+      button("Cancel", close, ""),
+    );
     this.element.replaceChildren(make("form", {}, field, choices));
     field.focus();
   }
@@ -37,7 +42,11 @@ export class QuestionView {
     this.element.replaceChildren(
       make("div", {}, ...images.map(picture)),
       make("div", { className: "text", hidden: !text }, text),
-      make("div", { className: "actions" }, button("Edit", () => this.edit())),
+      make(
+        "div",
+        { className: "actions" },
+        button("Edit", () => this.edit()),
+      ),
     );
   }
 }
@@ -54,21 +63,37 @@ export class ReplyView {
   constructor(message) {
     this.message = message;
     this.#parts.content.element.classList.add("content");
-    this.element.append(this.#progress, this.#reasoning, this.#parts.content.element, this.#figures, this.#comparison, this.#actions);
+    this.element.append(
+      this.#progress,
+      this.#reasoning,
+      this.#parts.content.element,
+      this.#figures,
+      this.#comparison,
+      this.#actions,
+    );
   }
 
-  update({ actions = {}, growing = false }) {
+  // While it is `busy`, it is being written or compared.
+  update({ actions, busy }) {
     const reply = this.message;
+    const growing = busy && !reply.ending && !reply.comparison;
     this.#progress.replaceChildren(...(growing && !hasText(reply) ? [waiting(reply)] : []));
     for (const [name, view] of Object.entries(this.#parts)) view.update(reply[name], setting("colour"));
     this.#reasoning.hidden = !reply.reasoning.text;
     this.#reasoning.firstChild.textContent = growing && !reply.content.text ? "Reasoning…" : "Reasoning";
     this.#figures.hidden = !reply.timings;
     if (reply.timings) {
-      this.#figures.firstChild.textContent = headline(reply) + (growing || reply.ending ? "" : " · stopped early");
+      this.#figures.firstChild.textContent =
+        headline(reply) + (growing || reply.ending ? "" : " · stopped early");
       this.#figures.lastChild.replaceChildren(...explanation(reply).map((line) => make("li", {}, line)));
     }
-    this.#comparison.replaceChildren(...(reply.comparison ? [comparison(reply.comparison)] : []));
-    this.#actions.replaceChildren(...(growing ? [] : [copyButton(() => reply.content.text), ...buttons(actions)]));
+    this.#comparison.replaceChildren(
+      ...(reply.comparison && (busy || reply.comparison.same !== undefined)
+        ? [comparison(reply.comparison)]
+        : []),
+    );
+    this.#actions.replaceChildren(
+      ...(growing ? [] : [copyButton(() => reply.content.text), ...buttons(actions)]),
+    );
   }
 }

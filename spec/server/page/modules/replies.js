@@ -6,7 +6,11 @@ import { setting, temperature } from "./settings.js";
 const emptyText = () => ({ text: "", sources: [] });
 
 export function newReply(speculates) {
-  const asked = { seed: Math.floor(Math.random() * 2 ** 31), temperature: temperature(), system: setting("system") };
+  const asked = {
+    seed: Math.floor(Math.random() * 2 ** 31),
+    temperature: temperature(),
+    system: setting("system"),
+  };
   return { role: "assistant", content: emptyText(), reasoning: emptyText(), speculates, asked };
 }
 
@@ -18,7 +22,10 @@ export function asSent(message) {
     return { role: "assistant", content: message.content.text, reasoning_content: message.reasoning.text };
   }
   const images = message.images.map((url) => ({ type: "image_url", image_url: { url } }));
-  return { role: "user", content: images.length ? [...images, { type: "text", text: message.text }] : message.text };
+  return {
+    role: "user",
+    content: images.length ? [...images, { type: "text", text: message.text }] : message.text,
+  };
 }
 
 function extend(part, text, source = null) {
@@ -38,13 +45,15 @@ export async function receive(reply, history, signal, onChange, more = {}) {
     extend(reply.reasoning, choice?.delta.reasoning_content, chunk.source);
     extend(reply.content, choice?.delta.content, chunk.source);
     reply.ending = choice?.finish_reason ?? reply.ending;
-    for (const field of ["prompt_progress", "timings", "speculation"]) reply[field] = chunk[field] ?? reply[field];
+    for (const field of ["prompt_progress", "timings", "speculation"])
+      reply[field] = chunk[field] ?? reply[field];
     onChange();
   }
 }
 
 // The tokens that a reply and all before it take in the context.
-export const tokensUsed = ({ timings }) => (timings ? timings.cache_n + timings.prompt_n + timings.predicted_n : 0);
+export const tokensUsed = ({ timings }) =>
+  timings ? timings.cache_n + timings.prompt_n + timings.predicted_n : 0;
 
 // Writes the reply twice more with its own seed. Neither run may use the prompt cache, since n-grams would then
 // draft from the first time.

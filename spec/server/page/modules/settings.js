@@ -5,10 +5,12 @@ import { recall, remember } from "./store.js";
 const TEXTS = ["system", "temperature", "key"];
 const SWITCHES = ["speculate", "colour"];
 
-export const setting = (name) => (SWITCHES.includes(name) ? element(name).checked : element(name).value.trim());
+export const setting = (name) =>
+  SWITCHES.includes(name) ? element(name).checked : element(name).value.trim();
 
 // Undefined leaves it to the server. Much of the world writes 0,7.
-export const temperature = () => (setting("temperature") ? Number(setting("temperature").replace(",", ".")) : undefined);
+export const temperature = () =>
+  setting("temperature") ? Number(setting("temperature").replace(",", ".")) : undefined;
 
 export function temperatureProblem() {
   const text = setting("temperature");

@@ -7,7 +7,9 @@ const NAME = `spec ${new URL(".", location.href).pathname}`;
 const otherTabs = new BroadcastChannel(NAME);
 
 function warn(error) {
-  showNotice(`This browser will not keep the chat (${error.name}). Export it, and delete old ones or allow this site's storage.`);
+  showNotice(
+    `This browser will not keep the chat (${error.name}). Export it, and delete old ones or allow this site's storage.`,
+  );
 }
 
 export function recall(name, storage = "localStorage") {
