@@ -21,7 +21,7 @@ ENCODED = [
 )
 def test_the_bytes_decide_and_not_the_name(tmp_path, name, data):
     (tmp_path / name).write_bytes(data)
-    assert read_text(str(tmp_path / name)) == TEXT
+    assert read_text(str(tmp_path / name)) == "naïve\n漢字 🦩\n"
 
 
 @pytest.mark.parametrize(

@@ -120,6 +120,8 @@ def logits_of(name, backend="cpu"):
     ],
 )
 def test_logits_match_transformers(tmp_path, settings):
+    if "rotary_dim" in settings:
+        pytest.importorskip("transformers", "5.20.2")  # older ones turn the whole head
     with torch.no_grad():
         wanted = (
             tiny.make_folder(tmp_path, **settings)(torch.tensor([TEXT]), use_cache=False).logits[0].numpy()

@@ -144,7 +144,7 @@ class RunFolder:
         for key in (each for each in now if known.get(each, now[each]) != now[each]):
             if not key.startswith(READS):  # a plug-in may write to a file that it is given
                 raise SpecError(
-                    f"{name} has changed during the run ({key}); run the same command again to renew its cells, "
+                    f"{name} has changed during the run ({key}); run the same command again, "
                     "or if it differs between machines, make them alike"
                 )
             if key not in self._warned:
