@@ -41,7 +41,7 @@ def test_the_answer_tells_a_steady_lead_from_chance():
     assert answer.lead == f"best won, at {1.02 * plain.sum() / good.sum():.2f}x plain decoding's speed."
     assert f"ahead of the next, good, by +{0.02 * plain.sum() / good.sum():.2f}x" in answer.text
     assert "That lead is clear" in answer.text
-    assert answer.text.endswith("This rests on 30 prompts.")
+    assert answer.text.endswith("allowing for the 3 pairs compared. This rests on 30 prompts.")
 
     view = View(run_with({"good": good, "twin": plain / 2 * random.lognormal(0, 0.3, 30)}, plain))
     assert "may be chance" in answers(view)[0].text

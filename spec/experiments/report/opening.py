@@ -40,11 +40,14 @@ def shown_p(contrast: Contrast) -> str:
     return "n/a" if contrast.p_value is None else f"{max(contrast.p_value, 0.001):.3f}"
 
 
-def _sureness(lead: Contrast) -> str:
+def _sureness(ranking: Ranking, lead: Contrast) -> str:
     if lead.p_value is None:
         return "With one independent sample, there is no telling how sure that is."
     verdict = "That lead is clear" if lead.p_value < _SIGNIFICANCE else "That lead may be chance"
-    return f"{verdict}: equal cells would differ so much with a probability of {shown_p(lead)}."
+    # The interval is not adjusted, so it may leave out 0 while p is large.
+    pairs = sum(each.measure == lead.measure for each in ranking.contrasts)
+    adjusted = f", allowing for the {pairs} pairs compared" if pairs > 1 else ""
+    return f"{verdict}: equal cells would differ so much with a probability of {shown_p(lead)}{adjusted}."
 
 
 def _where(view: View, ranking: Ranking) -> str:
@@ -71,7 +74,7 @@ def _answer(view: View, ranking: Ranking) -> Answer:
         sentences.append("That includes 1, so the gain may be chance.")
     if rest and (gap := ranking.lead_over(rest[0])):
         by = gap.change.difference.show(signed(form))
-        sentences += [f"It is ahead of the next, {names[rest[0]]}, by {by}.", _sureness(gap)]
+        sentences += [f"It is ahead of the next, {names[rest[0]]}, by {by}.", _sureness(ranking, gap)]
     prompts, seeds = len({pair.row.prompt_id for pair in summary.pairs}), len(view.seeds[winner])
     size = counted(prompts, "prompt") + (f" and {seeds} seeds" if seeds > 1 else "")
     few = ", which is too few for the intervals to be trusted" if summary.clusters < _FEW_PROMPTS else ""
