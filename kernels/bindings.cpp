@@ -108,8 +108,8 @@ int64_t gumbel_max(uint64_t key, Input<int64_t, 1> tokens, Input<float, 1> logit
   size_t best = 0;
   double best_score = -HUGE_VAL;
   for (size_t i = 0; i < tokens.size(); i++) {
-    // No noise is over 37, which spares most of a whole vocabulary the logarithms.
-    if (logits(i) + 37.0 < best_score) continue;
+    // A uniform draw below 0.999 gives noise below 7, which spares most of a whole vocabulary the logarithms.
+    if (logits(i) + 7.0 < best_score && keyed_uniform(key, tokens(i)) < 0.999) continue;
     const double score = logits(i) + keyed_gumbel(key, tokens(i));
     if (score > best_score) best = i, best_score = score;
   }

@@ -15,6 +15,7 @@ from spec.drafters.draft_tree import ROOT
 from spec.support.plugins import Registry
 
 Distribution = NDArray[np.float64]  # over the vocabulary
+_STRETCH = 512
 
 
 class Proposal(NamedTuple):
@@ -27,8 +28,14 @@ class Proposal(NamedTuple):
 
 
 def draw(weights: Distribution, random: np.random.Generator) -> int:
-    totals = np.cumsum(weights)
-    return int(totals.searchsorted(random.random() * totals[-1], side="right"))
+    """Finds a stretch of the vocabulary and then a token in it, as a running total of it all is slow."""
+    stretches = np.cumsum(np.add.reduceat(weights, np.arange(0, len(weights), _STRETCH)))
+    point = random.random() * stretches[-1]
+    stretch = int(stretches.searchsorted(point, side="right"))
+    first, before = stretch * _STRETCH, stretches[stretch - 1] if stretch else 0.0
+    totals = np.cumsum(weights[first : first + _STRETCH])
+    # The two sums round differently, which must not carry the point past the stretch's last token.
+    return first + int(totals.searchsorted(min(point - before, np.nextafter(totals[-1], 0)), side="right"))
 
 
 def _excess(target: Distribution, proposal: Distribution) -> Distribution:

@@ -71,6 +71,16 @@ def test_noise_is_uniform_and_independent_in_each_key():
     assert native.keyed_gumbels(5, [77]) == native.keyed_gumbels(5, range(99))[77:78]
 
 
+@pytest.mark.parametrize("spread", [0.1, 2, 30])
+def test_a_draw_from_a_whole_vocabulary_skips_no_token_that_could_win(spread):
+    tokens = np.arange(20000)
+    for key in range(40):
+        logits = np.random.default_rng(key).normal(0, spread, len(tokens)).astype(np.float32)
+        logits[0] += 8  # so that a winner from far behind is common
+        scores = logits + np.array(native.keyed_gumbels(key, range(len(tokens))))
+        assert native.gumbel_max(key, tokens, logits) == scores.argmax()
+
+
 def test_the_noise_is_splitmix64():
     # Its first outputs from the state 1234567, as its author's C program gives them.
     outputs = (6457827717110365317, 3203168211198807973, 9817491932198370423)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from support.studies import EXAMPLES
 from spec import Drafter, Engine, SpecError
 from spec.adaptive.baselines.tree import TreeController
 from spec.engine import rules
-from spec.engine.rules import BlockVerification, Proposal, RejectionSampling
+from spec.engine.rules import BlockVerification, Proposal, RejectionSampling, draw
 from spec.engine.verification import Verifier
 from spec.testing import check_lossless
 
@@ -107,6 +108,19 @@ def test_that_test_sees_siblings_that_are_ranked_by_their_own_chance(vocabulary,
         lambda _, round: [[n for n, c in enumerate(round.lanes[0].tree.chances) if c > 0.3]],
     )
     assert p_value(vocabulary, "rejection", Sampled(), "tree(depth=3, width=1)", 1500) < 1e-6
+
+
+@pytest.mark.parametrize("size", [1, 511, 512, 513, 5000])
+def test_a_rule_draws_the_token_that_numpy_would(size):
+    for seed in range(100):
+        random = np.random.default_rng(seed)
+        weights = random.random(size) ** 9 * (random.random(size) < random.choice([0.002, 1]))
+        weights[random.integers(size)] = 0.5
+        expected = np.random.default_rng(seed).choice(size, p=weights / weights.sum())
+        assert draw(weights, np.random.default_rng(seed)) == expected
+        for end, token in ((0.0, 0), (np.nextafter(1, 0), -1)):
+            at_end = draw(weights.round(3), SimpleNamespace(random=lambda end=end: end))
+            assert at_end == np.flatnonzero(weights.round(3))[token]
 
 
 class ChainsOnly(RejectionSampling):
