@@ -74,8 +74,8 @@ class Candidates(NamedTuple):
 
     def probabilities(self) -> NDArray[np.float64]:
         odds = self._odds().astype(np.float64)
-        result: NDArray[np.float64] = odds / odds.sum()
-        return result
+        odds /= odds.sum()
+        return odds
 
     def _odds(self) -> Floats:
         odds: Floats = self.logits - self.logits.max()
@@ -127,5 +127,7 @@ class Candidates(NamedTuple):
     def at_temperature(self, temperature: float) -> "Candidates":
         if temperature < COLDEST:
             return self.top_k(1)
-        scaled = (self.logits.astype(np.float64) - self.logits.max()) / temperature
-        return Candidates(self.tokens, np.maximum(scaled, -LARGEST).astype(np.float32))
+        # In place: mapping memory for a whole vocabulary takes longer than the arithmetic.
+        scaled = np.subtract(self.logits, self.logits.max(), dtype=np.float64)
+        scaled /= temperature
+        return Candidates(self.tokens, np.maximum(scaled, -LARGEST, out=scaled).astype(np.float32))

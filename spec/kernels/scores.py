@@ -59,8 +59,9 @@ class Logits(_Fetchable):
         """
         values = self.numpy().astype(np.float64)
         values[list(banned)] = -math.inf
+        values -= values.max()
         with np.errstate(over="ignore"):
-            scaled = ((values - values.max()) / temperature).astype(np.float32)
+            scaled = np.divide(values, temperature, out=values).astype(np.float32)
         return native.gumbel_max(key, np.arange(len(values)), scaled)
 
 
