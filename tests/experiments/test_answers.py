@@ -154,6 +154,15 @@ def test_names_lose_their_folders_unless_those_set_them_apart():
     assert labels("a/head.py", "b/head.py") == ["a/head.py", "b/head.py"]
 
 
+TEXTS_OUTSIDE_THE_PICTURE = """() => {
+  const frame = document.documentElement.getBoundingClientRect();
+  return [...document.querySelectorAll("text")].filter((text) => {
+    const { left, right, top, bottom } = text.getBoundingClientRect();
+    return left < frame.left || right > frame.right || top < frame.top || bottom > frame.bottom;
+  }).map((text) => text.textContent);
+}"""
+
+
 def brightness(png):
     return np.median(Image.open(io.BytesIO(png)).convert("L"))
 
@@ -184,6 +193,10 @@ def test_twelve_long_names_on_a_phone_in_the_dark(cli, tmp_path):
         page.emulate_media(color_scheme="light")
         page.reload()
         assert min(brightness(page.screenshot()), brightness(page.locator("img").first.screenshot())) > 200
+        assert (folder / "plots/of_drafts.svg").read_text().count("checkpoint-") == 12
+        for plot in (folder / "plots").iterdir():
+            page.goto(plot.as_uri())
+            assert page.evaluate(TEXTS_OUTSIDE_THE_PICTURE) == [], plot.name
     markdown = (folder / "report.md").read_text()
     for term in ("Speed-up", "Tokens a round", "Acceptance", "Same text", "p", "Overhead"):
         assert markdown.index(f"- **{term}.**") < markdown.index(f"| {term} |")

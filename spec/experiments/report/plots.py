@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.transforms import ScaledTranslation
 
 from spec.experiments.intervals import Estimate
 from spec.support.text import one_line
@@ -78,11 +79,9 @@ def _looks() -> Iterator[dict[str, Any]]:
 def _legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
     """Below the axis's title."""
     if len(labels) > 1:
-        place = {
-            "bbox_to_anchor": (0, -0.5),
-            "bbox_transform": axes.figure.dpi_scale_trans,
-            "borderaxespad": 0,
-        }
+        # Cropping the picture moves the figure's corner, but not the origin of its inches.
+        below = axes.figure.transFigure + ScaledTranslation(0, -0.5, axes.figure.dpi_scale_trans)
+        place = {"bbox_to_anchor": (0, 0), "bbox_transform": below, "borderaxespad": 0}
         axes.legend(
             handles, list(map(_label, labels)), loc="upper left", handlelength=1.2, borderpad=0, **place
         )
