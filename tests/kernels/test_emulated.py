@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from spec.kernels.native import native
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -65,15 +67,18 @@ def test_neon(tmp_path):
 
 
 def test_a_processor_without_avx_gets_the_portable_kernels():
+    """Without numpy, whose BLAS uses AVX2 on any processor if OPENBLAS_CORETYPE tells it to."""
     require("qemu-x86_64")
     code = """
-import numpy as np
-from spec.kernels import create_backend
-from spec.kernels.stored import StoredTensor
-backend, ones = create_backend(threads=1), np.ones((1, 8), np.float32)
-project = backend.projection([backend.matrix(StoredTensor.from_floats(ones))])
-print(backend.name, backend.to_numpy(project(backend.from_numpy(ones))))
+import array, sys
+sys.path.insert(0, sys.argv[1])
+import _native as native
+usable, ones = native.instruction_sets(), memoryview(array.array("f", [1] * 8)).cast("B")
+device = native.Device(usable[0], 1, [])
+matrix = native.Matrix(device, "F32", 1, 8, native.Grid([]))
+matrix.append(ones.cast("B", (1, 32)))
+product = native.Projection(device, [matrix], None, [])(native.Rows.from_numpy(ones.cast("f", (1, 8))))
+print(usable, type(product).__name__)
 """
-    assert (
-        output_of("qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", code) == "cpu (portable) [[8.]]\n"
-    )
+    python = "qemu-x86_64", "-cpu", "Nehalem", sys.executable
+    assert output_of(*python, "-c", code, Path(native.__file__).parent) == "['portable'] Rows\n"
