@@ -27,12 +27,14 @@ def test_speculation_is_set_for_one_request_at_a_time(api, target):
         ({"speculative.types": "none"}, 0, {None}),
         ({"speculative.n_max": 6}, 6, {None, "ngram", "draft"}),
     ]:
-        *parts, _ = events(
+        *parts, last = events(
             api, "/completion", **SHORT, **fields, n_probs=2, timings_per_token=True, return_sources=True
         )
         steps = [step for part in parts for step in part["completion_probabilities"]]
         assert [(step["id"], step["logprob"]) for step in steps] == [(t.id, t.logprob) for t in plain.tokens]
-        assert max(part["timings"]["draft_depth"] for part in parts) == depth
+        assert max(part["timings"]["draft_depth"] for part in parts) <= depth
+        # A stream that lags sees only the latest round, so the totals show that the depth was reached.
+        assert depth - 1 < last["timings"]["draft_n"] / last["timings"]["rounds"] <= depth
         assert sources - {"ngram"} <= {part["source"] for part in parts} <= sources
 
 
