@@ -70,7 +70,9 @@ def test_a_processor_without_avx_gets_the_portable_kernels():
     """Without numpy, whose BLAS uses AVX2 on any processor if OPENBLAS_CORETYPE tells it to."""
     require("qemu-x86_64")
     code = """
-import array, sys
+import array, sys, types
+view = lambda values, **_: memoryview(values)  # in place of the array that the binding asks numpy for
+sys.modules["numpy"] = types.SimpleNamespace(array=view, asarray=view)
 sys.path.insert(0, sys.argv[1])
 import _native as native
 usable, ones = native.instruction_sets(), memoryview(array.array("f", [1] * 8)).cast("B")
@@ -78,7 +80,7 @@ device = native.Device(usable[0], 1, [])
 matrix = native.Matrix(device, "F32", 1, 8, native.Grid([]))
 matrix.append(ones.cast("B", (1, 32)))
 product = native.Projection(device, [matrix], None, [])(native.Rows.from_numpy(ones.cast("f", (1, 8))))
-print(usable, type(product).__name__)
+print(usable, product.numpy().tolist())
 """
     python = "qemu-x86_64", "-cpu", "Nehalem", sys.executable
-    assert output_of(*python, "-c", code, Path(native.__file__).parent) == "['portable'] Rows\n"
+    assert output_of(*python, "-c", code, Path(native.__file__).parent) == "['portable'] [[8.0]]\n"

@@ -38,6 +38,14 @@ def test_speculation_is_set_for_one_request_at_a_time(api, target):
         assert sources - {"ngram"} <= {part["source"] for part in parts} <= sources
 
 
+def test_timings_give_the_depth_of_the_latest_round(make_engine):
+    engine, depths = make_engine(), []
+    engine.submit(reply := engine.stream([20, 30, 40], max_tokens=24, ignore_eos=True, seed=1))
+    while engine.step():
+        depths.append(reply.statistics.timings()["draft_depth"])
+    assert max(depths) == 3
+
+
 def test_drafts_are_reported_everywhere(make_engine):
     with serving(make_engine(slots=1), metrics=True) as api:
         timings = post(api, "/completion", **SHORT)["timings"]
